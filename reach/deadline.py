@@ -1,0 +1,23 @@
+"""When to stop early and return the best so far."""
+
+import math
+import time
+
+
+class Deadline:
+    """A time limit that can also be ended by hand, as Ctrl-C does. Long loops poll `passed`."""
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self._end = math.inf if seconds is None else time.monotonic() + seconds
+        self.interrupted = False
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+
+    @property
+    def passed(self) -> bool:
+        return self.interrupted or time.monotonic() >= self._end
+
+    @property
+    def cause(self) -> str:
+        return "It was interrupted" if self.interrupted else "The time limit was reached"

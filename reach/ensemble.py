@@ -1,0 +1,164 @@
+"""A system with its starts and constants: the set of all runs that a proof must cover."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from reach.errors import InputError, suggestion
+from reach.expression import ZERO, Expr, Real, exact, expression, name, names, number, substitute
+from reach.system import Event, Range, Steps, System, converted, resolved
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run: a value for each range (a start goes by its state's name), a signal for each disturbance."""
+
+    values: dict[str, Fraction]
+    disturbances: dict[str, Steps] = field(default_factory=dict)
+
+
+class Equations(NamedTuple):
+    """What solvers need. Inputs are states that stand still between their events, which come first.
+
+    `start` may use uncertain constants, parameters and, for a state that starts in a range, that state's name.
+    """
+
+    dynamics: dict[str, Expr]
+    start: dict[str, Expr]
+    events: tuple[Event, ...]
+
+    def schedule(self, start: Fraction, end: Fraction) -> list[tuple[Fraction, int]]:
+        """The (time, index of the event) of each jump in [start, end], in the order that they apply."""
+        return sorted((time, i) for i, event in enumerate(self.events) for time in event.times(start, end))
+
+
+def _range_or_expression(value: Any) -> Range | Expr:
+    if isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 1:
+        span = Range.of(value)
+        return number(span.lo) if span.lo == span.hi else span
+    return expression(value)
+
+
+class Ensemble:
+    """All runs of `system` from time `start` (0, or earlier to prepare the model unscored).
+
+    Each start and constant is a number, a range or an expression. Constants that are not ranges are written
+    out in `system` and `initial`. Names that remain are `parameters`, which `bind` gives values.
+    """
+
+    def __init__(
+        self,
+        system: System,
+        initial: Mapping[str, Any],
+        constants: Mapping[str, Any] | None = None,
+        start: Real = 0,
+    ) -> None:
+        starts = converted("initial", initial, _range_or_expression)
+        given = converted("constants", constants, _range_or_expression)
+        _check_names(system, starts, given)
+        self.start = exact(start)
+        self.fixed = resolved({k: v for k, v in given.items() if isinstance(v, Expr)}, "constants")
+        self.uncertain: dict[str, Range] = {k: v for k, v in given.items() if isinstance(v, Range)}
+        self.system = system.substituted(self.fixed) if self.fixed else system
+        formulas = {k: v for k, v in starts.items() if isinstance(v, Expr)}
+        formulas = dict(zip(formulas, self.written_out(formulas.values()), strict=True))
+        starts |= resolved(formulas, "initial")
+        self.initial: dict[str, Range | Expr] = {key: starts[key] for key in system.states}
+        for key, value in formulas.items():
+            if moving := set(names(value)) & {"t", *system.inputs, *system.disturbances}:
+                raise InputError(f"A start cannot depend on '{min(moving)}'. Give a value.", ("initial", key))
+
+    @cached_property
+    def ranges(self) -> dict[str, Range]:
+        """Everything that is unknown but fixed for a run: starts, then constants."""
+        return {k: v for k, v in self.initial.items() if isinstance(v, Range)} | self.uncertain
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        roots = [value for _, value in self.system.entries()]
+        roots += [v for v in self.initial.values() if isinstance(v, Expr)]
+        declared = {"t", *self.system.declared, *self.uncertain}
+        return [key for key in names(*roots) if key not in declared]
+
+    @cached_property
+    def equations(self) -> Equations:
+        system = self.system
+        start = {key: name(key) if isinstance(v, Range) else v for key, v in self.initial.items()}
+        switches: dict[tuple[str, Expr], list[Fraction]] = {}
+        for key, signal in system.inputs.items():
+            start[key] = signal.values[0]
+            for time, value in zip(signal.times, signal.values, strict=True):
+                if time <= self.start:
+                    start[key] = value
+                else:
+                    switches.setdefault((key, value), []).append(time)
+        events = [Event({key: value}, at=times) for (key, value), times in switches.items()]
+        return Equations(system.dynamics | dict.fromkeys(system.inputs, ZERO), start, (*events, *system.events))
+
+    def written_out(self, roots: Iterable[Expr]) -> list[Expr]:
+        """Expressions with the definitions and fixed constants replaced by what they stand for."""
+        return substitute(roots, self.fixed | self.system.definitions)
+
+    def bind(self, parameters: Mapping[str, Any]) -> Ensemble:
+        """Give parameters values. A range makes one an uncertain constant."""
+        return Ensemble(self.system, self.initial, {**self.fixed, **self.uncertain, **parameters}, self.start)
+
+    def central_run(self) -> Run:
+        signals = {k: Steps([self.start], [span.middle]) for k, span in self.system.disturbances.items()}
+        return Run({key: span.middle for key, span in self.ranges.items()}, signals)
+
+    def single(self, run: Run) -> Ensemble:
+        """The ensemble of that run alone. It must be one of ours."""
+        levels = [(self.ranges[key], run.values[key]) for key in self.ranges]
+        for key, span in self.system.disturbances.items():
+            levels += [(span, level.value) for level in run.disturbances[key].values]
+        if not all(isinstance(value, Fraction) and span.lo <= value <= span.hi for span, value in levels):
+            raise InputError("The run leaves the ranges of the problem.")
+        old = self.system
+        inputs = old.inputs | {key: run.disturbances[key] for key in old.disturbances}
+        system = System(old.dynamics, old.definitions, {}, inputs, old.events)
+        initial = {key: run.values[key] if key in self.ranges else v for key, v in self.initial.items()}
+        constants = self.fixed | {key: number(run.values[key]) for key in self.uncertain}
+        return Ensemble(system, initial, constants, self.start)
+
+    def influencing(self, roots: Iterable[Expr]) -> Ensemble:
+        """The part that can affect these written-out expressions, through dynamics, events or starts."""
+        old = self.system
+        sources = {key: [value] for key, value in old.dynamics.items()}
+        sources |= {key: list(signal.values) for key, signal in old.inputs.items()}
+        for table in self.initial, *(event.set for event in old.events):
+            for key, value in table.items():
+                sources[key] += [value] if isinstance(value, Expr) else []
+        needed: set[str] = set()
+        frontier = set(names(*roots))
+        while frontier:
+            needed |= frontier
+            frontier = set(names(*(root for key in frontier for root in sources.get(key, ())))) - needed
+
+        def kept(table: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in table.items() if key in needed}
+
+        events = [Event(kept(e.set), e.at, e.every) for e in old.events if kept(e.set)]
+        system = System(kept(old.dynamics), {}, kept(old.disturbances), kept(old.inputs), events)
+        return Ensemble(system, kept(self.initial), kept(self.uncertain), self.start)
+
+
+def _check_names(system: System, starts: Mapping[str, Any], constants: Mapping[str, Any]) -> None:
+    for key in starts:
+        if key not in system.dynamics:
+            hint = suggestion(key, system.dynamics) or f" Add {key} to [dynamics], or move it to [constants]."
+            raise InputError(f"'{key}' has a start but no derivative.{hint}", ("initial", key))
+    for key in system.dynamics:
+        if key not in starts:
+            raise InputError(f"The state '{key}' has no start. Add it to [initial].", ("dynamics", key))
+    declared = system.declared.keys() | {"t", "pi"}
+    for key, value in constants.items():
+        if key in declared:
+            raise InputError(f"'{key}' already has another meaning. Rename it.", ("constants", key))
+        if isinstance(value, Expr) and (moving := declared & set(names(value))):
+            message = f"A constant cannot depend on '{min(moving)}'. Move it to [definitions]."
+            raise InputError(message, ("constants", key))

@@ -1,0 +1,75 @@
+"""Symbolic derivatives along a direction."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from reach.expression.tree import ONE, ZERO, Expr, apply, evaluate
+
+# The derivative of each smooth function, from its argument a and its own value u.
+SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "sin": lambda a, u: apply("cos", a),
+    "cos": lambda a, u: -apply("sin", a),
+    "tan": lambda a, u: 1 + u**2,
+    "atan": lambda a, u: 1 / (1 + a**2),
+    "tanh": lambda a, u: 1 - u**2,
+    "exp": lambda a, u: u,
+    "log": lambda a, u: 1 / a,
+    "sqrt": lambda a, u: 1 / (2 * u),
+}
+
+
+def derivative(roots: Iterable[Expr], direction: Mapping[str, Expr]) -> list[Expr]:
+    """The rate of each root when each name changes at its rate in `direction`, and the others stand still.
+
+    At a kink it is the right-hand derivative. The jumps of `floor` and `where` count as nothing.
+    """
+
+    def visit(node: Expr, *rates: Expr) -> Expr:
+        if node.op == "name":
+            return direction.get(node.value, ZERO)
+        return ZERO if all(rate is ZERO for rate in rates) else _chain(node, *rates)
+
+    return evaluate(roots, visit)
+
+
+def _chain(node: Expr, da: Expr, db: Expr = ZERO, dc: Expr = ZERO) -> Expr:
+    a, b = node.args[0], node.args[-1]
+    match node.op:
+        case "add":
+            return _plus(da, db)
+        case "sub":
+            return _plus(da, -db)
+        case "neg":
+            return -da
+        case "mul":
+            return _plus(_times(da, b), _times(a, db))
+        case "div":
+            return _plus(da, -_times(node, db)) / b
+        case "pow":
+            along_base = ZERO if b is ZERO else _times(b * a ** (b - 1), da)
+            return _plus(along_base, _times(node * apply("log", a), db))
+        case "abs":
+            return _larger(a, da, -da)
+        case "max":
+            return _larger(a - b, da, db)
+        case "min":
+            return -_larger(b - a, -da, -db)
+        case "where":
+            return apply("where", a, db, dc)
+        case "floor" | "at":
+            return ZERO
+    return _times(SLOPES[node.op](a, node), da)
+
+
+def _larger(lead: Expr, first: Expr, second: Expr) -> Expr:
+    """The rate of a maximum whose first operand is ahead by `lead`."""
+    return apply("where", lead, apply("where", -lead, apply("max", first, second), first), second)
+
+
+def _plus(a: Expr, b: Expr) -> Expr:
+    return b if a is ZERO else a if b is ZERO else a + b
+
+
+def _times(a: Expr, b: Expr) -> Expr:
+    if a is ZERO or b is ZERO:
+        return ZERO
+    return b if a is ONE else a if b is ONE else a * b

@@ -1,0 +1,74 @@
+"""What is to be proved: requirements on every run of one scenario."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+from reach.ensemble import Ensemble
+from reach.errors import InputError
+from reach.expression import ONE, Expr, apply, derivative, evaluate, names
+from reach.system import entry
+from stlset.logic.formula import Formula
+from stlset.logic.semantics import duration
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Every run of `ensemble` meets every requirement at t = 0.
+
+    With `hold`, signals keep their value from the horizon on. `scenario` is None for the problem itself.
+    """
+
+    ensemble: Ensemble
+    requirements: dict[str, Formula]
+    horizon: Fraction
+    hold: bool = False
+    scenario: str | None = None
+
+    @cached_property
+    def formulas(self) -> dict[str, Formula]:
+        """The requirements over states, inputs, disturbances, uncertain constants, parameters and t alone.
+
+        Definitions, fixed constants and rate() are written out; at() remains.
+        """
+        result = {}
+        for key, formula in self.requirements.items():
+            with entry("spec", key):
+                result[key] = formula.rewritten(self._written_out)
+        return result
+
+    @cached_property
+    def end(self) -> Fraction:
+        """How long the model must run. Window ends must have values."""
+        if self.hold:
+            return self.horizon
+        return max([self.horizon, *(duration(f, self.horizon) for f in self.formulas.values())])
+
+    def label(self, requirement: str) -> str:
+        """The requirement's name in results."""
+        return requirement if self.scenario is None else f"{self.scenario}.{requirement}"
+
+    def bind(self, parameters: Mapping[str, Any]) -> Claim:
+        """Give parameters values. A range makes one an uncertain constant."""
+        return replace(self, ensemble=self.ensemble.bind(parameters))
+
+    def reduced(self) -> Claim:
+        """The same claim without the states and ranges on which no requirement depends."""
+        roots = [root for formula in self.formulas.values() for root in formula.expressions()]
+        return replace(self, ensemble=self.ensemble.influencing(roots), requirements=self.formulas)
+
+    def _written_out(self, roots: list[Expr]) -> list[Expr]:
+        system = self.ensemble.system
+
+        def visit(node: Expr, *args: Expr) -> Expr:
+            if node.op != "rate":
+                return apply(node.op, *args) if args else node
+            if rough := system.disturbances.keys() & set(names(*args)):
+                raise InputError(f"The disturbance '{min(rough)}' has no rate. Take rate() of a state.")
+            return derivative(args, system.dynamics | {"t": ONE})[0]
+
+        return evaluate(self.ensemble.written_out(roots), visit)

@@ -1,0 +1,129 @@
+"""Formulas of Signal Temporal Logic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
+
+from reach.errors import InputError
+from reach.expression import Expr, names
+
+
+class Window(NamedTuple):
+    """Times relative to now. The ends may name constants or parameters until the formula is evaluated."""
+
+    start: Expr
+    end: Expr
+
+    def exact(self) -> tuple[Fraction, Fraction]:
+        if not (self.start.is_number and self.end.is_number):
+            raise InputError(
+                f"The window [{self.start}, {self.end}] is not a pair of exact numbers. Its ends may use "
+                f"fixed constants and parameters{''.join(f', not {n}' for n in names(*self)[:1])}."
+            )
+        if not 0 <= self.start.value <= self.end.value:
+            raise InputError(f"The window [{self.start}, {self.end}] must have 0 <= start <= end.")
+        return self.start.value, self.end.value
+
+
+class Formula:
+    """The base of all formulas. `&`, `|`, `~` and `>>` are and, or, not and implication."""
+
+    operands: tuple[Formula, ...]
+
+    def __and__(self, other: Formula) -> Formula:
+        return And((self, other))
+
+    def __or__(self, other: Formula) -> Formula:
+        return Or((self, other))
+
+    def __invert__(self) -> Formula:
+        return Not((self,))
+
+    def __rshift__(self, other: Formula) -> Formula:
+        return Implies((self, other))
+
+    def __repr__(self) -> str:
+        from stlset.logic.text import show
+
+        return show(self)
+
+    def subformulas(self) -> Iterator[Formula]:
+        """Itself, then everything below it."""
+        yield self
+        for operand in self.operands:
+            yield from operand.subformulas()
+
+    def expressions(self) -> list[Expr]:
+        """The margins of its predicates and the ends of its windows."""
+        found: list[Expr] = []
+        for part in self.subformulas():
+            found += [part.margin] if isinstance(part, Predicate) else getattr(part, "window", None) or ()
+        return found
+
+    def rewritten(self, rewrite: Callable[[list[Expr]], list[Expr]]) -> Formula:
+        """The same formula with both sides of each predicate and the ends of each window rewritten."""
+        if isinstance(self, Predicate):
+            small, large = rewrite([self.small, self.large])
+            return Predicate(small, large, self.strict)
+        changes: dict = {"operands": tuple(operand.rewritten(rewrite) for operand in self.operands)}
+        if isinstance(self, Temporal) and self.window:
+            changes["window"] = Window(*rewrite(list(self.window)))
+        return replace(self, **changes)  # type: ignore[type-var]
+
+
+@dataclass(frozen=True, repr=False)
+class Predicate(Formula):
+    """small <= large, or small < large if `strict`."""
+
+    small: Expr
+    large: Expr
+    strict: bool = False
+    operands = ()
+
+    @property
+    def margin(self) -> Expr:
+        return self.large - self.small
+
+
+@dataclass(frozen=True, repr=False)
+class Connective(Formula):
+    operands: tuple[Formula, ...]
+
+
+class Not(Connective):
+    """One operand."""
+
+
+class And(Connective):
+    """Two or more operands."""
+
+
+class Or(Connective):
+    """Two or more operands."""
+
+
+class Implies(Connective):
+    """A premise and a conclusion."""
+
+
+@dataclass(frozen=True, repr=False)
+class Temporal(Formula):
+    """Without a window, an operator runs from now to the horizon, or sees now alone from there on."""
+
+    operands: tuple[Formula, ...]
+    window: Window | None = None
+
+
+class Always(Temporal):
+    """One operand."""
+
+
+class Eventually(Temporal):
+    """One operand."""
+
+
+class Until(Temporal):
+    """The first operand holds from now up to and including an instant at which the second does."""
