@@ -1,0 +1,147 @@
+"""Formulas to and from text, in our spelling, RTAMT's, Breach's or mathematical symbols."""
+
+import re
+from functools import cache
+from typing import Any
+
+from lark import Lark, Token, v_args
+
+from reach.errors import InputError, suggestion
+from reach.expression import Expr
+from reach.expression import text as arithmetic
+from stlset.logic.formula import Always, And, Eventually, Formula, Implies, Not, Or, Predicate, Until, Window
+
+MAX_DEPTH = 100  # operators within operators
+
+# Conditions and quantities share one ladder, since a '(' may open either; the builder tells them apart.
+# G, F, alw and ev are operators only before a window or a parenthesis, and U only after an operand.
+_GRAMMAR = r"""
+?whole: either | either _IMPLIES whole -> implies
+?either: both (_OR both)*
+?both: sequence (_AND sequence)*
+?sequence: prefixed | prefixed _UNTIL [window] sequence -> until
+?prefixed: comparison
+    | _NOT prefixed -> negation
+    | _ALWAYS [window] prefixed -> always
+    | _EVENTUALLY [window] prefixed -> eventually
+?comparison: sum (ORDER sum)*
+window: "[" sum ("," | ":") sum "]"
+%extend atom: NAME _NOW -> variable
+_NOW.2: /\[\s*t\s*\]/
+ORDER: /<=|>=|[<>≤≥⩽⩾]/
+_IMPLIES.2: /->|=>|[→⇒⟹]|implies\b/
+_OR.2: /or\b|\|\|?|∨/
+_AND.2: /and\b|&&?|∧/
+_NOT.2: /not\b|[!~¬]/
+_UNTIL.2: /(until|U)_?\b/
+_ALWAYS.2: /always\b|[□◻]_?|(G|alw_?)(?=\s*(\(|\[(?!\s*t\s*\])))/
+_EVENTUALLY.2: /eventually\b|[◇◊♢⋄]_?|(F|ev_?)(?=\s*(\(|\[(?!\s*t\s*\])))/
+"""
+_KEYWORDS = {Always: "always", Eventually: "eventually", Not: "not", Until: "until", And: "and", Or: "or"}
+_HINTS = arithmetic.HINTS | {
+    "=<": "Write <=.",
+    "=": "Equality has no margin. Write abs(a - b) <= tolerance.",
+    "!=": "Write abs(a - b) >= tolerance.",
+    "[": "A window follows always, eventually or until, in lower case: always[0,5] (x <= 1).",
+    "]": "A window has two ends: always[0,5] (x <= 1).",
+    "<": "A comparison stands between two quantities. Check the words and parentheses before it.",
+    ">": "A comparison stands between two quantities. Check the words and parentheses before it.",
+    **{word.upper(): f"Write '{word}' in lower case." for word in ("and", "or", "until", "implies")},
+}
+
+
+@v_args(inline=True)
+class _Logic(arithmetic.Arithmetic):
+    def comparison(self, *parts: Any) -> Formula:
+        sides, orders = [arithmetic.numeric(side) for side in parts[::2]], parts[1::2]
+        links = tuple(map(_predicate, sides, orders, sides[1:]))
+        return links[0] if len(links) == 1 else And(links)
+
+    def window(self, start: Any, end: Any) -> Window:
+        window = Window(arithmetic.numeric(start), arithmetic.numeric(end))
+        if start.is_number and end.is_number:
+            window.exact()
+        return window
+
+    def implies(self, *operands: Any) -> Formula:
+        return Implies(_conditions(*operands))
+
+    def either(self, *operands: Any) -> Formula:
+        return Or(_conditions(*operands))
+
+    def both(self, *operands: Any) -> Formula:
+        return And(_conditions(*operands))
+
+    def negation(self, operand: Any) -> Formula:
+        return Not(_conditions(operand))
+
+    def always(self, window: Window | None, operand: Any) -> Formula:
+        return Always(_conditions(operand), window)
+
+    def eventually(self, window: Window | None, operand: Any) -> Formula:
+        return Eventually(_conditions(operand), window)
+
+    def until(self, hold: Any, window: Window | None, goal: Any) -> Formula:
+        return Until(_conditions(hold, goal), window)
+
+
+def _predicate(left: Expr, order: Token, right: Expr) -> Predicate:
+    small, large = (left, right) if order[0] in "<≤⩽" else (right, left)
+    return Predicate(small, large, order in ("<", ">"))
+
+
+def _conditions(*operands: Any) -> tuple[Formula, ...]:
+    for operand in operands:
+        if isinstance(operand, Expr):
+            raise InputError(f"'{operand}' is a quantity, not a condition. Compare it: {operand} >= 0.")
+    level = list(operands)
+    for _ in range(MAX_DEPTH):
+        if not (level := [below for formula in level for below in formula.operands]):
+            return operands
+    raise InputError(f"Operators are nested over {MAX_DEPTH} deep. Split the formula into requirements.")
+
+
+@cache
+def _logic() -> Lark:
+    return arithmetic.parser(_GRAMMAR, _Logic())
+
+
+def parse(text: str) -> Formula:
+    """The formula that `text` spells."""
+    try:
+        return _conditions(arithmetic.read(text, _logic(), _HINTS))[0]
+    except InputError as error:
+        raise InputError(f"{error}{_misspelt_operator(text)}") from None
+
+
+def _misspelt_operator(text: str) -> str:
+    for word in re.findall(r"(\w{5,})\s*[(\[]", text[:1000]):
+        if word not in _KEYWORDS.values() and (hint := suggestion(word, ("always", "eventually", "until"))):
+            return f" '{word}' is not an operator.{hint}"
+    return ""
+
+
+_TIGHTNESS = {Implies: 0, Or: 1, And: 2, Until: 3}
+_PREFIX = 4
+
+
+def show(formula: Formula) -> str:
+    """Text that parses back to the same formula."""
+    if isinstance(formula, Predicate):
+        equal = "" if formula.strict else "="
+        if formula.small.is_number and not formula.large.is_number:
+            return f"{formula.large} >{equal} {formula.small}"
+        return f"{formula.small} <{equal} {formula.large}"
+    window = getattr(formula, "window", None)
+    word = _KEYWORDS.get(type(formula), "->") + (f"[{window.start},{window.end}]" if window else "")
+    level = _TIGHTNESS.get(type(formula), _PREFIX)
+
+    def operand(part: Formula) -> str:
+        if isinstance(part, Predicate):
+            bare = level < _TIGHTNESS[Until]
+        else:
+            bare = _TIGHTNESS.get(type(part), _PREFIX) >= min(level + 1, _PREFIX)
+        return show(part) if bare else f"({show(part)})"
+
+    parts = [operand(part) for part in formula.operands]
+    return f"{word} {parts[0]}" if level == _PREFIX else f" {word} ".join(parts)
