@@ -1,0 +1,31 @@
+"""Learn the parameters of differential equations from temporal logic, and prove them.
+
+Names are imported on first use, so that the command line starts without loading JAX.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "InputError": "reach.errors",
+    "Problem": "synth.problem",
+    "load": "synth.problem",
+    "Result": "synth.result",
+    "verify": "synth.verification",
+    "simulate": "synth.verification",
+    "reach": "synth.verification",
+    "solve": "synth.solving",
+    "discover": "synth.networks",
+    "check": "synth.certificates",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'synth' has no attribute '{name}'")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

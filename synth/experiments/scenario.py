@@ -1,0 +1,108 @@
+"""One scenario as a whole problem: its overrides laid over the problem's sections."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from reach.ensemble import Ensemble
+from reach.errors import InputError, suggestion
+from reach.expression import Expr, name, names, substitute
+from reach.system import System
+from synth.experiments.prepare import prepared
+from synth.files.models import mentioned
+from synth.files.schema import Sections
+
+# A scenario may move a name between these: a disturbance can become a constant, or a constant an input.
+_SOURCES = ("constants", "inputs", "disturbances")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """The runs of a scenario. `aliases` gives the name here of each value that it shadows.
+
+    With `constants.k = "0.1*k"` in the scenario `weak`, the model uses `weak.k`, and `k` is still the problem's.
+    """
+
+    ensemble: Ensemble
+    aliases: dict[str, Expr]
+
+    def localised(self, roots: list[Expr]) -> list[Expr]:
+        """The user's expressions in this scenario's names."""
+        return substitute(roots, self.aliases)
+
+
+def scenario(problem: Sections, title: str | None) -> Scenario:
+    """The scenario of that name, or the problem itself for None."""
+    changes = {} if title is None else problem["scenarios"][title]
+    overridden = {key for section in _SOURCES for key in changes.get(section, {})}
+    _check_used(problem, changes, title)
+    parameters = problem.get("parameters", {})
+    shadowed = overridden & parameters.keys()
+    shadowed |= {k for k, v in changes.get("constants", {}).items() if isinstance(v, Expr) and k in names(v)}
+    aliases = {key: name(f"{title}.{key}") for key in sorted(shadowed)}
+
+    def local(value: Any, *outer: str) -> Any:
+        inner = {key: alias for key, alias in aliases.items() if key not in outer}
+        return substitute([value], inner)[0] if inner and isinstance(value, Expr) else value
+
+    tables = {}
+    for section in _SOURCES:
+        kept = {
+            k: local(v) for k, v in problem.get(section, {}).items() if k in shadowed or k not in overridden
+        }
+        new = {k: local(v, k, *parameters) for k, v in changes.get(section, {}).items()}
+        tables[section] = kept | {aliases[k].value if k in aliases else k: v for k, v in new.items()}
+    initial = {key: local(value) for key, value in _starts(problem, changes).items()}
+    events = changes.get("events", problem.get("events", ()))
+    with owned(problem, title):
+        model = problem.get("dynamics", {}), problem.get("definitions", {})
+        system = System(*model, tables["disturbances"], tables["inputs"], events)
+        ensemble = Ensemble(system.substituted(aliases) if aliases else system, initial, tables["constants"])
+        if "prepare" in problem or "prepare" in changes:
+            preparation = _preparation(problem.get("prepare", {}), changes.get("prepare", {}))
+            ensemble = prepared(system, initial, tables["constants"], preparation, aliases)
+    return Scenario(ensemble, aliases)
+
+
+def _starts(problem: Sections, changes: Sections) -> dict[str, Any]:
+    """The starts, where `initial.x = "2*x"` in a scenario doubles the problem's."""
+    starts = dict(problem.get("initial", {}))
+    for key, value in changes.get("initial", {}).items():
+        own = isinstance(value, Expr) and isinstance(starts.get(key), Expr)
+        starts[key] = substitute([value], {key: starts[key]})[0] if own else value
+    return starts
+
+
+def _preparation(first: Sections, second: Sections) -> Sections:
+    return first | second | {key: first.get(key, {}) | second.get(key, {}) for key in ("constants", "inputs")}
+
+
+def _check_used(problem: Sections, changes: Sections, title: str | None) -> None:
+    """A misspelt override would leave the scenario the same as the problem, and prove the wrong thing."""
+    known = {key for section in (*_SOURCES, "parameters") for key in problem.get(section, {})}
+    for section in _SOURCES:
+        for key in changes.get(section, {}):
+            where = ("scenarios", str(title), section, key)
+            if key in problem.get("dynamics", {}):
+                raise InputError(f"'{key}' is a state. Override its start with initial.{key}.", where)
+            others = {k: v for k, v in changes[section].items() if k != key}
+            if key not in known and key not in mentioned(
+                [problem | {"scenarios": {}}, changes | {section: others}]
+            ):
+                raise InputError(f"Nothing uses '{key}'.{suggestion(key, known) or ' Remove it.'}", where)
+
+
+@contextmanager
+def owned(problem: Mapping[str, Any], title: str | None) -> Iterator[None]:
+    """Point the input errors raised inside at the scenario's own entry, if it has one."""
+    try:
+        yield
+    except InputError as error:
+        if title is not None and error.where:
+            section, *rest = error.where
+            rest[:1] = [key.removeprefix(f"{title}.") if isinstance(key, str) else key for key in rest[:1]]
+            own = problem["scenarios"][title].get(section)
+            if own is not None and (not rest or not isinstance(own, dict) or rest[0] in own):
+                error.where = ("scenarios", title, section, *rest)
+        raise

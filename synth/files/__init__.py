@@ -1,0 +1,1 @@
+"""Problem files, parameter files and tables: reading, checking and writing them."""

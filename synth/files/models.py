@@ -1,0 +1,91 @@
+"""A problem on top of an imported model: its sections override the model's values by id."""
+
+from pathlib import Path
+from typing import Any
+
+from reach.errors import InputError, suggestion
+from reach.expression import Expr, names
+from reach.system import Event, Steps, System, entry
+from stlset.logic.formula import Formula
+from synth.files import schema
+from synth.files.schema import Sections
+
+MODEL_SUFFIXES = (".xml", ".sbml", ".ant")
+_MEANINGS = ("constants", "parameters", "disturbances", "inputs", "definitions", "dynamics")
+
+
+def inlined(own: Sections, folder: Path) -> Sections:
+    """The same problem with its `model` written out."""
+    own = dict(own)
+    with entry("model"):
+        model = _read(own.pop("model"), folder)
+    starts, constants = model.setdefault("initial", {}), model.get("constants", {})
+    states = model.get("dynamics", {})
+    known = {key for section in _MEANINGS for key in model.get(section, {})}
+    used = known | mentioned([model, own])
+    for section in _MEANINGS:
+        for key in own.get(section, {}):
+            if key in states and section != "dynamics":
+                message = f"'{key}' changes with time in the model. Give its start under [initial]."
+                raise InputError(message, (section, key))
+            if key not in used and section not in ("definitions", "dynamics"):
+                raise InputError(f"The model has no '{key}'.{suggestion(key, known)}", (section, key))
+            if section == "dynamics" and key in constants:
+                starts[key] = constants[key]
+            for other in _MEANINGS:
+                if other != section:
+                    model.get(other, {}).pop(key, None)
+    own = _fixed_species_as_constants(own, constants)
+    for key, scenario in own.get("scenarios", {}).items():
+        own["scenarios"][key] = scenario = _fixed_species_as_constants(scenario, constants)
+        if "events" in scenario:
+            scenario["events"] = model.get("events", []) + scenario["events"]
+    merged = {
+        key: model[key] + own[key] if key == "events" else model[key] | own[key] for key in model.keys() & own
+    }
+    return model | own | merged
+
+
+def _read(model: Any, folder: Path) -> Sections:
+    if isinstance(model, System):
+        parts = ("dynamics", "definitions", "disturbances", "inputs", "events")
+        return schema.sections({part: getattr(model, part) for part in parts})
+    if not isinstance(model, str | Path):
+        raise InputError('Name an SBML or Antimony file, such as model = "cell.xml".')
+    from synth.sbml import read_model
+
+    try:
+        return schema.sections(read_model(folder / str(model).replace("\\", "/")))
+    except InputError as error:
+        raise InputError(str(error), ("model",)) from None
+
+
+def _fixed_species_as_constants(own: Sections, constants: dict[str, Any]) -> Sections:
+    """A species that never changes is a constant to us, but its user looks for it under [initial]."""
+    starts = own.get("initial", {})
+    fixed = {key: value for key, value in starts.items() if key in constants}
+    if not fixed:
+        return own
+    moving = {key: value for key, value in starts.items() if key not in fixed}
+    return own | {"initial": moving, "constants": fixed | own.get("constants", {})}
+
+
+def mentioned(data: Any) -> set[str]:
+    """The names that the expressions anywhere in some sections use."""
+    roots: list[Expr] = []
+    stack = [data]
+    while stack:
+        match item := stack.pop():
+            case Expr():
+                roots.append(item)
+            case Formula():
+                roots += item.expressions()
+            case Steps():
+                roots += item.values
+            case Event():
+                roots += item.set.values()
+            case dict():
+                stack += item.values()
+            case list():
+                stack += item
+    return set(names(*roots))

@@ -1,0 +1,192 @@
+"""The shape of a problem: which sections there are, and what each may hold."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+from reach.errors import InputError, suggestion
+from reach.expression import Expr, expression
+from reach.system import Event, Range, Steps, entry
+from stlset.logic.formula import Formula
+from synth.files.numbers import quantity
+
+# The most entries of a section. Each is far above what a proof can handle.
+LIMITS = {"scenarios": 200, "spec": 1_000, "events": 10_000, "dynamics": 5_000, "initial": 5_000}
+MAX_ENTRIES = 100_000
+
+Where = tuple[str | int, ...]
+Sections = dict[str, Any]
+_NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
+
+
+def sections(data: Any) -> Sections:
+    """Check a problem's data and give each value its type. Empty sections are dropped."""
+    return _record(data, (), _PROBLEM)
+
+
+def _record(data: Any, where: Where, readers: Mapping[str, Callable[[Any, Where], Any]]) -> Sections:
+    """A table with fixed keys, in any letter case."""
+    result: Sections = {}
+    for written, value in _table(data, where).items():
+        key = written.lower()
+        if key not in readers:
+            hint = suggestion(key, readers) or f" Use one of: {', '.join(readers)}."
+            raise InputError(f"'{written}' is not known here.{hint}", (*where, written))
+        if key in result:
+            raise InputError(f"'{key}' is given twice. Keep one.", (*where, written))
+        if value is not None:
+            with entry(*where, key):
+                result[key] = readers[key](value, (*where, key))
+    return {key: value for key, value in result.items() if not (isinstance(value, dict) and not value)}
+
+
+def _table(data: Any, where: Where) -> dict[str, Any]:
+    if not isinstance(data, Mapping):
+        raise InputError("This must be a table: a [heading], then lines of name = value.", where)
+    _check_size(data, where)
+    return {str(key): value for key, value in data.items()}
+
+
+def _check_size(data: Collection[Any], where: Where) -> None:
+    limit = LIMITS.get(str(where[-1]) if where else "", MAX_ENTRIES)
+    if len(data) > limit:
+        raise InputError(f"There are {len(data):,} entries, and the limit is {limit:,}.", where)
+
+
+def _named(read: Callable[[Any, Where], Any], data: Any, where: Where, prefix: str = "") -> Sections:
+    """A table of the user's names. TOML reads `Reaction9.k4 = 1` as a nested table, which is undone here."""
+    result: Sections = {}
+    for part, value in _table(data, where).items():
+        key = prefix + part
+        with entry(*where, key):
+            if not _NAME.fullmatch(key) or len(key) > 500:
+                raise InputError(f"'{key}' cannot be a name. Use letters, digits and _, a letter first.")
+            if key in ("horizon", "after_horizon") and where[-1] != "constants":
+                raise InputError(f"Move {key} to the top of the file, above the first [heading].")
+            if isinstance(value, Mapping) and (read is not _steps or _only_tables(value)):
+                result |= _named(read, value or {"": None}, where, f"{key}.")
+            else:
+                result[key] = read(value, (*where, key))
+    return result
+
+
+def _only_tables(table: Mapping[str, Any]) -> bool:
+    return bool(table) and all(isinstance(value, Mapping) for value in table.values())
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
+def _list(read: Callable[[Any], Any], value: Any, where: Where) -> list[Any]:
+    items = value if _is_list(value) else [value]
+    _check_size(items, where)
+    return [read(item) for item in items]
+
+
+def _expression(value: Any, where: Where = ()) -> Expr:
+    if _is_list(value):
+        raise InputError('This takes one expression, not a list. Write it in quotes, such as "-k*x".')
+    found = expression(value)
+    if found.is_number:
+        quantity(found)
+    return found
+
+
+def _range(value: Any, where: Where) -> Range:
+    if not _is_list(value):
+        raise InputError("This takes a range. Write [low, high], or move a fixed value to [constants].")
+    if len(value) > 2:
+        raise InputError("A range has two numbers. Write [low, high], with a point in decimals.")
+    return Range.of([quantity(end) for end in value])
+
+
+def _value(value: Any, where: Where) -> Range | Expr:
+    return _range(value, where) if _is_list(value) else _expression(value)
+
+
+def _duration(value: Any, where: Where) -> Any:
+    if (length := quantity(value)) <= 0:
+        raise InputError("This is a length of time. Give a number above 0.")
+    return length
+
+
+def _after_horizon(value: Any, where: Where) -> str:
+    if str(value).lower() not in ("run", "hold"):
+        raise InputError(f'\'{value}\' is not known here. Write "run" or "hold".')
+    return value.lower()
+
+
+def _steps(value: Any, where: Where) -> Steps:
+    if isinstance(value, Steps):
+        return value
+    if _is_list(value):
+        raise InputError("Write { times = [0, 4], values = [0, 1] }, or move a range to [disturbances].")
+    if not isinstance(value, Mapping):
+        return Steps([0], [_expression(value)])
+    signal = _record(value, where, {"times": partial(_list, quantity), "values": partial(_list, _expression)})
+    return Steps(signal.get("times", ()), signal.get("values", ()))
+
+
+def _events(value: Any, where: Where) -> list[Event]:
+    readers: dict[str, Any] = {"at": partial(_list, quantity), "every": _duration, "set": _expressions}
+    events = []
+    for i, item in enumerate(_list(lambda item: item, value, where)):
+        with entry(*where, i):
+            event = item
+            if not isinstance(item, Event):
+                event = Event(**{"set": {}} | _record(item, (*where, i), readers))
+            if not event.set:
+                raise InputError('The event changes nothing. Add a line such as set = { x = "x + 1" }.')
+            if event.at and event.at[0] < 0:
+                raise InputError("An event cannot fire before t = 0. Remove its negative times.")
+        events.append(event)
+    return events
+
+
+def _spec(value: Any, where: Where) -> dict[str, Formula]:
+    from stlset.logic.text import parse
+
+    result = {}
+    for key, text in _table({"spec": value} if isinstance(value, str | Formula) else value, where).items():
+        with entry(*where, key):
+            if key.lower() in ("horizon", "after_horizon", "minimize", "observations", "model"):
+                raise InputError(f"Move {key} to the top of the file, above the first [heading].")
+            if not isinstance(text, str | Formula):
+                raise InputError('A requirement is a formula in quotes, such as "always (x <= 1)".')
+            result[key] = parse(text) if isinstance(text, str) else text
+    return result
+
+
+def _scenarios(value: Any, where: Where) -> Sections:
+    return {key: _record(item, (*where, key), _SCENARIO) for key, item in _table(value, where).items()}
+
+
+def _as_given(value: Any, where: Where) -> Any:
+    return value
+
+
+_expressions = partial(_named, _expression)
+_OVERRIDES: dict[str, Any] = {"constants": partial(_named, _value), "inputs": partial(_named, _steps)}
+_SCENARIO: dict[str, Any] = {
+    "initial": partial(_named, _value),
+    **_OVERRIDES,
+    "disturbances": partial(_named, _range),
+    "events": _events,
+    "prepare": partial(_record, readers={"duration": _duration, **_OVERRIDES}),
+    "spec": _spec,
+    "observations": _as_given,
+}
+_PROBLEM: dict[str, Any] = {
+    "horizon": _duration,
+    "after_horizon": _after_horizon,
+    "model": _as_given,
+    "minimize": _expression,
+    "parameters": partial(_named, _range),
+    "definitions": _expressions,
+    "dynamics": _expressions,
+    "network": _table,
+    **_SCENARIO,
+    "scenarios": _scenarios,
+}

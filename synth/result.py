@@ -1,0 +1,118 @@
+"""The answer of `solve`, `verify`, `discover` and `check`."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from reach.ensemble import Run
+from stlset.outcome import Bounds, Counterexample, Outcome, Verdict
+from synth.files.numbers import to_json
+
+if TYPE_CHECKING:
+    from synth.problem import Problem
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """An outcome, with the exact parameters and the problem that it is about.
+
+    `extras` are further keys of the JSON, such as `edges`. `history` is what training recorded.
+    """
+
+    outcome: Outcome
+    parameters: dict[str, Fraction]
+    problem: Problem
+    extras: dict[str, Any] = field(default_factory=dict)
+    history: Any = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.outcome.verdict
+
+    @property
+    def robustness(self) -> Bounds:
+        return self.outcome.robustness
+
+    @property
+    def requirements(self) -> dict[str, Bounds]:
+        return self.outcome.requirements
+
+    @property
+    def reason(self) -> str | None:
+        return self.outcome.reason
+
+    @property
+    def counterexample(self) -> Counterexample | None:
+        return self.outcome.counterexample
+
+    @property
+    def values(self) -> dict[str, float]:
+        """The parameters as the nearest floats."""
+        return {key: float(value) for key, value in self.parameters.items()}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys([*self.problem.warnings, *self.outcome.warnings]))
+
+    def record(self) -> dict[str, Any]:
+        """What `to_json` writes, with exact numbers still Fractions."""
+        outcome, example = self.outcome, self.outcome.counterexample
+        scenarios = {}
+        if outcome.explanations:
+            scenarios = {c.label(key): c.scenario for c in self.problem.claims for key in c.requirements}
+        explanations = {
+            label: {
+                "predicate": why.predicate,
+                "time": why.time,
+                "run": self._run(why.run, scenarios.get(label)),
+                "truth": why.truth,
+            }
+            for label, why in outcome.explanations.items()
+        }
+        return {
+            "format": FORMAT,
+            "verdict": str(outcome.verdict),
+            "reason": outcome.reason,
+            "parameters": self.parameters,
+            "robustness": outcome.robustness,
+            "requirements": outcome.requirements,
+            "counterexample": example
+            and {"scenario": example.scenario, "requirement": example.requirement}
+            | self._run(example.run, example.scenario),
+            "left_out": outcome.left_out,
+            "warnings": self.warnings,
+            "explanations": explanations,
+        } | self.extras
+
+    def to_json(self) -> str:
+        """One JSON object. Parameters and runs have every digit that was proved; an infinite end is null."""
+        return to_json(self.record())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON object as plain data, with floats for numbers."""
+        return json.loads(self.to_json())
+
+    def __repr__(self) -> str:
+        from synth.report.text import summary
+
+        return summary(self)
+
+    def _run(self, run: Run, scenario: str | None) -> dict[str, Any]:
+        states = self.problem.claim(scenario).ensemble.initial
+
+        def written(key: str) -> str:
+            return key if scenario is None else key.removeprefix(f"{scenario}.")
+
+        return {
+            "initial": {key: value for key, value in run.values.items() if key in states},
+            "constants": {written(key): value for key, value in run.values.items() if key not in states},
+            "disturbances": {
+                written(key): {"times": steps.times, "values": [level.value for level in steps.values]}
+                for key, steps in run.disturbances.items()
+            },
+        }
