@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 class Problem:
     """The sections of a problem file, as keywords.
 
-    Expressions may be text, numbers or SymPy, and formulas text or `Formula`s. `model` is the path of an SBML or
-    Antimony file, or a `reach.System`. `observations` is the path of a CSV file, or its columns.
+    Expressions may be text, numbers or SymPy, and formulas text or `Formula`s. `model` is the path of an
+    SBML or Antimony file, or a `reach.System`. `observations` is the path of a CSV file, or its columns.
     `Problem(**problem.document)` is the same problem again.
     """
 
@@ -43,7 +43,7 @@ class Problem:
             self.minimize: Expr | None = own.get("minimize")
             self._check_goal()
             self._scenarios, self._claims = ({}, []) if "network" in own else lowered(self._sections)
-            self.warnings: list[str] = reviewed(self._sections, self._claims)
+            self.warnings: list[str] = self._unused() + reviewed(self._sections, self._claims)
             self.observations: dict[str | None, Table] = self._observations(folder)
 
     @property
@@ -52,12 +52,10 @@ class Problem:
 
     @property
     def claims(self) -> list[Claim]:
-        """The problem itself, then each scenario. Parameters are still free. A claim may have no requirement."""
+        """The problem itself, then each scenario, with parameters still free. Some may require nothing."""
         if "network" in self._sections:
             with self.locating():
-                message = (
-                    "The network is still to be found. Use `stlsynth discover`, or write [dynamics] instead."
-                )
+                message = "The network is still to be found. Use `stlsynth discover`, or write [dynamics]."
                 raise InputError(message, ("network",))
         return self._claims
 
@@ -112,6 +110,10 @@ class Problem:
 
     def _layers(self) -> dict[str | None, schema.Sections]:
         return {None: self._sections} | self._sections.get("scenarios", {})
+
+    def _unused(self) -> list[str]:
+        used = models.mentioned(self._sections) if self.parameters else set()
+        return [f"The parameter '{key}' is not used anywhere." for key in self.parameters if key not in used]
 
     def _check_goal(self) -> None:
         if self.minimize is None:

@@ -1,44 +1,44 @@
 """Requirements that cannot be evaluated, or that say less than they seem to."""
 
-from collections.abc import Mapping, Sequence
-from fractions import Fraction
+from collections.abc import Sequence
 
 from reach.errors import InputError
-from reach.expression import names, number, substitute
+from reach.expression import names, walk
 from reach.system import entry
 from stlset.claim import Claim
-from stlset.logic.formula import Formula, Temporal, Window
+from stlset.logic.formula import Formula, Temporal
+from stlset.logic.lint import review
 from synth.experiments.scenario import owned
-from synth.files.models import mentioned
 from synth.files.schema import Sections
 
 
 def reviewed(problem: Sections, claims: Sequence[Claim]) -> list[str]:
-    """The problem's warnings. A requirement that cannot be evaluated is refused."""
-    parameters = problem.get("parameters", {})
-    used = mentioned(problem) if parameters else set()
-    warnings = [f"The parameter '{key}' is not used anywhere." for key in parameters if key not in used]
-    # Windows that end at a parameter are at their shortest here, so what is wrong now stays wrong.
-    least = {key: span.lo for key, span in parameters.items()}
+    """Warnings about the requirements. One that cannot be evaluated is refused."""
+    warnings = []
+    free = set(problem.get("parameters", ()))
     for claim in claims:
         with owned(problem, claim.scenario):
-            inherited = claims[0].formulas if claim.scenario is not None else {}
+            inherited = {} if claim.scenario is None else claims[0].formulas
             for key, formula in claim.formulas.items():
                 if formula != inherited.get(key):
                     with entry("spec", key):
-                        warnings += [f"{claim.label(key)}: {text}" for text in _review(formula, claim, least)]
+                        _check_times(formula, free - claim.ensemble.uncertain.keys())
+                        found = review(formula, claim.horizon, claim.hold)
+                    warnings += [f"{claim.label(key)}: {text}" for text in found]
     return warnings
 
 
-def _review(formula: Formula, claim: Claim, least: Mapping[str, Fraction]) -> list[str]:
-    values = {key: number(value) for key, value in least.items()}
+def _check_times(formula: Formula, parameters: set[str]) -> None:
+    """Window ends and the times of at() must be exact numbers, once the parameters have values."""
     for part in formula.subformulas():
         if isinstance(part, Temporal) and part.window:
-            ends = Window(*substitute(part.window, values))
-            try:
-                ends.exact()
-            except InputError:
-                if names(*part.window) and not names(*ends):
-                    return []  # Other values of the parameters may give a proper window.
-                raise
-    return []
+            used = set(names(*part.window))
+            if not used or used - parameters:
+                part.window.exact()
+    for node in walk(formula.expressions()):
+        if node.op == "at" and not node.args[1].is_number:
+            used = set(names(node.args[1]))
+            if not used or used - parameters:
+                raise InputError(
+                    f"The time in '{node}' is not an exact number. Use numbers and fixed constants."
+                )

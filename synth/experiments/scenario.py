@@ -21,7 +21,7 @@ _SOURCES = ("constants", "inputs", "disturbances")
 class Scenario:
     """The runs of a scenario. `aliases` gives the name here of each value that it shadows.
 
-    With `constants.k = "0.1*k"` in the scenario `weak`, the model uses `weak.k`, and `k` is still the problem's.
+    With `constants.k = "0.1*k"` in the scenario `weak`, the model uses `weak.k` in place of `k`.
     """
 
     ensemble: Ensemble

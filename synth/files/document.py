@@ -14,8 +14,8 @@ from stlset.logic.formula import Formula
 from synth.files.numbers import exact_text
 
 _ORDER = (
-    "horizon", "after_horizon", "minimize", "observations", "initial", "constants", "parameters", "disturbances",
-    "inputs", "definitions", "dynamics", "network", "events", "prepare", "spec", "scenarios",
+    "horizon", "after_horizon", "minimize", "observations", "initial", "constants", "parameters",
+    "disturbances", "inputs", "definitions", "dynamics", "network", "events", "prepare", "spec", "scenarios",
 )  # fmt: skip
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?")
 
