@@ -1,0 +1,295 @@
+"""From the elements of a model to the sections of a problem."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from reach.errors import InputError
+from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name, names, substitute, walk
+from reach.system import resolved
+from synth.sbml import events
+from synth.sbml.algebra import cancelled, kink, product, weighted_sum, without_factor
+from synth.sbml.elements import Elements, Trigger, inside
+
+Table = dict[str, Expr]
+MAX_NAMED_SETTINGS = 8  # of one quantity; comparing their instants takes a term for each pair
+
+
+def dependents(table: Mapping[str, Expr], sources: Iterable[str]) -> set[str]:
+    """The sources, and the entries that use one of them, directly or not."""
+    users: dict[str, list[str]] = {}
+    for key, value in table.items():
+        for used in names(value):
+            users.setdefault(used, []).append(key)
+    found, stack = set(), list(sources)
+    while stack:
+        if (key := stack.pop()) not in found:
+            found.add(key)
+            stack += users.get(key, ())
+    return found
+
+
+def replaced(table: Mapping[str, Expr], replacements: Mapping[str, Expr]) -> Table:
+    return dict(zip(table, substitute(table.values(), replacements), strict=True))
+
+
+class Equations:
+    """Sorts a model's quantities into states, constants, definitions and inputs, and derives their equations.
+
+    `pinned` are the constants that set the instants of jumps, which must be numbers. `overrides` may give
+    them other values; anything there that is not an expression counts as a value that is not fixed.
+    """
+
+    def __init__(self, model: Elements, overrides: Mapping[str, Any]) -> None:
+        self.model, self.overrides = model, overrides
+        self.rules, self.triggers = dict(model.rules), list(model.triggers)
+        self.values = {key: value for key, value in model.values.items() if key not in self.rules}
+        self.dynamics: Table = {}
+        self.inputs: dict[str, dict[str, list[Any]]] = {}
+        self.pinned: Table = {}
+        self._name_used_rates()
+        self._find_states()
+        self._add_reactions()
+        self._write_out_rates()
+        self._split_values()
+        self.jumps = self._jumps()
+        self._rewrite_kinks()
+
+    def sections(self) -> dict[str, Any]:
+        # A pinned constant leaves the model, so that nothing can change it without moving the jumps.
+        def table(entries: Mapping[str, Expr]) -> Table:
+            return replaced(entries, self.pinned)
+
+        instants: dict[tuple[tuple[str, Expr], ...], list[Fraction]] = {}
+        for time, assignments in self.jumps.items():
+            instants.setdefault(tuple(table(assignments).items()), []).append(time)
+        constants = {k: v for k, v in self.constants.items() if k not in self.pinned or k in self.overrides}
+        inputs = {k: s | {"values": substitute(s["values"], self.pinned)} for k, s in self.inputs.items()}
+        return {
+            "initial": table({key: self.starts[key] for key in self.dynamics if key in self.starts}),
+            "constants": table(constants),
+            "definitions": table(self.rules),
+            "dynamics": table(self.dynamics),
+            "inputs": inputs,
+            "events": [{"at": times, "set": dict(items)} for items, times in instants.items() if items],
+        }
+
+    def _name_used_rates(self) -> None:
+        """A reaction's id stands for its rate. Those that the model uses become definitions."""
+        model = self.model
+        roots = [*self.values.values(), *self.rules.values(), *model.rates.values()]
+        roots += [root for r in model.reactions.values() for root in (r.rate, *r.changes.values())]
+        roots += [root for t in self.triggers for root in (*events.timing(t), *t.assignments.values())]
+        self.rules |= {key: model.reactions[key].rate for key in names(*roots) if key in model.reactions}
+
+    def _find_states(self) -> None:
+        model = self.model
+        changing = {key for key, s in model.species.items() if s.reacts and key not in self.rules}
+        changing |= {*model.rates, *(key for trigger in self.triggers for key in trigger.assignments)}
+        self.dynamics = {key: model.rates.get(key, ZERO) for key in model.labels if key in changing}
+        # Where a compartment changes size it is the amount that carries over, so that is the state.
+        self.amounts: dict[str, str] = {}
+        while True:
+            moving = dependents(self.rules, ["t", *self.dynamics])
+            diluted = {
+                key: species.size
+                for key, species in model.species.items()
+                if species.size
+                and species.size.value in moving
+                and key not in self.rules
+                and key not in model.rates
+            }
+            if not diluted:
+                return
+            for key, size in diluted.items():
+                amount = self.amounts[key] = model.fresh(f"{key}_amount")
+                model.labels[amount] = f"the amount of {key}, whose compartment changes size"
+                self.dynamics.pop(key, None)
+                self.dynamics[amount], self.rules[key] = ZERO, name(amount) / size
+                if level := self.values.pop(key, None):
+                    given = None if key in model.assigned else model.species[key].amount
+                    self.values[amount] = given or product([level, size])
+
+    def _add_reactions(self) -> None:
+        model = self.model
+        fixed_sizes = {
+            name(key) for key in model.compartments - dependents(self.rules, ["t", *self.dynamics])
+        }
+        terms: dict[str, list[tuple[Expr, Expr]]] = {}
+        for key, reaction in model.reactions.items():
+            rate = name(key) if key in self.rules else cancelled(reaction.rate, fixed_sizes.__contains__)
+            for species, count in reaction.changes.items():
+                if species not in model.species:
+                    raise InputError(f"In reaction '{key}': '{species}' is not a species.")
+                if model.species[species].reacts and count is not ZERO:
+                    terms.setdefault(species, []).append((count, rate))
+        for key, flows in terms.items():
+            if key in model.rules or key in model.rates:
+                raise InputError(f"Both a rule and a reaction change '{key}'. Make it a boundary species.")
+            size = None if key in self.amounts else model.species[key].size
+            if size:
+                shares = [(count, without_factor(rate, size), rate) for count, rate in flows]
+                rest = weighted_sum((count, rate) for count, share, rate in shares if not share)
+                flows = [(count, share) for count, share, _ in shares if share]
+                flows += [] if rest is ZERO else [(ONE, rest / size)]
+            self.dynamics[self.amounts.get(key, key)] = product(
+                [model.species[key].conversion, weighted_sum(flows)]
+            )
+
+    def _write_out_rates(self) -> None:
+        """Replace rateOf(x) by the derivative of x, which may hold another rateOf."""
+
+        def visit(node: Expr, *args: Expr) -> Expr:
+            if node.op == "rate":
+                return derivative(substitute(args, meanings), self.dynamics | {"t": ONE})[0]
+            return apply(node.op, *args) if args else node
+
+        tables = [self.dynamics, self.rules, self.values, *(t.assignments for t in self.triggers)]
+        for _ in range(10):
+            if all(node.op != "rate" for node in walk(root for table in tables for root in table.values())):
+                return
+            meanings = resolved(self.rules, "definitions")
+            for table in tables:
+                table.update(zip(list(table), evaluate(table.values(), visit), strict=True))
+        raise InputError("A rate is defined through its own rateOf(). Solve the equation for that rate.")
+
+    def _split_values(self) -> None:
+        """Separate constants from starts. What is computed from a start must follow it, as a still state."""
+        meanings = resolved(self.rules, "definitions")
+        timed = dependents(self.rules, ["t", *(key for t in self.triggers for key in t.assignments)])
+        at_start = replaced({key: value for key, value in meanings.items() if key in timed}, {"t": ZERO})
+        values = replaced(self.values, at_start | {"t": ZERO})
+        still = dependents(values | self.rules, self.dynamics)
+        self.dynamics |= {key: ZERO for key in values if key in still and key not in self.dynamics}
+        self.starts = {key: value for key, value in values.items() if key in self.dynamics}
+        moving = dependents(self.rules, ["t", *self.dynamics])
+        self.constants = {key: value for key, value in values.items() if key not in self.dynamics}
+        self.constants |= {key: value for key, value in self.rules.items() if key not in moving}
+        self.rules = {key: value for key, value in self.rules.items() if key in moving}
+        self._meanings = resolved(self.rules, "definitions")
+
+    def _written_out(self, roots: Iterable[Expr]) -> list[Expr]:
+        return substitute(roots, self._meanings)
+
+    def _states_in(self, roots: Iterable[Expr]) -> list[str]:
+        return [key for key in names(*self._written_out(roots)) if key in self.dynamics]
+
+    def _jumps(self) -> dict[Fraction, Table]:
+        self.triggers = [self._checked(trigger) for trigger in self.triggers]
+        switches = self._switches()
+        for key in switches:
+            self.starts = replaced(self.starts, {key: self.starts[key]})
+            del self.dynamics[key]
+        stepped = [key for key in switches if not self._define_by_instants(key)]
+        triggers = [trigger for trigger in self.triggers if trigger.assignments]
+        jumps = events.jumps(triggers, self._pin(triggers), self._written_out)
+        for key in stepped:
+            steps = {Fraction(0): self.starts[key]}
+            steps |= {time: changes.pop(key) for time, changes in jumps.items() if key in changes}
+            self.inputs[key] = {"times": list(steps), "values": list(steps.values())}
+        return {time: changes | self._diluted(changes) for time, changes in jumps.items()}
+
+    def _checked(self, trigger: Trigger) -> Trigger:
+        """The event with its timing written out, and with amounts set in place of concentrations."""
+        condition, delay, priority = timing = self._written_out(events.timing(trigger))
+        with inside(trigger.title):
+            if states := self._states_in(timing):
+                raise InputError(
+                    f"Events that a state triggers ('{states[0]}') are not supported, only events at known times. "
+                    "Use a time, or a steep smooth switch in the rates."
+                )
+            assignments = {}
+            for key, value in trigger.assignments.items():
+                size = self.model.species[key].size if key in self.amounts else None
+                assignments[self.amounts.get(key, key)] = value * size if size else value
+                if size and not trigger.assignments.keys().isdisjoint(self._states_in([size])):
+                    raise InputError(
+                        f"An event cannot set both the concentration '{key}' and its compartment."
+                    )
+            if delay is not ZERO and trigger.sees_old_values:
+                assignments = replaced(assignments, self._meanings)
+                if self._states_in(assignments.values()):
+                    raise InputError("A delay between reading a state and assigning it is not supported.")
+        priority_or_none = trigger.priority and priority
+        return replace(
+            trigger, condition=condition, delay=delay, priority=priority_or_none, assignments=assignments
+        )
+
+    def _switches(self) -> list[str]:
+        """What only events change, to values that are known beforehand, and what no jump reads."""
+        settings = [pair for trigger in self.triggers for pair in trigger.assignments.items()]
+        excluded = set(self._states_in([*(value for _, value in settings), *self._ruled_sizes().values()]))
+        still = [key for key in dict(settings) if self.dynamics[key] is ZERO and key in self.starts]
+        moving = self.dynamics.keys() | self.rules.keys()
+        levels = [*settings, *((key, self.starts[key]) for key in still)]
+        excluded |= {key for key, value in levels if not moving.isdisjoint(names(value))}
+        return [key for key in still if key not in excluded]
+
+    def _define_by_instants(self, key: str) -> bool:
+        """Write a switch as a function of time if constants name its instants, so that it follows them."""
+        setters = [trigger for trigger in self.triggers if key in trigger.assignments]
+        thresholds = [found for trigger in setters if (found := events.threshold(trigger))]
+        if len(thresholds) < len(setters) or len(setters) > MAX_NAMED_SETTINGS:
+            return False
+        if all(instant.is_number for instant, _ in thresholds):
+            return False
+        settings = [
+            (instant, comes, substitute([trigger.assignments.pop(key)], {"t": instant})[0])
+            for trigger, (instant, comes) in zip(setters, thresholds, strict=True)
+        ]
+        self.rules[key] = events.latest(self.starts[key], settings)
+        return True
+
+    def _pin(self, triggers: Collection[Trigger]) -> Table:
+        given = self.constants | dict(self.overrides)
+        needed: Table = {}
+        stack = names(*(root for trigger in triggers for root in events.timing(trigger)))
+        while stack:
+            if (key := stack.pop()) != "t" and key not in needed:
+                if not isinstance(given.get(key), Expr):
+                    raise InputError(
+                        f"'{key}' sets the instant of an event, so it needs one fixed value, in every scenario."
+                    )
+                needed[key] = given[key]
+                stack += names(given[key])
+        self.pinned = resolved(needed, "constants")
+        return self.pinned
+
+    def _ruled_sizes(self) -> Table:
+        """The compartment of each concentration that a rate rule drives."""
+        return {key: s.size for key, s in self.model.species.items() if s.size and key in self.model.rates}
+
+    def _diluted(self, changes: Table) -> Table:
+        """Such a concentration keeps its amount when a jump resizes its compartment."""
+        sizes = self._ruled_sizes()
+        before = self._written_out(sizes.values())
+        return {
+            key: name(key) * old / new
+            for key, old, new in zip(sizes, before, substitute(before, changes), strict=True)
+            if new is not old and key not in changes
+        }
+
+    def _rewrite_kinks(self) -> None:
+        moving = dependents(self.rules, self.dynamics)
+
+        def visit(node: Expr, *args: Expr) -> Expr:
+            deciders = (
+                [key for key in names(args[0]) if key in moving] if node.op in ("where", "floor") else []
+            )
+            if not deciders:
+                return apply(node.op, *args) if args else node
+            if node.op == "where" and (found := kink(*args)):
+                return found
+            what = "piecewise or a comparison" if node.op == "where" else "floor, ceiling or rem"
+            raise InputError(
+                f"Here {what} switches on a state ('{deciders[0]}'). That is supported only where it equals "
+                "min, max or abs. Use those, or a steep smooth function."
+            )
+
+        for table in self.rules, self.dynamics, *self.jumps.values():
+            for key, value in table.items():
+                with inside(f"the equation for '{key}'"):
+                    (table[key],) = evaluate([value], visit)

@@ -1,0 +1,133 @@
+"""SBML events, whose triggers depend on time alone, as jumps at known instants."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from reach.errors import InputError
+from reach.expression import ONE, TIME, ZERO, Expr, apply, names, number, substitute, walk
+from synth.sbml.algebra import at_least, choose, linear, negation
+from synth.sbml.elements import Trigger, inside
+
+Assignments = dict[str, Expr]
+WriteOut = Callable[[Iterable[Expr]], list[Expr]]
+
+
+def timing(trigger: Trigger) -> list[Expr]:
+    """The expressions that decide when it fires."""
+    return [trigger.condition, trigger.delay, trigger.priority or ZERO]
+
+
+def jumps(
+    triggers: Sequence[Trigger], known: Mapping[str, Expr], written_out: WriteOut
+) -> dict[Fraction, Assignments]:
+    """All that happens at each instant, in terms of the values before it. `known` gives the timings numbers."""
+    due: dict[Fraction, list[Trigger]] = {}
+    for trigger in triggers:
+        with inside(trigger.title):
+            condition, delay, priority = substitute(timing(trigger), known)
+            if not delay.is_number or delay.value < 0:
+                raise InputError("The delay of an event must be a fixed number, 0 or more.")
+            for fired in _firings(trigger, condition, delay.value):
+                time = fired + delay.value
+                seen = number(fired if trigger.sees_old_values else time)
+                values = substitute(trigger.assignments.values(), {"t": seen})
+                rank = trigger.priority and substitute([priority], {"t": number(time)})[0]
+                assignments = dict(zip(trigger.assignments, values, strict=True))
+                due.setdefault(time, []).append(replace(trigger, priority=rank, assignments=assignments))
+    return {time: _composed(due[time], time, written_out) for time in sorted(due)}
+
+
+def _firings(trigger: Trigger, condition: Expr, delay: Fraction) -> list[Fraction]:
+    """The instants at which the condition turns true: `time > 5` counts from 5 itself."""
+    edges = sorted({Fraction(0), *(time for time in _thresholds(condition) if time > 0)})
+    fired: list[Fraction] = []
+    was = trigger.already_true
+    for time, following in itertools.pairwise([*edges, edges[-1] + 1]):
+        for probe in time, (time + following) / 2:
+            (value,) = substitute([condition], {"t": number(probe)})
+            if not value.is_number:
+                raise _inexact()
+            if value is not ZERO and not was:
+                fired.append(time)
+            if value is ZERO and was and not trigger.persistent:
+                fired = [start for start in fired if start + delay <= time]
+            was = value is not ZERO
+    return fired
+
+
+def _thresholds(condition: Expr) -> list[Fraction]:
+    times = []
+    for node in walk([choose(condition, ONE, ZERO)]):
+        if node.op == "where":
+            test = node.args[0]
+            # `choose` asks whether a number is 0 as -abs(number) >= 0.
+            is_zero_test = test.op == "neg" and test.args[0].op == "abs"
+            terms = linear(test.args[0].args[0] if is_zero_test else test)
+            if any(term not in (ONE, TIME) and term.op != "where" for term in terms):
+                raise _inexact()
+            if TIME in terms:
+                if not terms.keys() <= {ONE, TIME}:
+                    raise _inexact()
+                times.append(-terms.get(ONE, Fraction(0)) / terms[TIME])
+    return times
+
+
+def _inexact() -> InputError:
+    return InputError(
+        "The instants of this event are not exact numbers. Compare time with fixed values, as in time >= 10, "
+        "or move the event to the problem file, where `every` repeats it."
+    )
+
+
+def _composed(together: list[Trigger], time: Fraction, written_out: WriteOut) -> Assignments:
+    if len(together) == 1:
+        return together[0].assignments
+    ranks = [t.priority.value if t.priority and t.priority.is_number else None for t in together]
+    for (a, first), (b, second) in itertools.permutations(zip(together, ranks, strict=True), 2):
+        reads = () if b.sees_old_values else names(*written_out(b.assignments.values()))
+        clashes = [k for k, v in a.assignments.items() if k in reads or b.assignments.get(k, v) is not v]
+        if clashes and (first is None or second is None or first == second):
+            raise InputError(
+                f"The order of {a.title} and {b.title} at t = {float(time):g} decides '{clashes[0]}', and SBML "
+                "leaves it open. Give them different priorities."
+            )
+    done: Assignments = {}
+    for _, trigger in sorted(zip(ranks, together, strict=True), key=lambda pair: -(pair[0] or 0)):
+        values = list(trigger.assignments.values())
+        if not trigger.sees_old_values:
+            values = substitute(written_out(values), done)
+        done |= zip(trigger.assignments, values, strict=True)
+    return done
+
+
+def threshold(trigger: Trigger) -> tuple[Expr, Expr] | None:
+    """For a plain `time >= T` or `time > T`: the instant at which it fires, and whether it fires at all."""
+    condition = trigger.condition
+    if trigger.delay is not ZERO or trigger.priority or condition.op != "where":
+        return None
+    instant = next((a for a in condition.args[0].args if a is not TIME), TIME)
+    if "t" in names(instant):
+        return None
+    if condition is at_least(TIME, instant):
+        comes = negation(at_least(ZERO, instant))
+    elif condition is negation(at_least(instant, TIME)):
+        comes = at_least(instant, ZERO)
+    else:
+        return None
+    return (instant, comes) if trigger.already_true else (apply("max", instant, ZERO), ONE)
+
+
+def latest(first: Expr, settings: Sequence[tuple[Expr, Expr, Expr]]) -> Expr:
+    """The value of the latest setting (instant, whether it fires, value), however the instants are ordered."""
+    result = first
+    for i, (instant, comes, value) in enumerate(settings):
+        chosen = value
+        for other, other_comes, _ in settings[:i]:
+            overtaken = choose(other_comes, choose(at_least(TIME, other), result, chosen), chosen)
+            chosen = choose(at_least(instant, other), chosen, overtaken)
+        result = choose(comes, choose(at_least(TIME, instant), chosen, result), result)
+    return result

@@ -1,0 +1,33 @@
+"""An SBML or Antimony file as the sections of a problem."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from reach.errors import InputError
+from synth.sbml.elements import Elements
+from synth.sbml.equations import Equations
+from synth.sbml.source import read_source
+
+
+def read_model(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The sections initial, constants, definitions, dynamics, inputs and events, as plain data.
+
+    Constants keep their names, so that all that is computed from one follows when it is overridden. Those that
+    set the instant of a state's jump are the exception: they are written out as numbers. To change one, pass
+    its `Expr` in `overrides`. Any other value there, such as a range, is refused for such a constant.
+    """
+    return read_equations(Path(path), overrides or {}).sections()
+
+
+def read_equations(path: Path, overrides: Mapping[str, Any]) -> Equations:
+    try:
+        equations = Equations(Elements(read_source(path)), overrides)
+        if not (equations.dynamics or equations.rules or equations.inputs):
+            raise InputError(
+                "Nothing in the model changes with time: it has no reaction, rate rule or event."
+            )
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return equations

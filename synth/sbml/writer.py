@@ -1,0 +1,207 @@
+"""A solved problem as SBML Level 3 Version 2. It is written as text, since libSBML would round the numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+from xml.sax.saxutils import escape, quoteattr
+
+from reach.ensemble import Ensemble
+from reach.errors import InputError, suggestion
+from reach.expression import ONE, TIME, ZERO, Expr, evaluate, name, number
+from reach.system import Range
+from synth.experiments.scenario import scenario as scenario_of
+from synth.files import schema
+from synth.files.numbers import exact_text, quantity
+
+if TYPE_CHECKING:
+    from synth.problem import Problem
+
+_OPERATORS = {
+    "add": "plus", "sub": "minus", "neg": "minus", "mul": "times", "div": "divide", "pow": "power",
+    "log": "ln", "sqrt": "root", "atan": "arctan",
+}  # fmt: skip
+_TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbols/time">time</csymbol>'
+
+
+def export(problem: Problem, parameters: Mapping[str, Any] | None = None, scenario: str | None = None) -> str:
+    """The central run as an SBML model: each range is at its middle, and each parameter at the given value.
+
+    States are species with rate rules, definitions are assignment rules, and inputs are set by events.
+    With [prepare], the model's time 0 is the start of the preparation.
+    """
+    problem.claim(scenario)
+    given = {key: quantity(value) for key, value in (parameters or {}).items()}
+    for key in given.keys() - problem.parameters.keys():
+        raise InputError(f"'{key}' is not a parameter.{suggestion(key, problem.parameters)}")
+    if missing := [key for key in problem.parameters if key not in given]:
+        raise InputError(f"These parameters have no value: {', '.join(missing)}. Solve the problem first.")
+    ensemble, numbers = _with_named_constants(problem, scenario)
+    title = problem.path.stem if problem.path else "problem"
+    return "\n".join(_Writer(ensemble, given | numbers).lines(title)) + "\n"
+
+
+def _with_named_constants(problem: Problem, scenario: str | None) -> tuple[Ensemble, dict[str, Fraction]]:
+    """The runs, with plain constants left free so that they keep their names, and the values of those."""
+    sections = schema.sections(problem.document)
+    changes = sections["scenarios"][scenario] if scenario else {}
+    changed = {key for section in ("constants", "inputs", "disturbances") for key in changes.get(section, {})}
+    constants = sections.get("constants", {})
+    numbers = {
+        k: v.value for k, v in constants.items() if isinstance(v, Expr) and v.is_number and k not in changed
+    }
+    sections["constants"] = {key: value for key, value in constants.items() if key not in numbers}
+    return scenario_of(sections, scenario).ensemble, numbers
+
+
+class _Writer:
+    def __init__(self, ensemble: Ensemble, values: Mapping[str, Fraction]) -> None:
+        system, equations = ensemble.system, ensemble.equations
+        self.ensemble = ensemble
+        self.ranges = ensemble.ranges | system.disturbances
+        self.values = {key: number(value) for key, value in values.items()} | equations.start
+        self.values |= {key: number(span.middle) for key, span in self.ranges.items()}
+        self.values |= {key: value for key, value in ensemble.fixed.items() if value.is_number}
+        self.rules = {key: value for key, value in ensemble.fixed.items() if not value.is_number}
+        self.rules |= system.definitions
+        # The ensemble has these written out. Equal trees are one object, so they can be folded up again.
+        self.folded = {value: key for key, value in reversed(self.rules.items()) if value.args}
+        self.ids: dict[str, str] = {}
+        self.taken: set[str] = set()
+        for key in sorted([*self.values, *self.rules], key=lambda key: _identifier(key) != key):
+            self.ids[key] = self._fresh(key)
+        self.changing = {*equations.dynamics, *self.rules}
+        self.events = list(self._events())
+
+    def lines(self, title: str) -> Iterator[str]:
+        system, cell = self.ensemble.system, self._fresh("compartment")
+        yield '<?xml version="1.0" encoding="UTF-8"?>'
+        yield '<sbml xmlns="http://www.sbml.org/sbml/level3/version2/core" level="3" version="2">'
+        yield f'  <model id="{self._fresh(title)}" name={quoteattr(title)}>'
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self._notes())
+        yield f'    <notes><body xmlns="http://www.w3.org/1999/xhtml">{notes}</body></notes>'
+        yield from _listed(
+            "Compartments", [f'<compartment id="{cell}" spatialDimensions="3" size="1" constant="true"/>']
+        )
+        place = f'compartment="{cell}" hasOnlySubstanceUnits="false" boundaryCondition="false"'
+        species = (
+            f"<species {self._quantity(key, 'initialConcentration')} {place}/>" for key in system.states
+        )
+        yield from _listed("Species", species)
+        others = (key for key in (*self.values, *self.rules) if key not in system.dynamics)
+        yield from _listed("Parameters", (f"<parameter {self._quantity(key, 'value')}/>" for key in others))
+        computed = {key: value for key, value in self.values.items() if _decimal(value) is None}
+        yield from _listed("InitialAssignments", self._equations("initialAssignment", "symbol", computed))
+        rules = self._equations("assignmentRule", "variable", self.rules)
+        yield from _listed("Rules", rules + self._equations("rateRule", "variable", system.dynamics))
+        yield from _listed("Events", self.events)
+        yield "  </model>"
+        yield "</sbml>"
+
+    def _notes(self) -> Iterator[str]:
+        yield "Exported by stlsynth."
+        for key, span in self.ranges.items():
+            yield f"{key} is at the middle of its range, {_span(span)}."
+        if self.ensemble.start:
+            yield f"The preparation comes first: the problem's t = 0 is time {exact_text(-self.ensemble.start)} here."
+
+    def _fresh(self, key: str) -> str:
+        key = _identifier(key)
+        while key in self.taken:
+            key += "_"
+        self.taken.add(key)
+        return key
+
+    def _quantity(self, key: str, attribute: str) -> str:
+        value = _decimal(self.values[key]) if key in self.values else None
+        label = f" name={quoteattr(key)}" * (key != self.ids[key])
+        start = f' {attribute}="{value}"' * (value is not None)
+        return f'id="{self.ids[key]}"{label}{start} constant="{str(key not in self.changing).lower()}"'
+
+    def _events(self) -> Iterator[str]:
+        """Priorities keep our order at a shared instant, where each event sees what the last one left."""
+        events = self.ensemble.equations.events
+        for rank, event in zip(range(len(events), 0, -1), events, strict=True):
+            instants, changes = [number(time) for time in event.at], event.set
+            if event.every:
+                count = self._fresh("firings")
+                self.ids[count], self.values[count] = count, ZERO
+                self.changing.add(count)
+                # One division of whole numbers gives the same double as the instant written as a decimal.
+                instants = [name(count) * event.every.numerator / event.every.denominator]
+                changes = changes | {count: name(count) + ONE}
+            assignments = "".join(self._equations("eventAssignment", "variable", changes))
+            for instant in instants:
+                own_time = instant - self.ensemble.start if self.ensemble.start else instant
+                trigger = _math(_applied("geq", _TIME, self._content(own_time)))
+                yield (
+                    f'<event useValuesFromTriggerTime="false">'
+                    f'<trigger initialValue="false" persistent="true">{trigger}</trigger>'
+                    f"<priority>{_math(f'<cn>{rank}</cn>')}</priority>"
+                    f"<listOfEventAssignments>{assignments}</listOfEventAssignments></event>"
+                )
+
+    def _equations(self, tag: str, attribute: str, table: Mapping[str, Expr]) -> list[str]:
+        # A start is written as it is: the rule that it equals may well read that start.
+        return [
+            f'<{tag} {attribute}="{self.ids[key]}">{_math(self._content(value, key, tag != "initialAssignment"))}</{tag}>'
+            for key, value in table.items()
+        ]
+
+    def _content(self, root: Expr, owner: str = "", fold: bool = True) -> str:
+        def visit(node: Expr, *args: str) -> str:
+            if fold and self.folded.get(node, owner) != owner:
+                return f"<ci>{self.ids[self.folded[node]]}</ci>"
+            if node is TIME:
+                start = self.ensemble.start
+                return _applied("plus", _TIME, _literal(start)) if start else _TIME
+            match node.op:
+                case "number":
+                    return _literal(node.value)
+                case "name":
+                    return f"<ci>{self.ids[node.value]}</ci>"
+                case "pi":
+                    return "<pi/>"
+                case "where":
+                    piece = f"<piece>{args[1]}{_applied('geq', args[0], '<cn>0</cn>')}</piece>"
+                    return f"<piecewise>{piece}<otherwise>{args[2]}</otherwise></piecewise>"
+                case "add" | "mul" if args[0].startswith(f"<apply><{_OPERATORS[node.op]}/>"):
+                    return f"{args[0].removesuffix('</apply>')}{args[1]}</apply>"
+            return _applied(_OPERATORS.get(node.op, node.op), *args)
+
+        return evaluate([root], visit)[0]
+
+
+def _identifier(key: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", key, flags=re.ASCII)
+
+
+def _span(span: Range) -> str:
+    return f"[{exact_text(span.lo)}, {exact_text(span.hi)}]"
+
+
+def _decimal(value: Expr) -> str | None:
+    return text if value.is_number and "/" not in (text := exact_text(value.value)) else None
+
+
+def _literal(value: Fraction) -> str:
+    text = exact_text(value)
+    if "/" in text:
+        return _applied("divide", f"<cn>{value.numerator}</cn>", f"<cn>{value.denominator}</cn>")
+    digits, _, exponent = text.lower().partition("e")
+    return f'<cn type="e-notation">{digits}<sep/>{int(exponent)}</cn>' if exponent else f"<cn>{digits}</cn>"
+
+
+def _applied(operator: str, *operands: str) -> str:
+    return f"<apply><{operator}/>{''.join(operands)}</apply>"
+
+
+def _math(content: str) -> str:
+    return f'<math xmlns="http://www.w3.org/1998/Math/MathML">{content}</math>'
+
+
+def _listed(kind: str, items: Iterable[str]) -> list[str]:
+    rows = [f"      {item}" for item in items]
+    return [f"    <listOf{kind}>", *rows, f"    </listOf{kind}>"] if rows else []
