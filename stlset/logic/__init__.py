@@ -15,6 +15,6 @@ from stlset.logic.build import (
 )
 
 __all__ = [
-    "above", "all_of", "always", "any_of", "at_least", "at_most", "below", "eventually", "formula_of", "until",
-    "within",
+    "above", "all_of", "always", "any_of", "at_least", "at_most", "below", "eventually", "formula_of",
+    "until", "within",
 ]  # fmt: skip

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from reach.errors import InputError
 from reach.expression import floats, number, walk
-from stlset.logic.formula import Always, Formula, Implies, Not, Predicate, Temporal, Until
-from stlset.logic.semantics import span
+from stlset.logic.formula import Always, Formula, Implies, Not, Temporal, Until
 
 
 def review(formula: Formula, horizon: Fraction | float, hold: bool = False) -> list[str]:
@@ -15,16 +14,12 @@ def review(formula: Formula, horizon: Fraction | float, hold: bool = False) -> l
 
     Write out named constants first: a window whose end is still a name is taken to be short enough.
     """
-    for node in walk(formula.expressions()):
-        if node.op == "at" and node.args[1].is_number and node.args[1].value < 0:
-            raise InputError(f"'{node}' looks before the start. Its time must be 0 or later.")
     warnings = list(dict.fromkeys(_emptied(formula, Fraction(horizon), Fraction(0), True, ())))
     if warnings and not hold:
         raise InputError(warnings[0])
     if not any(isinstance(part, Temporal) for part in formula.subformulas()):
-        margins = [part.margin for part in formula.subformulas() if isinstance(part, Predicate)]
-        nodes = walk(margins, stop=lambda node: node.op == "at")
-        if any(node.op == "name" for node in nodes) and not any(node.op == "at" for node in nodes):
+        kinds = {node.op for node in walk(formula.expressions())}
+        if "name" in kinds and "at" not in kinds:
             warnings.append(
                 f"'{formula}' has no temporal operator, so it constrains the first instant alone. "
                 f"To require it throughout, write 'always ({formula})'."
@@ -68,8 +63,7 @@ def _advice(outer: Temporal, inner: Temporal, horizon: Fraction) -> str:
     outside, inside = (type(operator).__name__.lower() for operator in (outer, inner))
     half = number(Fraction(f"{floats.nearest(horizon) / 2:.2g}"))
     fix = f"Give it a window of its own, such as '{inside}[0,{half}]'"
-    bounds = span(outer) if outer.window is None or all(end.is_number for end in outer.window) else None
-    if bounds is None or (bounds[0] == 0 and bounds[1] >= horizon):
+    if outer.window is None or (outer.window.end.is_number and outer.window.end.value >= horizon):
         fix += f", or end the outer one before the horizon, such as '{outside}[0,{half}]'"
     return (
         f"'{inner}' has no window, and '{outside}' may start it at the horizon ({float(horizon):g}), "

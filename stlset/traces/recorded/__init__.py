@@ -1,0 +1,1 @@
+"""Recorded traces, which are linear between their samples."""

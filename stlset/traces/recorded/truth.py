@@ -1,0 +1,166 @@
+"""The Boolean meaning of a formula on a trace, in rational arithmetic. It decides where robustness is zero."""
+
+import itertools
+from collections.abc import Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reach.expression import Expr, floats, name, names
+from stlset.logic.formula import Formula, Predicate
+from stlset.logic.semantics import Span
+from stlset.traces.recorded.margin import CURVED, LINEAR, shapes, size_of_terms, switch
+from stlset.traces.recorded.ranges import hull, ranges
+from stlset.traces.recorded.trace import Trace, is_slope
+
+MAX_EXACT_SEGMENTS = 5_000  # distinct ones, for each predicate; any more stay undecided
+
+# A cut is (tick, 0) just before an instant, or (tick, 1) just after it. A set of times is the sorted cuts at
+# which it begins and ends, in turn.
+Cut = tuple[Any, int]
+Times = list[Cut]
+START: Cut = (0, 0)
+NEVER: Cut = (np.inf, 0)
+
+
+class Truth(NamedTuple):
+    surely: Times
+    possibly: Times
+
+    @property
+    def at_start(self) -> bool | None:
+        return True if self.surely[:1] == [START] else None if self.possibly[:1] == [START] else False
+
+
+class Truths:
+    """The steps of the semantics, on the first `samples` of a trace."""
+
+    def __init__(self, trace: Trace, samples: int) -> None:
+        self.trace, self.samples = trace, samples
+
+    def leaf(self, formula: Formula) -> Truth | None:
+        if not isinstance(formula, Predicate):
+            return None
+        truth = Truth([], [])
+        for cut, sign in [
+            *_signs(self.trace.written_out(formula.margin), self.trace, self.samples),
+            (NEVER, -1),
+        ]:
+            holds = None if sign is None else sign > 0 or (sign == 0 and not formula.strict)
+            for times, member in zip(truth, (holds is True, holds is not False), strict=True):
+                if member != len(times) % 2:
+                    times.append(cut)
+        return truth
+
+    def negate(self, signal: Truth) -> Truth:
+        return Truth(_complement(signal.possibly), _complement(signal.surely))
+
+    def minimum(self, first: Truth, second: Truth) -> Truth:
+        return Truth(*map(_intersection, first, second))
+
+    def always(self, signal: Truth, span: Span) -> Truth:
+        def of(times: Times) -> Times:
+            if window := self.trace.window(span):
+                return _union([(_earlier(a, window[0]), _earlier(b, window[1])) for a, b in _pairs(times)])
+            return _union([(a, b) for a, b in _pairs(times) if b > (self.trace.end, 0)])
+
+        return Truth(*map(of, signal))
+
+    def until(self, hold: Truth, goal: Truth, span: Span) -> Truth:
+        window = self.trace.window(span)
+
+        def of(lasts: Times, met: Times) -> Times:
+            spans, i = [], 0
+            for a, b in _pairs(_intersection(lasts, met)):
+                while lasts[i + 1] < b:
+                    i += 2
+                if window:
+                    spans.append((max(lasts[i], _earlier(a, window[1])), _earlier(b, window[0])))
+                else:
+                    spans.append((lasts[i] if a <= (self.trace.end, 0) else a, b))
+            return _union(spans)
+
+        return Truth(*map(of, hold, goal))
+
+
+def _pairs(times: Times) -> Iterator[tuple[Cut, Cut]]:
+    return zip(times[::2], times[1::2], strict=True)
+
+
+def _earlier(cut: Cut, ticks: float) -> Cut:
+    return max((cut[0] - int(ticks), cut[1]), START)
+
+
+def _union(spans: list[tuple[Cut, Cut]]) -> Times:
+    times: Times = []
+    for start, end in sorted(span for span in spans if span[0] < span[1]):
+        if times and start <= times[-1]:
+            times[-1] = max(times[-1], end)
+        else:
+            times += [start, end]
+    return times
+
+
+def _complement(times: Times) -> Times:
+    return _union(list(_pairs([START, *times, NEVER])))
+
+
+def _intersection(first: Times, second: Times) -> Times:
+    return _complement(_union([*_pairs(_complement(first)), *_pairs(_complement(second))]))
+
+
+def _signs(margin: Expr, trace: Trace, samples: int) -> Iterator[tuple[Cut, int | None]]:
+    """The margin's sign from each cut on. Floats settle the segments that stay clear of zero."""
+    ticks = trace.ticks[:samples]
+    keys = names(margin)
+    left = {key: np.broadcast_to(values, samples) for key, values in trace.sampled(keys, ticks).items()}
+    right = {key: v if is_slope(key) else np.append(v[1:], v[-1]) for key, v in left.items()}
+    lo, hi = ranges([margin], {name(key): hull(left[key], right[key]) for key in keys})[0]
+    noise = 1e-12 * size_of_terms(margin, trace) + 1e-12 * np.maximum(abs(lo), abs(hi))
+    clear = np.broadcast_to(1 * (lo > noise) - 1 * (hi < -noise), samples)
+    rows = np.column_stack([*left.values(), *right.values(), clear])
+    # Visit each segment that is in doubt, except in the middle of a standstill, and each change of sign.
+    still = np.all([np.ones(samples, bool), *(left[key] == right[key] for key in keys)], axis=0)
+    repeats = (rows[1:] == rows[:-1]).all(axis=1) & still[1:]
+    visits = np.flatnonzero(np.append(True, (clear[1:] != clear[:-1]) | ((clear[1:] == 0) & ~repeats)))
+    patterns: dict[bytes, list[tuple[Fraction, int, int | None]]] = {}
+    for k in visits.tolist():
+        start, width = int(ticks[k]), int(ticks[min(k + 1, samples - 1)] - ticks[k])
+        row = rows[k].tobytes()
+        if not clear[k] and row not in patterns and len(patterns) < MAX_EXACT_SEGMENTS:
+            patterns[row] = _pattern(margin, trace, k)
+        unknown: list[tuple[Any, int, int | None]] = [(0, 0, int(clear[k]) or None)]
+        for share, after, sign in patterns.get(row, unknown)[: None if width else 1]:
+            yield (start + share * width if share else start, after), sign
+    if not trace.hold:
+        yield (int(ticks[-1]), 1), None
+
+
+def _pattern(margin: Expr, trace: Trace, sample: int) -> list[tuple[Fraction, int, int | None]]:
+    """The signs from a sample to the next, as (share of the way, 0 at that instant or 1 after it, sign)."""
+
+    def value(root: Expr, share: Fraction) -> Fraction | None:
+        (node,) = trace.exactly([root], sample, share)
+        return node.value if node.is_number else None
+
+    def sign(share: Fraction) -> int | None:
+        (node,) = trace.exactly([margin], sample, share)
+        if node.is_number:
+            return (node.value > 0) - (node.value < 0)
+        rough = np.nan if names(node) else floats.values([node], {})[0]
+        return (
+            int(np.sign(rough)) if 1e-9 * max(size_of_terms(node, trace), 1) < abs(rough) < np.inf else None
+        )
+
+    kinds, shares = shapes(margin), [Fraction(0), Fraction(1)]
+    kinks = [kink for node, shape in kinds.items() if shape == LINEAR and (kink := switch(node)) is not None]
+    for root in [*kinks, margin]:
+        values = [value(root, share) for share in shares]
+        if kinds[margin] == CURVED or None in values:
+            return [(shares[0], 0, sign(shares[0])), (shares[0], 1, None)]
+        points: list[Any] = list(zip(shares, values, strict=True))
+        found = [s + (u - s) * a / (a - b) for (s, a), (u, b) in itertools.pairwise(points) if a * b < 0]
+        shares = sorted(shares + found)
+    pairs = itertools.pairwise(shares)
+    return [entry for s, u in pairs for entry in ((s, 0, sign(s)), (s, 1, sign((s + u) / 2)))]

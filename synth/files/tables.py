@@ -1,0 +1,207 @@
+"""Tables of numbers, as programs and spreadsheets save them."""
+
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from reach.errors import InputError
+
+MAX_BYTES = 1 << 30
+_SEPARATORS = "\t;,| "
+_OPENING_LINES = 200  # in which the header must stand
+_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'’ \u00a0\u202f]*([eE][-+−]?\d+)?")
+_UNIT = re.compile(r"(?<=\w)\s*\[[^]]*\]$|(?<=\w)\s+\([^)]*\)$|(?<=^time)\([^)]*\)$", re.IGNORECASE)
+_EITHER = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_SWAP = str.maketrans(".,", ",.")
+_TIMES = ("time", "t", "timestamp", "time_s", "seconds")
+
+
+def read_table(path: str | Path, allow_empty: bool = False) -> dict[str, np.ndarray]:
+    """The numeric columns by name. With `allow_empty`, as for measurements, a missing value is NaN.
+
+    Without it the table is a trace: no value may be missing, and a time column must increase.
+    """
+    sheet = _Sheet(Path(path))
+    table = {key: sheet.column(key, allow_empty) for key in sheet.names if sheet.is_numeric(key)}
+    if not allow_empty and (key := _time_among(table)):
+        sheet.check_order(key, table[key])
+    return table
+
+
+def read_trace(path: str | Path, wanted: Collection[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """A trace's times and its `wanted` columns, in any letter case. Gaps in other columns do no harm."""
+    sheet = _Sheet(Path(path))
+    if not (clock := _time_among(sheet.names)):
+        raise InputError(f"{path} has no column 'time'. Its columns are: {', '.join(sheet.names)}.")
+    times = sheet.column(clock, False)
+    sheet.check_order(clock, times)
+    keys = [key for key in sheet.names if key.lower() in map(str.lower, wanted)]
+    if absent := [key for key in wanted if key != "t" and key.lower() not in map(str.lower, keys)]:
+        raise InputError(f"{path} has no column '{absent[0]}'. Its columns are: {', '.join(sheet.names)}.")
+    return times, {key: times if key == clock else sheet.column(key, False) for key in keys}
+
+
+def _time_among(names: Collection[str]) -> str | None:
+    return next((key for word in _TIMES for key in names if key.lower() == word), None)
+
+
+class _Layout(NamedTuple):
+    separator: str
+    header: list[str]
+    line: int  # the index of the first line after the header
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that say something, each with the number of its last line."""
+    stripped = map(str.strip, lines) if separator == " " else lines
+    reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
+    return ((reader.line_num, row) for row in reader if "".join(row).strip())
+
+
+def _layout(lines: list[str]) -> _Layout | None:
+    """The header is the row of names that best fits the first row of numbers, under any separator."""
+    best, found = (False, False, 0), None
+    for separator in _SEPARATORS:
+        above: list[_Layout] = []
+        for line, row in _rows(lines[:_OPENING_LINES], separator):
+            filled = [cell.strip() for cell in row if cell.strip()]
+            numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
+            if not numbers:
+                above.append(_Layout(separator, [_heading(cell) for cell in row], line))
+            elif above and (2 * numbers > len(filled) or _time_among(above[-1].header)):
+                for layout in reversed(above):
+                    named = sum(map(bool, layout.header))
+                    score = (
+                        bool(_time_among(layout.header)) and named > 1,
+                        named >= len(filled) > 1,
+                        numbers,
+                    )
+                    if score > best:
+                        best, found = (
+                            score,
+                            layout._replace(
+                                line=above[-1].line if _are_units(above, layout) else layout.line
+                            ),
+                        )
+                if best[0]:
+                    return found
+    return found
+
+
+def _are_units(above: list[_Layout], header: _Layout) -> bool:
+    """Whether one row of words stands between the header and the numbers."""
+    return len(above) > 1 and above[-2] is header
+
+
+def _heading(cell: str) -> str:
+    return _UNIT.sub("", cell.strip().lstrip("#").strip())
+
+
+class _Sheet:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise InputError(f"{path} is over {MAX_BYTES >> 30} GB. Split it, or keep fewer columns.")
+            lines = path.read_text(encoding="utf-8-sig").split("\n")
+            layout = _layout(lines)
+            if layout is None:
+                raise InputError(
+                    f"{path} needs a row of names, such as time,x, and rows of numbers below it."
+                )
+            self.separator, header, self.start = layout
+            self.names = {key: i for i, key in enumerate(header) if key}
+            if twice := [key for i, key in enumerate(header) if key and self.names[key] != i]:
+                raise InputError(
+                    f"{path}, row {self.start}: two columns are called '{twice[0]}'. Rename one."
+                )
+            self.lines = lines[self.start :]
+            self.plain = self._plain(len(header))
+            self.rows = [] if self.plain is not None else self._checked_rows(header)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        except (UnicodeError, csv.Error):
+            raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+
+    def _plain(self, width: int) -> np.ndarray | None:
+        """The whole table at NumPy's speed, if it holds nothing but plain numbers."""
+        try:
+            delimiter = None if self.separator == " " else self.separator
+            table = np.loadtxt(self.lines, delimiter=delimiter, comments=None, ndmin=2, unpack=True)
+        except ValueError:
+            return None
+        return table if len(table) == width and np.isfinite(table).all() else None
+
+    def _checked_rows(self, header: list[str]) -> list[tuple[int, list[str]]]:
+        rows = [(n + self.start, row) for n, row in _rows(self.lines, self.separator) if row[0][:1] != "#"]
+        for n, row in rows:
+            if len(row) > len(header) and "".join(row[len(header) :]).strip():
+                raise InputError(
+                    f"{self.path}, row {n}: there are more values than the {len(header)} columns. "
+                    "With decimal commas, separate the columns by semicolons."
+                )
+            row += [""] * (len(header) - len(row))
+        return rows
+
+    def is_numeric(self, key: str) -> bool:
+        """Whether it is more than a column of notes."""
+        cells = (row[self.names[key]].strip() for _, row in self.rows)
+        return self.plain is not None or any(map(_NUMBER.fullmatch, cells))
+
+    def column(self, key: str, allow_empty: bool) -> np.ndarray:
+        if self.plain is not None:
+            return np.ascontiguousarray(self.plain[self.names[key]])
+        cells = [row[self.names[key]].strip() for _, row in self.rows]
+        mark = self._decimal_mark(key, cells)
+        other = re.escape(".,".replace(mark, ""))
+        grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}([{other}'’ \u00a0\u202f]\d{{3}})+(?![\d{other}])")
+        values = np.full(len(cells), np.nan)
+        for i, cell in enumerate(cells):
+            digits = grouped.match(cell)
+            text = re.sub(r"[^-−\d]", "", digits[0]) + cell[digits.end() :] if digits else cell
+            if allow_empty and cell.lower() in _MISSING:
+                continue
+            with contextlib.suppress(ValueError):
+                values[i] = float(text.replace("−", "-").translate(_SWAP if mark == "," else {}))
+            if not np.isfinite(values[i]):
+                fault = (
+                    "has no value" if cell.lower() in _MISSING else f"is '{cell[:40]}', not a finite number"
+                )
+                raise InputError(
+                    f"{self.path}, row {self.rows[i][0]}: '{key}' {fault}. Fill it in or delete the row."
+                )
+        return values
+
+    def _decimal_mark(self, key: str, cells: list[str]) -> str:
+        """The mark that the column's own numbers show, or else the table's. 1,234 alone may be either."""
+        everything = (cell.strip() for _, row in self.rows for cell in row)
+        for cell in itertools.chain(cells, everything):
+            if (
+                _NUMBER.fullmatch(cell)
+                and (marks := re.findall("[.,]", cell))
+                and not _EITHER.fullmatch(cell)
+            ):
+                return marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
+        for (n, _), cell in zip(self.rows, cells, strict=True):
+            if "," in cell and _EITHER.fullmatch(cell):
+                raise InputError(
+                    f"{self.path}, row {n}: the comma in '{cell}' ('{key}') may mark decimals or thousands. "
+                    "Save the numbers with a decimal point and no grouping."
+                )
+        return "."
+
+    def check_order(self, key: str, times: np.ndarray) -> None:
+        if (wrong := times[1:] <= times[:-1]).any():
+            i = int(wrong.argmax()) + 1
+            rows = self.rows or [(n + self.start, row) for n, row in _rows(self.lines, self.separator)]
+            fault = "repeats" if times[i] == times[i - 1] else f"goes backwards, from {times[i - 1]:.15g} to"
+            raise InputError(
+                f"{self.path}, row {rows[i][0]}: '{key}' {fault} {times[i]:.15g}. Times must increase."
+            )
