@@ -14,9 +14,11 @@ _HOMES = {
     "verify": "synth.verification",
     "simulate": "synth.verification",
     "reach": "synth.verification",
-    "solve": "synth.solving",
-    "discover": "synth.networks",
-    "check": "synth.certificates",
+    "Enclosure": "synth.enclosure",
+    "solve": "synth.searches",
+    "discover": "synth.searches",
+    "check": "synth.verification",
+    "example": "synth.files.examples",
 }
 __all__ = list(_HOMES)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from fractions import Fraction
 from functools import cached_property
@@ -52,12 +53,15 @@ class Problem:
 
     @property
     def claims(self) -> list[Claim]:
-        """The problem itself, then each scenario, with parameters still free. Some may require nothing."""
-        if "network" in self._sections:
-            with self.locating():
-                message = "The network is still to be found. Use `stlsynth discover`, or write [dynamics]."
-                raise InputError(message, ("network",))
+        """The problem itself, then each scenario, with parameters still free. Some require nothing."""
+        self.require_model()
         return self._claims
+
+    def bound(self, parameters: Mapping[str, Any]) -> tuple[list[Claim], list[str]]:
+        """The claims with these parameters, and the warnings that their requirements then earn."""
+        with self.locating():
+            claims = [claim.bind(parameters) for claim in self.claims]
+            return claims, reviewed(self._sections, claims)
 
     def claim(self, scenario: str | None = None) -> Claim:
         claims = {claim.scenario: claim for claim in self.claims}
@@ -93,6 +97,13 @@ class Problem:
     def locating(self) -> AbstractContextManager[None]:
         """Input errors raised inside this context get the file and line of the entry at fault."""
         return self._source.locating()
+
+    def require_model(self) -> None:
+        """Refuse a problem whose equations are not known yet."""
+        if "network" in self._sections:
+            with self.locating():
+                message = "The network is still to be found. Use `stlsynth discover`, or write [dynamics]."
+                raise InputError(message, ("network",))
 
     def require_spec(self) -> None:
         """Refuse a problem with nothing to prove."""

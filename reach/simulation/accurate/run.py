@@ -131,7 +131,7 @@ class _Course:
     def solve(self, deadline: Deadline) -> tuple[np.ndarray, tuple[float, str] | None]:
         """The states at our times, and when and why the run stops, if it does.
 
-        Absolute tolerances need each state's scale. If one turns out far smaller than guessed, the run is redone.
+        Absolute tolerances need each state's scale. If one was guessed far too large, the run is redone.
         """
         sizes = np.abs(self.start)
         usable = (sizes > 0) & np.isfinite(sizes)

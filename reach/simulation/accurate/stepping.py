@@ -105,8 +105,8 @@ class Stepper:
         rates = np.abs(self.field(self.time, self.x.tolist(), self._held))
         fastest = int(np.argmax(rates / np.maximum(self.scale, self.peak)))
         return (
-            f"The rate of '{self.field.states[fastest]}', {_short(self.field.rates[fastest])}, changes too fast "
-            "to follow. Look for a division by zero"
+            f"The rate of '{self.field.states[fastest]}', {_short(self.field.rates[fastest])}, "
+            "changes too fast to follow. Look for a division by zero"
         )
 
 

@@ -1,0 +1,111 @@
+"""Values of parameters: from a file, from NAME=VALUE, or from Python."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reach.errors import InputError, suggestion
+from synth.files.numbers import quantity
+from synth.files.source import LocatedError, read_text
+from synth.result import FORMAT, Result
+
+if TYPE_CHECKING:
+    from synth.problem import Problem
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """A JSON object whose numbers are the decimals written."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        seen: dict[str, Any] = {}
+        for key, value in pairs:
+            if seen.setdefault(key, value) is not value:
+                raise LocatedError(f"{path}: '{key}' is given twice. Keep one.")
+        return seen
+
+    example = 'Write {"parameters": {"k": 0.5}}, with plain double quotes and a point in decimals.'
+    try:
+        record = json.loads(read_text(path), parse_float=Decimal, object_pairs_hook=unique)
+    except LocatedError:
+        raise
+    except json.JSONDecodeError as error:
+        raise LocatedError(f"{path}, line {error.lineno}: This is not JSON: {error.msg}. {example}") from None
+    except (RecursionError, ValueError, ArithmeticError):
+        raise LocatedError(f"{path}: A value is nested too deeply or has too many digits.") from None
+    if not isinstance(record, dict):
+        raise LocatedError(f"{path}: This is not a JSON object. {example}")
+    return record
+
+
+def read_parameters(path: Path) -> dict[str, Fraction]:
+    """The `parameters` object of a result or any other JSON file, or else the whole object."""
+    record = read_record(path)
+    found = next((value for key, value in record.items() if key.lower() == "parameters"), record)
+    if "verdict" in record and isinstance(record.get("format"), int) and record["format"] > FORMAT:
+        raise LocatedError(f"{path}: A newer stlsynth wrote this result. Upgrade to read it.")
+    try:
+        return flattened(found)
+    except InputError as error:
+        raise LocatedError(f"{path}: {error}") from None
+
+
+def assignments(texts: Iterable[str]) -> dict[str, Fraction]:
+    """The values of "k=1.5"."""
+    pairs = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--set {text}: Write NAME=VALUE, such as --set k=1.5.")
+        pairs[key.strip()] = value
+    return flattened(pairs)
+
+
+def flattened(tree: Any) -> dict[str, Fraction]:
+    """The exact numbers in nested dicts, lists and arrays, by name."""
+    if not isinstance(tree, Mapping):
+        raise InputError('Parameters go by name. Write {"k": 0.5}.')
+    values = {}
+    for key, leaf in _leaves(tree):
+        try:
+            values[key] = quantity(leaf)
+        except InputError as error:
+            raise InputError(f"The parameter '{key}' needs one number, such as 0.5. {error}") from None
+    return values
+
+
+def _leaves(tree: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        yield str(key).strip(), value
+
+
+def complete(problem: Problem, given: Any) -> dict[str, Fraction]:
+    """A value for each of the problem's parameters, from a dict, a pytree, a Result or a file's path."""
+    if isinstance(given, Result):
+        values = given.parameters
+    elif isinstance(given, str | os.PathLike):
+        values = read_parameters(Path(given))
+    else:
+        values = flattened({} if given is None else given)
+    missing = [key for key in problem.parameters if key not in values]
+    with problem.locating():
+        for key in values:
+            if key not in problem.parameters:
+                hint = (
+                    suggestion(key, missing or problem.parameters)
+                    or " Add it to [parameters], or leave it out."
+                )
+                raise InputError(f"'{key}' is given a value, but is not a parameter.{hint}", ("parameters",))
+        if missing:
+            listed = ", ".join(missing[:8]) + ", ..." * (len(missing) > 8)
+            raise InputError(
+                f"No value is given for {listed}. Use --set {missing[0]}=VALUE or --parameters FILE, "
+                "or let `stlsynth solve` find values.",
+                ("parameters", missing[0]),
+            )
+    return {key: values[key] for key in problem.parameters}

@@ -1,0 +1,1 @@
+"""Answers for people: a short text, figures, and a self-contained page."""

@@ -1,0 +1,139 @@
+"""The short reports that commands print. Bounds are rounded outward, so that they stay true."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from stlset.outcome import Bounds, Verdict
+from synth.files.numbers import exact_text, outward
+
+if TYPE_CHECKING:
+    from synth.enclosure import Enclosure
+    from synth.result import Result
+
+_MEANINGS = {
+    Verdict.PROVED: "Every run meets every requirement.",
+    Verdict.REFUTED: "At least one run breaks a requirement.",
+    Verdict.INFEASIBLE: "No parameters in the ranges meet all the requirements.",
+    Verdict.UNKNOWN: "Nothing is proved either way.",
+}
+_MOST_ROWS = 60
+
+
+def meaning(result: Result) -> str:
+    """The verdict in plain words."""
+    return " ".join(filter(None, [_MEANINGS[result.verdict], result.reason]))
+
+
+def standing(bounds: Bounds) -> str:
+    return "holds" if bounds[0] > 0 else "fails" if bounds[1] < 0 else "open"
+
+
+def requirement_rows(result: Result) -> list[tuple[str, str, str, str]]:
+    """Each requirement's label, standing, margin, and what sets that margin."""
+    rows = []
+    for label, bounds in result.requirements.items():
+        why = result.outcome.explanations.get(label)
+        state = "holds" if result.verdict == Verdict.PROVED else standing(bounds)
+        if (example := result.counterexample) and label == _label(example.scenario, example.requirement):
+            state = "fails"
+        rows.append((label, state, outward(bounds), f"{why.predicate} at t = {why.time:.4g}" if why else ""))
+    return rows
+
+
+def _label(scenario: str | None, requirement: str) -> str:
+    return requirement if scenario is None else f"{scenario}.{requirement}"
+
+
+def counterexample_rows(result: Result) -> list[tuple[str, str]]:
+    example = result.record()["counterexample"]
+    rows = [(f"{key}(0)", exact_text(value)) for key, value in example["initial"].items()]
+    if result.problem.claim(example["scenario"]).ensemble.start < 0:
+        rows = [(key.replace("(0)", "(start)"), value) for key, value in rows]
+    rows += [(key, exact_text(value)) for key, value in example["constants"].items()]
+    for key, signal in example["disturbances"].items():
+        steps = [f"{exact_text(v)} from t = {exact_text(t)}" for t, v in zip(*signal.values(), strict=True)]
+        rows.append((key, ", ".join(steps[:6]) + f", and {len(steps) - 6} more steps" * (len(steps) > 6)))
+    return rows
+
+
+def counterexample_title(result: Result) -> str:
+    example = result.counterexample
+    assert example is not None
+    place = "" if example.scenario is None else f" in the scenario {example.scenario}"
+    return f"This run{place} breaks {example.requirement}"
+
+
+def extra_rows(result: Result) -> list[tuple[str, str]]:
+    """Those extras that fit on a line, such as the edges of a network."""
+    rows = []
+    for key, value in result.extras.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        if items and all(isinstance(item, str | int | float | Fraction) for item in items):
+            rows.append((key.replace("_", " "), ", ".join(map(_brief, items))))
+    return rows
+
+
+def _brief(value: Any) -> str:
+    return (
+        exact_text(value)
+        if isinstance(value, Fraction)
+        else f"{value:.6g}"
+        if isinstance(value, float)
+        else str(value)
+    )
+
+
+def summary(result: Result) -> str:
+    blocks = [f"{result.verdict}: {meaning(result)}\nrobustness in {outward(result.robustness)}"]
+    if rows := requirement_rows(result):
+        blocks.append(table([("requirement", "", "margin", "set by" * any(row[3] for row in rows)), *rows]))
+    blocks.append(table(extra_rows(result)))
+    blocks.append(_parameters(result.parameters))
+    if result.counterexample:
+        lines = [(key, "=", value) for key, value in counterexample_rows(result)]
+        blocks.append(f"{counterexample_title(result)}:\n{table(lines) or '  the only run there is'}")
+    if result.outcome.left_out:
+        blocks.append(f"Left out, since no requirement depends on them: {', '.join(result.outcome.left_out)}")
+    return _joined([*blocks, warnings_block(result.warnings)])
+
+
+def enclosure_meaning(enclosure: Enclosure) -> str:
+    if enclosure.complete:
+        return f"Every run stays within these bounds up to t = {enclosure.reached:g}."
+    return f"The bounds hold only up to t = {enclosure.reached:g}. {enclosure.reason}"
+
+
+def enclosure_rows(enclosure: Enclosure) -> list[tuple[str, str, str]]:
+    rows = [
+        (key, outward(both["overall"], 6), outward(both["final"], 6))
+        for key, both in enclosure.bounds.items()
+    ]
+    return [("name", "overall", f"at t = {enclosure.reached:g}"), *rows]
+
+
+def enclosure_summary(enclosure: Enclosure) -> str:
+    headline = f"{'complete' if enclosure.complete else 'incomplete'}: {enclosure_meaning(enclosure)}"
+    return _joined([headline, table(enclosure_rows(enclosure))])
+
+
+def warnings_block(warnings: Iterable[str]) -> str:
+    return "\n".join(f"warning: {warning}" for warning in warnings)
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    shown = rows[:_MOST_ROWS] if len(rows) > _MOST_ROWS + 1 else rows
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in shown]
+    return "\n".join(lines + [f"  and {len(rows) - len(shown)} more: see --json"] * (len(rows) > len(shown)))
+
+
+def _parameters(parameters: Mapping[str, Fraction]) -> str:
+    rows = [(key, "=", exact_text(value)) for key, value in parameters.items()]
+    return f"Parameters:\n{table(rows)}" if rows else ""
+
+
+def _joined(blocks: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, blocks))
