@@ -1,0 +1,81 @@
+"""Many runs at once: `simulate_many` for accurate values, and `simulate_on_grid` for gradients."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from reach.ensemble import Ensemble
+from reach.errors import InputError, suggestion
+from reach.expression import expression, names
+from reach.simulation.adaptive import Accuracy, Integrator
+from reach.simulation.fixed import simulate_on_grid
+from reach.simulation.grid import Grid
+from reach.simulation.model import Model, switches
+
+__all__ = ["Grid", "Model", "simulate_many", "simulate_on_grid"]
+
+
+def simulate_many(
+    ensemble: Ensemble,
+    times: Any,
+    values: Mapping[str, Any],
+    columns: Iterable[str] | None = None,
+    tolerance: float = 1e-7,
+) -> dict[str, np.ndarray]:
+    """Each state, or each expression of `columns`, as an array of (run, time).
+
+    `values` gives parameters, uncertain starts and constants, and disturbances, each as a number or one value
+    per run. A disturbance may also be (run, time), each value holding until the next time. A range that is left
+    out takes its middle. Steps adapt to each run's relative `tolerance`, and stiff runs get an implicit solver. A
+    run that blows up or leaves a function's domain is NaN from there on. Later calls reuse the compiled program.
+    """
+    times = np.asarray(times, float)
+    if times.ndim != 1 or not times.size or not (np.isfinite(times).all() and (np.diff(times) >= 0).all()):
+        raise InputError("The times must be a flat list of finite numbers, in increasing order.")
+    if times[0] < ensemble.start:
+        raise InputError(f"The runs begin at t = {float(ensemble.start):g}. Ask for no earlier time.")
+    columns = tuple(ensemble.system.states if columns is None else columns)
+    integrator = _integrator(ensemble, columns)
+    arrays, runs = _checked(ensemble, values, len(times))
+    stops = np.union1d(times, switches(ensemble, times[-1]))
+    current = np.maximum(np.searchsorted(times, stops, "right") - 1, 0)
+    signals = np.empty((len(stops), len(ensemble.system.disturbances), runs))
+    for i, key in enumerate(ensemble.system.disturbances):
+        signals[:, i] = arrays[key].T[current] if arrays[key].ndim == 2 else arrays[key]
+    given = integrator.model.rows(arrays, runs, np)
+    outputs = integrator(stops, given, signals, Accuracy(tolerance), stiff=True).outputs
+    if not np.array_equal(stops, times):
+        outputs = outputs[np.searchsorted(stops, times)]
+    return {key: outputs[:, i].T for i, key in enumerate(columns)}
+
+
+@lru_cache(maxsize=8)
+def _integrator(ensemble: Ensemble, columns: tuple[str, ...]) -> Integrator:
+    outputs = ensemble.written_out(map(expression, columns))
+    known = {"t", *ensemble.system.declared, *ensemble.ranges, *ensemble.parameters}
+    for key in set(names(*outputs)) - known:
+        raise InputError(f"The column uses '{key}', which the model does not have.{suggestion(key, known)}")
+    return Integrator(Model(ensemble, outputs))
+
+
+def _checked(
+    ensemble: Ensemble, values: Mapping[str, Any], samples: int
+) -> tuple[dict[str, np.ndarray], int]:
+    """Every value as an array, and the number of runs."""
+    spans = ensemble.ranges | ensemble.system.disturbances
+    known = [*spans, *ensemble.parameters]
+    arrays = {key: np.asarray(float(span.middle)) for key, span in spans.items()}
+    for key, value in values.items():
+        if key not in known:
+            raise InputError(f"'{key}' is not a parameter, a range or a disturbance.{suggestion(key, known)}")
+        arrays[key] = np.asarray(value, float)
+        if arrays[key].shape[1:] not in ([(), (samples,)] if key in ensemble.system.disturbances else [()]):
+            raise InputError(f"'{key}' has shape {arrays[key].shape}. Give one value for each run.")
+    if missing := [key for key in known if key not in arrays]:
+        raise InputError(f"The parameter '{missing[0]}' has no value. Add it to the values.")
+    sizes = {len(array) for array in arrays.values() if array.ndim}
+    if len(sizes) > 1:
+        raise InputError(f"The values are for different numbers of runs: {sorted(sizes)}. Make them equal.")
+    return arrays, max(sizes, default=1)

@@ -1,0 +1,76 @@
+"""Differentiable simulation of a batch of runs on a given grid."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from reach.simulation.grid import Grid
+from reach.simulation.kernel import one_kernel
+from reach.simulation.model import Field, Model, Timetable
+
+# For each stage: its time within the step, how far along its slope the next one looks, and its weight.
+_STAGES = {
+    "euler": [(0, 0, 1)],
+    "rk4": [(0, 1 / 2, 1 / 6), (1 / 2, 1 / 2, 1 / 3), (1 / 2, 1, 1 / 3), (1, 0, 1 / 6)],
+}
+
+
+def simulate_on_grid(
+    model: Model,
+    grid: Grid,
+    given: Array,
+    disturbances: Array,
+    extra_rate: Callable[[Array], Array] | None = None,
+) -> Array:
+    """The outputs, as (time, output, run), in the precision of `given`. It can be differentiated in reverse.
+
+    `given` comes from `Model.rows`. `disturbances` is (time, which, run), and each value holds until the
+    next sample. `extra_rate` of the states is added to their derivatives.
+    """
+    table = model.timetable(grid.times)
+    table = table._replace(time=table.time.astype(given.dtype), wait=table.wait.astype(given.dtype))
+    if grid.method == "implicit":
+        from reach.simulation.implicit import differentiable_step
+
+        advance = partial(differentiable_step, model.inlined().rate)
+    else:
+        rate = model.rate if extra_rate is None else lambda x, *rest: model.rate(x, *rest) + extra_rate(x)
+        advance = partial(_explicit_steps, rate, grid)
+
+    def run(start: Array, constants: Array, drivers: Array) -> Array:
+        def sample(state: Array, row: Timetable) -> tuple[Array, Array]:
+            around = (row.levels, constants)
+            state = jax.checkpoint(model.jump, prevent_cse=False)(state, row.time, around, row.fires)
+            seen = jax.checkpoint(model.observe, prevent_cse=False)(state, row.time, around)
+            return advance(state, row.time, row.wait, around), seen
+
+        return lax.scan(sample, start, table._replace(levels=drivers))[1]
+
+    # Library calls, for linear solves and matrix products, cannot be part of one kernel.
+    plain = grid.method != "implicit" and extra_rate is None
+    return (one_kernel(run) if plain else run)(*model.prepare(given, table, disturbances))
+
+
+def _explicit_steps(rate: Field, grid: Grid, state: Array, time: Array, wait: Array, around: tuple) -> Array:
+    """Runge-Kutta steps as one loop over their stages, so that the equations are compiled once."""
+    stages = _STAGES[grid.method]
+    rows = [
+        (step + offset, ahead, weight, i == len(stages) - 1)
+        for step in range(grid.substeps)
+        for i, (offset, ahead, weight) in enumerate(stages)
+    ]
+    length = wait / grid.substeps
+
+    @partial(jax.checkpoint, prevent_cse=False)
+    def stage(carry: tuple[Array, Array, Array], row: Array) -> tuple[tuple[Array, Array, Array], None]:
+        base, probe, total = carry
+        slope = rate(probe, time + length * row[0], around)
+        total = total + length * row[2] * slope
+        base = jnp.where(row[3] > 0, total, base)
+        return (base, base + length * row[1] * slope, total), None
+
+    return lax.scan(stage, (state, state, state), np.array(rows, state.dtype))[0][0]

@@ -1,0 +1,106 @@
+"""The runs of an ensemble as points of a unit cube, where searches can move them."""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from reach.decimals import short_decimal
+from reach.ensemble import Ensemble, Run
+from reach.system import Range, Steps
+
+
+class RunSpace:
+    """A coordinate for each range, then for each piece of each disturbance. Points have them on the last axis.
+
+    There are at least `pieces` pieces up to `end`, and they begin at round times.
+    """
+
+    def __init__(self, ensemble: Ensemble, end: Fraction, pieces: int) -> None:
+        self.ranges, self.disturbances = ensemble.ranges, ensemble.system.disturbances
+        self.edges = [ensemble.start]
+        if self.disturbances and end > ensemble.start:
+            step = _round_below((end - ensemble.start) / pieces)
+            self.edges += [i * step for i in range(ensemble.start // step + 1, math.ceil(end / step))]
+        self.switches = np.array(self.edges, float)
+        self.size = len(self.ranges) + len(self.disturbances) * len(self.edges)
+
+    def values(self, points: Any) -> dict[str, Any]:
+        return {key: _along(span, points[..., i]) for i, (key, span) in enumerate(self.ranges.items())}
+
+    def signals(self, points: Any, times: np.ndarray, xp: Any = np) -> Any:
+        """The disturbances of (run, coordinate) points, as (time, which, run)."""
+        piece = np.maximum(np.searchsorted(self.switches, times, "right") - 1, 0)
+        signals = [_along(span, points[:, where]).T[piece] for _, span, where in self._signals()]
+        return xp.stack(signals, axis=1) if signals else xp.zeros((len(times), 0, len(points)), points.dtype)
+
+    def draw(self, random: np.random.Generator, count: int, boundary: float = 0.75) -> np.ndarray:
+        """Random points. A share of them is on the boundary: mostly corners, and bang-bang signals."""
+        points = random.random((count, self.size))
+        extreme = random.random((count, 1)) < boundary
+        pushed = random.random((count, self.size)) < random.choice([0.5, 1, 1], (count, 1))
+        points = np.where(extreme & pushed, points.round(), points)
+        for _, _, where in self._signals():
+            # Anything from a constant signal to one that switches at every other piece.
+            rate = (0.25 / len(self.edges)) ** random.random((count, 1)) / 2
+            stretch = np.cumsum(random.random((count, len(self.edges))) < rate, axis=1)
+            levels = np.take_along_axis(points[:, where], stretch % len(self.edges), axis=1)
+            points[:, where] = np.where(extreme, (stretch + random.integers(2, size=(count, 1))) % 2, levels)
+        return points
+
+    def point(self, run: Run) -> np.ndarray:
+        """The point nearest to a run, which may also have ranges that are not ours."""
+        point = np.empty(self.size)
+        point[: len(self.ranges)] = [_share(span, run.values[key]) for key, span in self.ranges.items()]
+        inside = self.switches + np.diff(self.switches, append=self.switches[-1]) / 2
+        for key, span, where in self._signals():
+            steps = run.disturbances[key]
+            current = np.maximum(np.searchsorted(np.array(steps.times, float), inside, "right") - 1, 0)
+            point[where] = np.array([_share(span, level.value) for level in steps.values])[current]
+        return point
+
+    def run(self, point: np.ndarray, digits: int = 4) -> Run:
+        """The run near a point whose values are short decimals. Equal pieces of a signal are merged."""
+        values = {key: _decimal(span, point[i], digits) for i, (key, span) in enumerate(self.ranges.items())}
+        signals = {}
+        for key, span, where in self._signals():
+            levels = [_decimal(span, share, 2) for share in point[where]]
+            changes = [i for i, level in enumerate(levels) if i == 0 or level != levels[i - 1]]
+            signals[key] = Steps([self.edges[i] for i in changes], [levels[i] for i in changes])
+        return Run(values, signals)
+
+    def simplified(self, points: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """Points with bang-bang signals, which stop switching where `slopes` show that nothing depends on them."""
+        points = points.copy()
+        for _, _, where in self._signals():
+            weight = np.abs(slopes[:, where])
+            matters = weight > 1e-6 * weight.max(axis=1, keepdims=True)
+            source = np.maximum.accumulate(np.where(matters, np.arange(len(self.edges)), 0), axis=1)
+            source = np.maximum(source, matters.argmax(axis=1)[:, None])
+            points[:, where] = np.take_along_axis(points[:, where].round(), source, axis=1)
+        return points
+
+    def _signals(self) -> list[tuple[str, Range, slice]]:
+        first, count = len(self.ranges), len(self.edges)
+        return [
+            (key, span, slice(first + i * count, first + (i + 1) * count))
+            for i, (key, span) in enumerate(self.disturbances.items())
+        ]
+
+
+def _along(span: Range, share: Any) -> Any:
+    return float(span.lo) * (1 - share) + float(span.hi) * share
+
+
+def _share(span: Range, value: Fraction) -> float:
+    return float((value - span.lo) / (span.hi - span.lo)) if span.hi > span.lo else 0.0
+
+
+def _decimal(span: Range, share: float, digits: int) -> Fraction:
+    return short_decimal(_along(span, float(share)), span, digits)
+
+
+def _round_below(length: Fraction) -> Fraction:
+    unit = Fraction(10) ** (math.floor(math.log10(length)) - 1)
+    return max(step * unit for step in (1, 10, 20, 25, 40, 50) if step * unit <= length)

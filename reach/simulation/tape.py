@@ -1,0 +1,123 @@
+"""Many expressions as one function of rows, whose compile time does not grow with their size.
+
+A row holds one quantity for every run of a batch. A few nodes are compiled as they stand. More become a
+tape: a table of instructions, each one array operation on rows, that a small compiled loop works through.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from reach.expression import Expr, name, walk
+from reach.expression.floats import evaluator, values
+
+Rows = Callable[[Array], Array]
+_OPERANDS = ("a", "b", "c")
+
+
+def on_rows(roots: Sequence[Expr], inputs: Sequence[Expr], inline_up_to: float = 8) -> Rows:
+    """The function from the rows of `inputs`, which may be whole subexpressions, to those of `roots`."""
+    given = set(inputs)
+    nodes = [node for node in walk(roots, stop=given.__contains__) if node not in given]
+    if sum(bool(node.args) for node in nodes) > inline_up_to:
+        return _Tape(roots, inputs, nodes).differentiable()
+    evaluate = evaluator(roots, jnp, given)
+
+    def inline(rows: Array) -> Array:
+        results = evaluate(dict(zip(inputs, rows, strict=True)))
+        full = [jnp.broadcast_to(jnp.asarray(result, rows.dtype), rows.shape[1:]) for result in results]
+        return jnp.stack(full) if full else rows[:0]
+
+    return inline
+
+
+def _kind(node: Expr) -> Expr:
+    """The node's operation on placeholders. An integer exponent is part of the operation."""
+    args = [name(key) for key in _OPERANDS[: len(node.args)]]
+    if node.op == "pow" and node.args[1].is_integer:
+        args[1] = node.args[1]
+    return Expr(node.op, tuple(args))
+
+
+def _perform(kind: Expr, *operands: Array) -> Array:
+    return values([kind], dict(zip(_OPERANDS, operands, strict=False)), jnp)[0]
+
+
+def _row(table: Array, index: Array) -> Array:
+    return lax.dynamic_index_in_dim(table, index, keepdims=False)
+
+
+class _Tape:
+    """The table has a row for each input, literal and computed node, in that order, then for each root.
+
+    Each loop writes one row a turn, after its switch. That is the form which XLA updates in place.
+    """
+
+    def __init__(self, roots: Sequence[Expr], inputs: Sequence[Expr], nodes: list[Expr]) -> None:
+        literals = [node for node in nodes if not node.args]
+        computed = [node for node in nodes if node.args]
+        slot = {node: i for i, node in enumerate([*inputs, *literals, *computed])}
+        self.literals = np.array(values(literals, {}))
+        self.inputs, self.roots = len(inputs), len(roots)
+        self.size = len(slot) + len(roots)
+        self.arity = max(len(node.args) for node in computed)
+        work = [(_kind(node), slot[node], [slot[a] for a in node.args]) for node in computed]
+        work += [(name("a"), len(slot) + i, [slot[root]]) for i, root in enumerate(roots)]
+        fixed = range(len(inputs), len(inputs) + len(literals))
+        self.kinds: dict[Expr, int] = {}
+        self.slopes: dict[tuple[Expr, int], int] = {}
+        forward, backward = [], []
+        for kind, target, sources in work:
+            rows = [target, *(sources * self.arity)[: self.arity]]
+            forward.append([self.kinds.setdefault(kind, len(self.kinds)), *rows])
+            for i, source in enumerate(sources):
+                if source not in fixed:
+                    backward.append([self.slopes.setdefault((kind, i), len(self.slopes)), source, *rows])
+        self.forward, self.backward = np.array(forward, np.uint32), np.array(backward[::-1], np.uint32)
+
+    def differentiable(self) -> Rows:
+        def evaluate(rows: Array) -> Array:
+            return self._table(rows)[-self.roots :]
+
+        function = jax.custom_vjp(evaluate)
+        function.defvjp(lambda rows: (evaluate(rows), rows), self._pull_back)
+        return function
+
+    def _operands(self, table: Array, indices: Array) -> list[Array]:
+        return [_row(table, indices[i]) for i in range(self.arity)]
+
+    def _table(self, rows: Array) -> Array:
+        def perform(kind: Expr, table: Array, code: Array) -> Array:
+            return _perform(kind, *self._operands(table, code[2:]))
+
+        def execute(table: Array, code: Array) -> tuple[Array, None]:
+            result = lax.switch(code[0], [partial(perform, kind) for kind in self.kinds], table, code)
+            return lax.dynamic_update_index_in_dim(table, result, code[1], 0), None
+
+        blank = np.zeros((self.size, 1), rows.dtype)
+        blank[self.inputs : self.inputs + len(self.literals), 0] = self.literals
+        table = lax.dynamic_update_slice(jnp.broadcast_to(blank, (self.size, rows.shape[1])), rows, (0, 0))
+        return lax.scan(execute, table, self.forward)[0]
+
+    def _pull_back(self, rows: Array, seeds: Array) -> tuple[Array]:
+        table = self._table(rows)
+
+        def add_share(kind: Expr, operand: int, table: Array, sums: Array, code: Array) -> Array:
+            seed = _row(sums, code[2])
+            share = jax.vjp(partial(_perform, kind), *self._operands(table, code[3:]))[1](seed)[operand]
+            if kind.op not in ("add", "sub", "neg", "name"):
+                share = jnp.where(seed == 0, 0, share)  # a branch that is not taken may be undefined
+            return _row(sums, code[1]) + share
+
+        def execute(sums: Array, code: Array) -> tuple[Array, None]:
+            branches: list[Any] = [partial(add_share, *slope) for slope in self.slopes]
+            total = lax.switch(code[0], branches, table, sums, code)
+            return lax.dynamic_update_index_in_dim(sums, total, code[1], 0), None
+
+        sums = lax.dynamic_update_slice(jnp.zeros_like(table), seeds, (self.size - self.roots, 0))
+        return (lax.scan(execute, sums, self.backward)[0][: self.inputs],)
