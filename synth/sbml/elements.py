@@ -16,7 +16,8 @@ from synth.sbml.source import Source
 
 # Ids that mean something else in a formula, a problem file or a table. They get a trailing underscore.
 RESERVED = frozenset({
-    "t", "pi", "time", "horizon", "after_horizon", "and", "or", "not", "implies", "always", "eventually", "until",
+    "t", "pi", "time", "horizon", "after_horizon",
+    "and", "or", "not", "implies", "always", "eventually", "until",
 })  # fmt: skip
 
 
@@ -38,7 +39,10 @@ class Reaction:
 
 @dataclass(frozen=True)
 class Trigger:
-    """An SBML event. `already_true` is the condition's value before the start."""
+    """An SBML event. `already_true` is the condition's value before the start.
+
+    `sizes` are the states on which the compartments depend in which it sets a concentration.
+    """
 
     title: str
     condition: Expr
@@ -48,6 +52,7 @@ class Trigger:
     priority: Expr | None
     sees_old_values: bool
     assignments: dict[str, Expr]
+    sizes: frozenset[str] = frozenset()
 
 
 @contextmanager

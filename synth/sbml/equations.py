@@ -169,6 +169,8 @@ class Equations:
         self.constants = {key: value for key, value in values.items() if key not in self.dynamics}
         self.constants |= {key: value for key, value in self.rules.items() if key not in moving}
         self.rules = {key: value for key, value in self.rules.items() if key in moving}
+        if not self.dynamics and not self.rules:  # nothing ever changes, but a system needs an equation
+            self.rules, self.constants = self.constants, {}
         self._meanings = resolved(self.rules, "definitions")
 
     def _written_out(self, roots: Iterable[Expr]) -> list[Expr]:
@@ -198,24 +200,27 @@ class Equations:
         with inside(trigger.title):
             if states := self._states_in(timing):
                 raise InputError(
-                    f"Events that a state triggers ('{states[0]}') are not supported, only events at known times. "
-                    "Use a time, or a steep smooth switch in the rates."
+                    f"Events that a state triggers ('{states[0]}') are not supported, only events at known "
+                    "times. Use a time, or a steep smooth switch in the rates."
                 )
-            assignments = {}
-            for key, value in trigger.assignments.items():
-                size = self.model.species[key].size if key in self.amounts else None
-                assignments[self.amounts.get(key, key)] = value * size if size else value
-                if size and not trigger.assignments.keys().isdisjoint(self._states_in([size])):
-                    raise InputError(
-                        f"An event cannot set both the concentration '{key}' and its compartment."
-                    )
+            values = trigger.assignments
             if delay is not ZERO and trigger.sees_old_values:
-                assignments = replaced(assignments, self._meanings)
-                if self._states_in(assignments.values()):
+                values = replaced(values, self._meanings)
+                if self._states_in(values.values()):
                     raise InputError("A delay between reading a state and assigning it is not supported.")
-        priority_or_none = trigger.priority and priority
+        # A concentration is set in the compartment as it is before the event.
+        species = self.model.species
+        sizes = {key: size for key in values if key in species and (size := species[key].size)}
         return replace(
-            trigger, condition=condition, delay=delay, priority=priority_or_none, assignments=assignments
+            trigger,
+            condition=condition,
+            delay=delay,
+            priority=trigger.priority and priority,
+            assignments={
+                self.amounts.get(key, key): value * sizes[key] if key in self.amounts else value
+                for key, value in values.items()
+            },
+            sizes=frozenset(self._states_in(sizes.values())),
         )
 
     def _switches(self) -> list[str]:
@@ -223,10 +228,12 @@ class Equations:
         settings = [pair for trigger in self.triggers for pair in trigger.assignments.items()]
         excluded = set(self._states_in([*(value for _, value in settings), *self._ruled_sizes().values()]))
         still = [key for key in dict(settings) if self.dynamics[key] is ZERO and key in self.starts]
+        excluded |= self.model.rates.keys()
         moving = self.dynamics.keys() | self.rules.keys()
         levels = [*settings, *((key, self.starts[key]) for key in still)]
         excluded |= {key for key, value in levels if not moving.isdisjoint(names(value))}
-        return [key for key in still if key not in excluded]
+        switches = [key for key in still if key not in excluded]
+        return switches if len(switches) < len(self.dynamics) else []  # a system needs a state
 
     def _define_by_instants(self, key: str) -> bool:
         """Write a switch as a function of time if constants name its instants, so that it follows them."""
@@ -251,7 +258,7 @@ class Equations:
             if (key := stack.pop()) != "t" and key not in needed:
                 if not isinstance(given.get(key), Expr):
                     raise InputError(
-                        f"'{key}' sets the instant of an event, so it needs one fixed value, in every scenario."
+                        f"'{key}' sets an event's instant, so it needs one fixed value in all scenarios."
                     )
                 needed[key] = given[key]
                 stack += names(given[key])
@@ -267,9 +274,9 @@ class Equations:
         sizes = self._ruled_sizes()
         before = self._written_out(sizes.values())
         return {
-            key: name(key) * old / new
+            key: changes.get(key, name(key)) * old / new
             for key, old, new in zip(sizes, before, substitute(before, changes), strict=True)
-            if new is not old and key not in changes
+            if new is not old
         }
 
     def _rewrite_kinks(self) -> None:

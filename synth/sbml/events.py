@@ -24,7 +24,7 @@ def timing(trigger: Trigger) -> list[Expr]:
 def jumps(
     triggers: Sequence[Trigger], known: Mapping[str, Expr], written_out: WriteOut
 ) -> dict[Fraction, Assignments]:
-    """All that happens at each instant, in terms of the values before it. `known` gives the timings numbers."""
+    """All that happens at each instant, in terms of the values before it. `known` fixes the timings."""
     due: dict[Fraction, list[Trigger]] = {}
     for trigger in triggers:
         with inside(trigger.title):
@@ -88,12 +88,17 @@ def _composed(together: list[Trigger], time: Fraction, written_out: WriteOut) ->
         return together[0].assignments
     ranks = [t.priority.value if t.priority and t.priority.is_number else None for t in together]
     for (a, first), (b, second) in itertools.permutations(zip(together, ranks, strict=True), 2):
+        if resized := b.sizes & a.assignments.keys():
+            raise InputError(
+                f"At t = {float(time):g}, {a.title} changes '{min(resized)}' while {b.title} sets a "
+                "concentration that depends on it. Join them into one event."
+            )
         reads = () if b.sees_old_values else names(*written_out(b.assignments.values()))
         clashes = [k for k, v in a.assignments.items() if k in reads or b.assignments.get(k, v) is not v]
         if clashes and (first is None or second is None or first == second):
             raise InputError(
-                f"The order of {a.title} and {b.title} at t = {float(time):g} decides '{clashes[0]}', and SBML "
-                "leaves it open. Give them different priorities."
+                f"The order of {a.title} and {b.title} at t = {float(time):g} decides '{clashes[0]}', and "
+                "SBML leaves it open. Give them different priorities."
             )
     done: Assignments = {}
     for _, trigger in sorted(zip(ranks, together, strict=True), key=lambda pair: -(pair[0] or 0)):
@@ -122,7 +127,7 @@ def threshold(trigger: Trigger) -> tuple[Expr, Expr] | None:
 
 
 def latest(first: Expr, settings: Sequence[tuple[Expr, Expr, Expr]]) -> Expr:
-    """The value of the latest setting (instant, whether it fires, value), however the instants are ordered."""
+    """The value of the latest setting (instant, whether it fires, value), in any order of the instants."""
     result = first
     for i, (instant, comes, value) in enumerate(settings):
         chosen = value

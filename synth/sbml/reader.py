@@ -14,7 +14,7 @@ from synth.sbml.source import read_source
 def read_model(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The sections initial, constants, definitions, dynamics, inputs and events, as plain data.
 
-    Constants keep their names, so that all that is computed from one follows when it is overridden. Those that
+    Constants keep their names, so that what is computed from one follows an override. Those that
     set the instant of a state's jump are the exception: they are written out as numbers. To change one, pass
     its `Expr` in `overrides`. Any other value there, such as a range, is refused for such a constant.
     """
@@ -24,10 +24,8 @@ def read_model(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None
 def read_equations(path: Path, overrides: Mapping[str, Any]) -> Equations:
     try:
         equations = Equations(Elements(read_source(path)), overrides)
-        if not (equations.dynamics or equations.rules or equations.inputs):
-            raise InputError(
-                "Nothing in the model changes with time: it has no reaction, rate rule or event."
-            )
+        if not (equations.dynamics or equations.rules):
+            raise InputError("The model is empty: it has no reaction, rule or value.")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     return equations

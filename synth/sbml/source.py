@@ -141,7 +141,10 @@ def _from_antimony(text: str, folder: Path) -> str:
         antimony.clearDirectories()
         antimony.addDirectory(str(folder))
         if antimony.loadAntimonyString(text + "\n") < 0:
-            raise InputError(f"The model is not valid Antimony. {' '.join(antimony.getLastError().split())}")
+            report = antimony.getLastError()
+            # Where libSBML is the one to complain, the indented lines say what is wrong with this model.
+            details = re.findall(r"(?m)^ (The .*)", report)
+            raise InputError(f"The model is not valid Antimony. {' '.join((details or [report])[0].split())}")
         return antimony.getSBMLString(antimony.getMainModuleName()) or ""
 
 

@@ -41,8 +41,9 @@ def template(path: str | os.PathLike[str], folder: str | os.PathLike[str] = ".")
     )
     rate = next((key for key in rates if key not in equations.model.species), None)
     location = Path(path) if Path(path).is_absolute() else Path(os.path.relpath(path, folder))
+    title = _one_line(equations.model.title).removeprefix("__main") or _one_line(location.name)
     lines = [
-        f"# A problem on the model {_one_line(equations.model.title).removeprefix('__main') or location.name}.",
+        f"# A problem on the model {title}.",
         "# The comments show its own values. To change one, remove the # in front of it.",
         f"model = {json.dumps(location.as_posix(), ensure_ascii=False)}",
         "horizon = 100  # how long runs last, in the model's unit of time",

@@ -1,4 +1,4 @@
-"""A solved problem as SBML Level 3 Version 2. It is written as text, since libSBML would round the numbers."""
+"""A solved problem as SBML Level 3 Version 2. Written as text, since libSBML would round the numbers."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ class _Writer:
         for key, span in self.ranges.items():
             yield f"{key} is at the middle of its range, {_span(span)}."
         if self.ensemble.start:
-            yield f"The preparation comes first: the problem's t = 0 is time {exact_text(-self.ensemble.start)} here."
+            yield f"The preparation lasts until time {exact_text(-self.ensemble.start)}, the problem's t = 0."
 
     def _fresh(self, key: str) -> str:
         key = _identifier(key)
@@ -145,8 +145,9 @@ class _Writer:
 
     def _equations(self, tag: str, attribute: str, table: Mapping[str, Expr]) -> list[str]:
         # A start is written as it is: the rule that it equals may well read that start.
+        fold = tag != "initialAssignment"
         return [
-            f'<{tag} {attribute}="{self.ids[key]}">{_math(self._content(value, key, tag != "initialAssignment"))}</{tag}>'
+            f'<{tag} {attribute}="{self.ids[key]}">{_math(self._content(value, key, fold))}</{tag}>'
             for key, value in table.items()
         ]
 

@@ -1,0 +1,290 @@
+"""Models written here in Antimony, read as Antimony and as SBML, against closed forms and libroadrunner."""
+
+import math
+import re
+import sys
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import synth
+from reach.errors import InputError
+from reach.expression import expression, number
+from reach.simulation.accurate import simulate
+from reach.system import Range
+from synth.sbml import read_model, template
+
+antimony = pytest.importorskip("antimony")
+libsbml = pytest.importorskip("libsbml")
+
+DECAY = "compartment V = 2; species A in V = 3, B in V = 0; R: A -> B; V*k*A; k = 0.5\n"
+
+
+def as_sbml(text):
+    antimony.clearPreviousLoads()
+    assert antimony.loadAntimonyString(text) >= 0, antimony.getLastError()
+    return antimony.getSBMLString(antimony.getMainModuleName())
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, suffix=".ant"):
+        path = tmp_path / f"model{suffix}"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    return save
+
+
+@pytest.fixture
+def run(saved):
+    def central(text, column, times, suffix=".ant", **sections):
+        problem = synth.Problem(model=saved(text, suffix), horizon=max(*times, 1), **sections)
+        return simulate(problem.claims[0].ensemble, times, columns=[column])[column]
+
+    return central
+
+
+MODELS = {
+    "two compartments": "compartment a = 2, b = 0.3; species X in a = 1, Y in b = 0; 2 X -> 3 Y; 0.4*X^2",
+    "amounts": "compartment a = 4; substanceOnly species X in a = 8; species Y in a = 1; X -> Y; 0.1*X*Y",
+    "boundary": "species $F = 2, X = 0; F -> X; 0.3*F; X -> ; X; F' = -0.1",
+    "growth": "compartment a = 1; a' = 0.2*a; species X in a = 2, $F in a = 5; F -> X; a*0.1*F",
+    "breathing": "compartment a; a := 2 + sin(time); species X in a = 2; X -> ; 0.1*X",
+    "division": "compartment a = 2; species X in a = 2; -> X; 1; at time >= 2.25: a = a/2",
+    "functions": "function f(u, n) u^n/(1 + u^n) end\nfunction g(u) 2*f(u, 3) end\nspecies X = 1; -> X; g(X)",
+    "stoichiometry": "species X = 1, Y = 0; n = 2.5; R: X -> n Y; X",
+    "rate by id": "species X = 1; R: X -> ; X; y' = 2*R; y = 0",
+    "rateOf": "species X = 1; X -> ; X; y' = rateOf(X)*X; y = 0",
+    "pulse": "species X = 0; -> X; piecewise(2, time > 1 && time <= 3, 0.5)",
+    "square wave": "species X = 0; -> X; ceil(sin(2*time + 0.001)/2)",
+    "doses": "species X = 0; X -> ; X; at time >= 1.25 || time < 0: X = X + 2; at time > 3.25: X = X*time",
+    "delayed": "species X = 0; X -> ; X; at 1 after time > 1.25: X = time",
+    "withdrawn": "x = 0; x' = 1; at 2 after (time > 1 && time < 2), persistent=false: x = 9",
+    "priorities": "x = 1; x' = 0; at time > 1.2, priority=1, fromTrigger=false: x = x + 1\n"
+    "at time > 1.2, priority=2, fromTrigger=false: x = 5*x",
+    "swap": "x = 1; y = 2; x' = 1; y' = 0; at time > 1.2: x = y; at time > 1.2: y = x",
+    "submodels": "model part(s)\nspecies s; s -> ; k*s; k = 0.3\nend\nmodel *whole()\n"
+    "species X = 2; one: part(X); two: part(X); two.k = 1\nend",
+}
+
+
+@pytest.mark.parametrize("suffix", [".ant", ".xml"])
+@pytest.mark.parametrize("title", MODELS)
+def test_runs_agree_with_libroadrunner(title, suffix, saved):
+    roadrunner = pytest.importorskip("roadrunner")
+    sbml = as_sbml(MODELS[title])
+    path = saved(MODELS[title] if suffix == ".ant" else sbml, suffix)
+    ensemble = synth.Problem(model=path, horizon=5).claims[0].ensemble
+    keys = [key for key in ensemble.system.declared if not key.endswith("_amount")]
+    document = libsbml.readSBMLFromString(sbml)
+    dense = {s.getId() for s in document.getModel().getListOfSpecies() if not s.getHasOnlySubstanceUnits()}
+    peer = roadrunner.RoadRunner(sbml)
+    peer.integrator.relative_tolerance, peer.integrator.absolute_tolerance = 1e-10, 1e-12
+    peer.integrator.maximum_time_step = 0.1
+    expected = peer.simulate(0, 5, 11, [f"[{key}]" if key in dense else key for key in keys])
+    ours = simulate(ensemble, np.linspace(0, 5, 11), columns=keys)
+    np.testing.assert_allclose(np.transpose(list(ours.values())), expected, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "formula, value",
+    [
+        ("log10(x)", math.log10(0.4)), ("log(2, x)", math.log2(0.4)), ("ln(x)", math.log(0.4)),
+        ("root(3, x)", 0.4 ** (1 / 3)), ("sqrt(x)", 0.4**0.5), ("exponentiale^x", math.exp(0.4)),
+        ("arcsin(x)", math.asin(0.4)), ("arccos(-x)", math.acos(-0.4)), ("arccot(x)", math.atan(2.5)),
+        ("arcsec(1/x)", math.acos(0.4)), ("arccsc(1/x)", math.asin(0.4)), ("sec(x)", 1 / math.cos(0.4)),
+        ("csc(x)", 1 / math.sin(0.4)), ("cot(x)", 1 / math.tan(0.4)), ("sinh(x)", math.sinh(0.4)),
+        ("cosh(x)", math.cosh(0.4)), ("sech(x)", 1 / math.cosh(0.4)), ("csch(x)", 1 / math.sinh(0.4)),
+        ("coth(x)", 1 / math.tanh(0.4)), ("arcsinh(-x)", math.asinh(-0.4)), ("arctanh(x)", math.atanh(0.4)),
+        ("arccosh(1/x)", math.acosh(2.5)), ("arcsech(x)", math.acosh(2.5)), ("arccsch(x)", math.asinh(2.5)),
+        ("arccoth(1/x)", math.atanh(0.4)), ("rem(-7, 2)", -1), ("quotient(-7, 2)", -3), ("factorial(4)", 24),
+        ("ceil(-x)", 0), ("max(1, x, 3)", 3), ("xor(x > 0, x < 1, true)", 1), ("implies(x > 0, x > 1)", 0),
+        ("piecewise(1, x == 0.4, 2)", 1), ("piecewise(1, x != 0.4, 2, x, 3)", 2),
+        ("(x >= 0.4) + (x > 0.4)", 1),
+    ],
+)  # fmt: skip
+def test_functions(formula, value, run):
+    assert run(f"x = 0.4; y = 0; y' = {formula}", "y", [1]) == pytest.approx([value], abs=1e-8)
+
+
+@pytest.mark.parametrize("suffix", [".ant", ".xml"])
+@pytest.mark.parametrize("written", ["0.1", "0.10000000000000001", "1.2345678901234567891e-7", "6.02e23"])
+def test_numbers_are_the_decimals_written(written, suffix, saved):
+    text = f"x = 0.1; k = {written}; x' = {written}*k"
+    if suffix == ".xml":
+        text = as_sbml(text.replace(written + ";", "7.5;").replace(written + "*", "7.5*")).replace(
+            "7.5", written
+        )
+    model = read_model(saved(text, suffix))
+    assert model["constants"]["k"].value == Fraction(written)
+    assert model["dynamics"]["x"] is expression(f"{written}*k")
+
+
+def test_a_constant_compartment_cancels_but_can_still_be_overridden(saved, run):
+    assert read_model(saved(DECAY))["dynamics"]["B"] is expression("k*A")
+    leak = "compartment V = 2; species A in V = 1; A -> ; 3*A"
+    assert run(leak, "A", [1], constants={"V": 6}) == pytest.approx([math.exp(-0.5)])
+
+
+def test_initial_assignments_follow_overrides(run):
+    model = DECAY + "A = 4*k; rate = 2*k; total = A + B; y = 0; y' = rate*total"
+    assert run(model, "A", [0], constants={"k": 2}) == pytest.approx([8])
+    assert run(model, "y", [1], constants={"k": 2}, initial={"B": [0, 2]}) == pytest.approx([4 * 9])
+
+
+def test_local_parameters_and_conversion_factors(run):
+    document = libsbml.readSBMLFromString(as_sbml(DECAY + "factor = 3"))
+    model = document.getModel()
+    local = model.getReaction("R").getKineticLaw().createLocalParameter()
+    local.setId("k"), local.setValue(1)
+    model.getSpecies("B").setConversionFactor("factor")
+    sbml = libsbml.writeSBMLToString(document)
+    assert run(sbml, "B", [1], ".xml") == pytest.approx([9 * (1 - math.exp(-1))])
+    assert run(sbml, "A", [1], ".xml", constants={"R.k": 2}) == pytest.approx([3 * math.exp(-2)])
+
+
+@pytest.mark.parametrize("level, version", [(1, 2), (2, 1), (2, 4), (3, 1)])
+def test_older_levels(level, version, run):
+    document = libsbml.readSBMLFromString(as_sbml(DECAY))
+    assert document.setLevelAndVersion(level, version, False)
+    assert run(libsbml.writeSBMLToString(document), "A", [2], ".xml") == pytest.approx([3 / math.e])
+
+
+@pytest.mark.parametrize(
+    "times, area", [({}, 2), ({"off": 4}, 3), ({"on": 4}, 1), ({"on": 0}, 0), ({"off": 0.5}, 4)]
+)
+def test_a_switch_follows_the_constants_that_time_it(times, area, run):
+    model = "x = 0; x' = u; u = 0; on = 1; off = 3; at time >= on: u = 1; at time >= off: u = 0"
+    assert run(model, "x", [5], constants=times) == pytest.approx([area], abs=1e-7)
+
+
+def test_switches_at_numbers_become_inputs(saved):
+    model = read_model(saved("x = 0; x' = u; u = 0; top = 2; at time >= 0.1: u = top"))
+    assert model["inputs"] == {"u": {"times": [0, Fraction("0.1")], "values": [number(0), expression("top")]}}
+    assert not model["events"]
+
+
+def test_the_instant_of_a_jump_changes_only_through_overrides(saved):
+    path = saved("x = 0; x' = -x; first = 1; second := 2*first; at time >= second: x = x + first")
+    assert read_model(path)["events"] == [{"at": [2], "set": {"x": expression("x + 1")}}]
+    assert not read_model(path)["constants"]
+    assert read_model(path, {"first": number(3)})["events"][0]["at"] == [6]
+    with pytest.raises(InputError, match="'first' sets an event's instant"):
+        read_model(path, {"first": Range.of([1, 2])})
+
+
+@pytest.mark.parametrize(
+    "formula, same",
+    [
+        ("piecewise(x, x < k, k)", "min(k, x)"),
+        ("piecewise(x, x >= 0, -x)", "abs(x)"),
+        ("piecewise(x - 1, x > 1, 0, x <= 1)", "max(0, x - 1)"),
+        ("piecewise(k*(x - 1), x > 1, 0)", "k*max(x - 1, 0)"),
+        ("piecewise(0, x > 1, k*(x - 1))", "k*min(x - 1, 0)"),
+    ],
+)
+def test_piecewise_that_is_a_kink(formula, same, saved):
+    assert read_model(saved(f"x = 1; k = 2; x' = {formula}"))["dynamics"]["x"] is expression(same)
+
+
+@pytest.mark.parametrize("rule", ["", "; X' = 0"])
+def test_an_event_sets_a_concentration_in_the_old_compartment(rule, run):
+    model = "compartment V = 4; species $X in V = 1; at time >= 1: X = 3, V = 2" + rule
+    assert run(model, "X", [0, 2]) == pytest.approx([1, 6])
+
+
+def test_models_without_dynamics(run):
+    assert run("k = 2; j := 3*k", "j", [1], constants={"k": 1}) == pytest.approx([3])
+    assert run("k = 2; at time > 1: k = 5", "k", [0, 2]) == pytest.approx([2, 5])
+
+
+def test_reserved_ids_get_an_underscore(saved):
+    sbml = as_sbml("a1 = 1; a1' = -a1*a2*a3*a4*t_; a2 = 2; a3 = 3; a4 = 1; t_ = 1")
+    for old, new in ("a1", "t"), ("a2", "always"), ("a3", "sin"), ("a4", "pi"):
+        sbml = sbml.replace(old, new)
+    problem = synth.Problem(model=saved(sbml, ".xml"), horizon=1, spec={"s": "always (t__ <= always_*sin)"})
+    again = synth.Problem(**problem.document)
+    assert simulate(again.claims[0].ensemble, [1])["t__"] == pytest.approx([math.exp(-6)])
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        ("x = 1; x' = -delay(x, 1)", r"rule for 'x': delay\(\)"),
+        ("x = 1; y = 1; x' = 1; 0 = x - y", "Algebraic rules"),
+        ("x = 1; x' = 1; E: at x > 2: x = 0", "event 'E': Events that a state triggers"),
+        ("x = 1; x' = 1; at sin(time) > 0: x = 0", "not exact numbers"),
+        ("x = 1; x' = 1; at 1 after time > 1: x = 2*x", "delay between reading"),
+        ("x = 1; x' = 1; at time > 1: x = 2; at time >= 1: x = 3", "different priorities"),
+        ("x = 1; x' = piecewise(1, x > 2, 0)", "piecewise .* state"),
+        ("x = 1; x' = piecewise(x, x > 2, 1)", "piecewise .* state"),
+        ("x = 1; y := 2*x; x' = floor(y)", "floor.* state"),
+        ("x = 1; x' = normal(0, 1)", "normal"),
+        ("x = 1; x' = inf", "not a finite number"),
+        ("R: A -> B; ; A = 1", "no kinetic law"),
+        ("x = 1; x' = (", "not valid Antimony.*line"),
+        ("# nothing", "empty"),
+        ("x' = " + "(" * 5000 + "1" + ")" * 5000, "nested"),
+    ],
+)
+def test_refusals_name_the_cause(text, words, saved):
+    with pytest.raises(InputError, match=words):
+        read_model(saved(text))
+
+
+def test_fast_reactions_are_refused(saved):
+    document = libsbml.readSBMLFromString(as_sbml(DECAY))
+    document.setLevelAndVersion(3, 1, False)
+    document.getModel().getReaction("R").setFast(True)
+    with pytest.raises(InputError, match="reaction 'R': Fast"):
+        read_model(saved(libsbml.writeSBMLToString(document), ".xml"))
+
+
+@pytest.mark.parametrize(
+    "damage, words",
+    [
+        (lambda text: text[:-40], "not well-formed XML.*line"),
+        (lambda text: "", "not well-formed XML"),
+        (lambda text: "<html/>", "SBML"),
+        (lambda text: text.encode("utf-16"), "UTF-8"),
+        (lambda text: text.replace('value="0.5"', 'value="0,5"'), "line"),
+        (lambda text: text.replace("<ci> k </ci>", "<ci> kk </ci>"), "'kk' is not declared"),
+        (lambda text: text.replace("listOfReactants", "listOfReactant"), "line"),
+        (lambda text: "<a>" * 9999 + "</a>" * 9999, "nested"),
+    ],
+)
+def test_damaged_sbml_is_refused(damage, words, saved):
+    with pytest.raises(InputError, match=words):
+        read_model(saved(damage(as_sbml(DECAY)), ".xml"))
+
+
+@pytest.mark.parametrize("suffix", [".ant", ".xml"])
+def test_files_as_windows_saves_them(suffix, saved):
+    text = DECAY if suffix == ".ant" else as_sbml(DECAY)
+    clean = read_model(saved(text, suffix))
+    assert read_model(saved("\ufeff\r\n" + text.replace("\n", "\r\n"), suffix)) == clean
+
+
+def test_a_missing_value_can_come_from_the_problem(run):
+    model = "x = 1; x' = -k*x"
+    with pytest.raises(InputError, match="'k' is not defined"):
+        run(model, "x", [1])
+    assert run(model, "x", [1], constants={"k": 1}) == pytest.approx([1 / math.e])
+
+
+def test_without_the_extra_it_says_how_to_install_it(saved, monkeypatch):
+    monkeypatch.setitem(sys.modules, "libsbml", None)
+    with pytest.raises(InputError, match=r"pip install 'stlsynth\[sbml\]'"):
+        read_model(saved(DECAY))
+
+
+def test_the_template_loads_and_its_comments_are_the_models_values(saved, tmp_path):
+    model = saved(DECAY + 'total := A + B; u = 0; -> A; u; at time > 2: u = 1/3; k is "rate of \\"loss\\""')
+    text = template(model).replace("# bounded", "bounded")
+    (tmp_path / "short.toml").write_text(text)
+    head, _, tail = text.partition("\n[initial]")
+    (tmp_path / "full.toml").write_text(head + "\n[initial]" + re.sub(r"(?m)^# ", "", tail))
+    assert all(f"\n# {key} = " in tail for key in ("A", "B", "V", "k", "u", "total"))
+    assert synth.load(tmp_path / "short.toml").document == synth.load(tmp_path / "full.toml").document
