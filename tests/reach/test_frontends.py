@@ -1,0 +1,137 @@
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import sympy
+
+from reach.errors import InputError
+from reach.expression import expression, floats, names, number, walk
+from reach.expression.symbolic import from_sympy, latex, to_sympy
+from reach.expression.text import parse
+from reach.frontends import flatten, from_jax, named, trace
+
+RNG = np.random.default_rng(0)
+MATRIX, CUBE = RNG.normal(size=(3, 3)), RNG.normal(size=(2, 3, 4))
+XYZ = ["x", "y", "z"]
+
+FUNCTIONS = {
+    "dense": lambda v: jnp.tanh(MATRIX @ v + 0.1) @ MATRIX,
+    "einsum": lambda v: jnp.einsum("bij,i,bkj->bk", CUBE, v, CUBE * v[0]),
+    "moves": lambda v: jnp.concatenate([v[::-1], jnp.pad(v, 1), jnp.tile(v, 2)]).reshape(2, 7).T[1:],
+    "indexing": lambda v: v[np.array([2, 0])] * v[-1] + jnp.roll(v, 1)[:2] + jnp.diff(v),
+    "updates": lambda v: jnp.zeros(4).at[1].set(v[0]).at[np.array([1, 1, 3])].add(v),
+    "unpacking": lambda v: jnp.stack([a * 2 for a in v]) + jnp.array([v[1], 1.5, v[0] ** 3]),
+    "reductions": lambda v: (v.sum() + v.prod() + v.max() - v.min() + v.mean()) * jnp.cumsum(v),
+    "activations": lambda v: jax.nn.relu(v) + jax.nn.sigmoid(v) + jax.nn.softplus(v) + jax.nn.gelu(v),
+    "kinks": lambda v: jax.nn.leaky_relu(v) + jax.nn.elu(v) + jnp.clip(v, -0.5, 0.5) + jax.nn.hard_tanh(v),
+    "softmax": lambda v: jax.nn.softmax(v) + jnp.linalg.norm(v) + jnp.eye(3) @ v,
+    "switches": lambda v: jnp.where((v > 0) & (v[0] <= 1), v + 1, jnp.sign(v)) + (v[1] < 0),
+    "loops": lambda v: jax.lax.fori_loop(0, 3, lambda i, a: jnp.sin(a) + v[i], v),
+    "cond": lambda v: jax.lax.cond(v[0] > 0, jnp.cos, jnp.exp, v),
+    "gradient": jax.grad(lambda v: jnp.sum(jnp.tanh(MATRIX @ v) ** 2) * v[0]),
+    "nested": jax.jit(jax.checkpoint(jax.vmap(lambda a: jnp.abs(a) ** 1.5 + jnp.cosh(a)))),
+}
+
+
+@pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
+def test_traced_expressions_agree_with_jax(function):
+    roots = trace(function, XYZ)
+    for point in [0.7, -1.3, 0.2], [-0.4, 1.1, 2.0]:
+        with jax.enable_x64(True):
+            expected = np.asarray(jax.jit(function)(np.array(point)))
+        found = floats.values(roots.flat, dict(zip(XYZ, point, strict=True)))
+        np.testing.assert_allclose(np.reshape(found, expected.shape), expected, rtol=1e-12, atol=1e-13)
+
+
+def test_activations_have_no_needless_kinks_or_jumps():
+    assert trace(jax.nn.softplus, "x") is parse("log(1 + exp(x))")
+    assert trace(lambda x: jnp.where(x > 0, x, 0), "x") is parse("max(0, x)")
+    assert "where" not in {node.op for node in walk(trace(FUNCTIONS["kinks"], XYZ))}
+
+
+def test_floats_keep_their_binary_value():
+    assert trace(lambda x: x * 0.1, "x").args[1].value == Fraction(0.1)
+    assert trace(lambda w, x: w * 0.1 * x, np.float32(0.3), "x").args[0].value == Fraction(
+        float(np.float32(0.3))
+    ) * Fraction(0.1)
+    weights = jnp.ones(1, jnp.float32)
+    with pytest.warns(UserWarning, match="float32"):
+        trace(lambda x: weights * 0.1 * x, "x")
+
+
+def test_zeros_of_a_matrix_do_not_couple_states_but_domains_stay():
+    assert names(*trace(lambda v: (np.diag([1.0, 2, 3]) @ v)[:1], XYZ)) == ["x"]
+    assert trace(lambda x: 0 * jnp.log(x), "x") is parse("0*log(x)")
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (jax.scipy.special.erf, "'erf'"),
+        (jnp.sort, "'sort'"),
+        (lambda v: v[jnp.argmax(v)], "'argmax'"),
+        (lambda v: v.astype(int), "'convert_element_type'"),
+        (lambda v: v if v[0] > 0 else -v, "`if`"),
+        (lambda v: np.sin(v), "jax.numpy"),
+        (lambda v: v + jnp.inf, "inf"),
+        (lambda v: (jnp.ones((3000, 1000)) * v[0]).sum(), "operations"),
+    ],
+)
+def test_unsupported_code_is_refused_by_name(function, words):
+    with pytest.raises(InputError, match=words):
+        trace(function, XYZ)
+
+
+def test_a_system_and_its_values_share_names():
+    def field(t, x, params):
+        (w, b), gust = params["layers"][0], params["gust"]
+        return jnp.array([x[1], -params["k"] * jnp.sin(x[0]) + jnp.tanh(w @ x + b).sum() + gust * t])
+
+    params = {"k": 2.0, "layers": [(MATRIX[:, :2], jnp.ones(3))], "gust": "w"}
+    system = from_jax(field, ["angle", "speed"], params, disturbances={"w": (-1, 1)})
+    values = flatten(params)
+    assert values["layers_0_0_2_1"] == MATRIX[2, 1]
+    assert set(names(*system.dynamics.values())) == {*values, "angle", "speed", "t", "w"}
+    assert parse(str(system.dynamics["speed"])) is system.dynamics["speed"]
+    found = floats.values(system.dynamics.values(), values | {"angle": 0.3, "speed": -1, "t": 2, "w": 0.5})
+    np.testing.assert_allclose(found, field(2, jnp.array([0.3, -1]), params | {"gust": 0.5}), rtol=1e-5)
+    assert trace(lambda p, x: p[1] * x, named(np.ones(2), "gain"), "x") is parse("gain_1*x")
+
+
+def test_states_may_be_a_dict_and_mistakes_are_named():
+    system = from_jax(lambda t, x, k: {"b": -k * x["b"], "a": x["b"]}, {"a": "A", "b": "B"}, 1.0)
+    assert system.dynamics == {"A": parse("B"), "B": parse("-p*B")}
+    with pytest.raises(InputError, match="1 derivatives for 2 states"):
+        from_jax(lambda t, x, p: x[0], ["a", "b"])
+    with pytest.raises(InputError, match="'a' is both"):
+        from_jax(lambda t, x, p: x, ["a"], {"a": 1.0})
+    with pytest.raises(InputError, match="w_0"):
+        flatten({"w": np.ones(1), "w_0": 1.0})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "lambda*S^2/(E + I^1.5) - sqrt(S)/3",
+        "min(S, E, 1) + abs(I - 2)*exp(-S) + pi",
+        "where(S - 1, tanh(E), floor(I))*log(I)^-2",
+    ],
+)
+def test_sympy_round_trip_keeps_values_and_names(text):
+    root = parse(text)
+    for s in 0.5, 1, 1.7:
+        env = {"lambda": 0.3, "S": s, "E": 0.9, "I": 2.4}
+        assert floats.values([from_sympy(to_sympy(root))], env) == pytest.approx(floats.values([root], env))
+
+
+def test_sympy_input():
+    x, t = sympy.symbols("x t")
+    assert expression(sympy.Float(0.1)) is number(0.1)
+    assert expression(sympy.Function("y")(t) / x) is parse("y/x")
+    assert expression(sympy.Piecewise((x, t < 1), (0, True))) is parse("where(t - 1, 0, x)")
+    assert latex(parse("0.1*x^2/gamma")) == r"\frac{0.1 x^{2}}{\gamma}"
+    for bad, word in (sympy.gamma(x), "gamma"), (sympy.I * x, "Imaginary"), (sympy.Matrix([x]), "Matrix"):
+        with pytest.raises(InputError, match=word):
+            expression(bad)
