@@ -14,6 +14,7 @@ _HOMES = {
     "verify": "synth.verification",
     "simulate": "synth.verification",
     "reach": "synth.verification",
+    "monitor": "synth.monitoring",
     "Enclosure": "synth.enclosure",
     "solve": "synth.searches",
     "discover": "synth.searches",

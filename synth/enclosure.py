@@ -63,3 +63,8 @@ class Enclosure:
         from synth.report.text import enclosure_summary
 
         return enclosure_summary(self)
+
+    def _repr_html_(self) -> str:
+        from synth.report.page import fragment
+
+        return fragment(self)

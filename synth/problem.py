@@ -36,7 +36,7 @@ class Problem:
         if isinstance(sections.get("dynamics"), System):
             sections["model"] = sections.pop("dynamics")
         with self.locating():
-            own = schema.sections(sections)
+            own = self._own = schema.sections(sections)
             self._sections = models.inlined(own, folder) if "model" in own else own
             _check_complete(self._sections)
             self.horizon: Fraction = own["horizon"]
@@ -58,7 +58,7 @@ class Problem:
         return self._claims
 
     def bound(self, parameters: Mapping[str, Any]) -> tuple[list[Claim], list[str]]:
-        """The claims with these parameters, and the warnings that their requirements then earn."""
+        """The claims with these parameters, and the warnings about their requirements."""
         with self.locating():
             claims = [claim.bind(parameters) for claim in self.claims]
             return claims, reviewed(self._sections, claims)
@@ -81,7 +81,7 @@ class Problem:
 
     @cached_property
     def document(self) -> dict[str, Any]:
-        """JSON data that rebuilds the problem without any file: the model and observations are written out."""
+        """JSON data that rebuilds the problem on its own: the model and observations are written out."""
         return document.document(self._sections)
 
     def to_toml(self) -> str:
@@ -90,7 +90,7 @@ class Problem:
 
     def changed(self, **sections: Any) -> Problem:
         """A copy in which these entries are overridden or added. None drops a section."""
-        old = self._sections
+        old = self._own
         merged = {k: old[k] | v for k, v in sections.items() if isinstance(v, dict) and k in old}
         return Problem(self._source, **old | sections | merged)
 

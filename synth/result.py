@@ -102,6 +102,11 @@ class Result:
 
         return summary(self)
 
+    def _repr_html_(self) -> str:
+        from synth.report.page import fragment
+
+        return fragment(self)
+
     def _run(self, run: Run, scenario: str | None) -> dict[str, Any]:
         states = self.problem.claim(scenario).ensemble.initial
 

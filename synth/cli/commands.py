@@ -197,6 +197,35 @@ def simulate(
 
 
 @app.command()
+def monitor(
+    formula: Annotated[str, Argument(help='In quotes, such as "always (x <= 1)".')],
+    trace: Annotated[Path, Argument(help="A CSV file with a time column.")],
+    hold: Annotated[bool, Option("--hold", help="Signals keep their last value after the trace.")] = False,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="A constant of the formula.")
+    ] = None,
+    signal: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Write bounds on the robustness at every instant.")
+    ] = None,
+    report: o.Report = None,
+    json: o.Json = False,
+) -> None:
+    """Score a recorded trace."""
+    output.check_targets([report, signal], [trace])
+    constants = jobs.given(None, settings)
+    scored = synth.monitor(formula, trace, hold=hold, constants=constants, over_time=bool(signal or report))
+    code = output.answer(scored.verdict, scored.to_json() if json else repr(scored))
+    if signal:
+        with output.writing(signal) as file:
+            output.write_csv(file, scored.over_time)
+    if report:
+        from synth.report import page
+
+        output.save(report, page(scored))
+    sys.exit(code)
+
+
+@app.command()
 def example(name: Annotated[str | None, Argument(help="Leave it out to list them.")] = None) -> None:
     """Print an example problem to start from."""
     from synth.files import examples

@@ -10,7 +10,7 @@ from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
 from reach.system import System
 from synth.experiments.prepare import prepared
-from synth.files.models import mentioned
+from synth.files.models import in_terms_of, mentioned
 from synth.files.schema import Sections
 
 # A scenario may move a name between these: a disturbance can become a constant, or a constant an input.
@@ -53,7 +53,9 @@ def scenario(problem: Sections, title: str | None) -> Scenario:
         }
         new = {k: local(v, k, *parameters) for k, v in changes.get(section, {}).items()}
         tables[section] = kept | {aliases[k].value if k in aliases else k: v for k, v in new.items()}
-    initial = {key: local(value) for key, value in _starts(problem, changes).items()}
+    starts = problem.get("initial", {})
+    starts = starts | in_terms_of(starts, changes.get("initial", {}))
+    initial = {key: local(value) for key, value in starts.items()}
     events = changes.get("events", problem.get("events", ()))
     with owned(problem, title):
         model = problem.get("dynamics", {}), problem.get("definitions", {})
@@ -63,15 +65,6 @@ def scenario(problem: Sections, title: str | None) -> Scenario:
             preparation = _preparation(problem.get("prepare", {}), changes.get("prepare", {}))
             ensemble = prepared(system, initial, tables["constants"], preparation, aliases)
     return Scenario(ensemble, aliases)
-
-
-def _starts(problem: Sections, changes: Sections) -> dict[str, Any]:
-    """The starts, where `initial.x = "2*x"` in a scenario doubles the problem's."""
-    starts = dict(problem.get("initial", {}))
-    for key, value in changes.get("initial", {}).items():
-        own = isinstance(value, Expr) and isinstance(starts.get(key), Expr)
-        starts[key] = substitute([value], {key: starts[key]})[0] if own else value
-    return starts
 
 
 def _preparation(first: Sections, second: Sections) -> Sections:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError, suggestion
-from reach.expression import Expr, names
+from reach.expression import Expr, names, substitute
 from reach.system import Event, Steps, System, entry
 from stlset.logic.formula import Formula
 from synth.files import schema
@@ -18,7 +18,7 @@ def inlined(own: Sections, folder: Path) -> Sections:
     """The same problem with its `model` written out."""
     own = dict(own)
     with entry("model"):
-        model = _read(own.pop("model"), folder)
+        model = _read(own.pop("model"), folder, _overrides(own))
     starts, constants = model.setdefault("initial", {}), model.get("constants", {})
     states = model.get("dynamics", {})
     known = {key for section in _MEANINGS for key in model.get(section, {})}
@@ -36,17 +36,31 @@ def inlined(own: Sections, folder: Path) -> Sections:
                 if other != section:
                     model.get(other, {}).pop(key, None)
     own = _fixed_species_as_constants(own, constants)
+    for section in own.keys() & {"initial", "constants"}:
+        own[section] = in_terms_of(model.get(section, {}), own[section])
     for key, scenario in own.get("scenarios", {}).items():
-        own["scenarios"][key] = scenario = _fixed_species_as_constants(scenario, constants)
+        scenario = dict(_fixed_species_as_constants(scenario, constants))
         if "events" in scenario:
             scenario["events"] = model.get("events", []) + scenario["events"]
+        own["scenarios"] = own["scenarios"] | {key: scenario}
     merged = {
         key: model[key] + own[key] if key == "events" else model[key] | own[key] for key in model.keys() & own
     }
     return model | own | merged
 
 
-def _read(model: Any, folder: Path) -> Sections:
+def _overrides(own: Sections) -> dict[str, Any]:
+    """The constants that the user changes, with None for those that then have no single fixed value."""
+    scenarios = list(own.get("scenarios", {}).values())
+    layers = [*scenarios, *(layer.get("prepare", {}) for layer in [own, *scenarios])]
+    varied = [
+        key for layer in layers for section in ("initial", *_MEANINGS) for key in layer.get(section, {})
+    ]
+    varied += [key for section in _MEANINGS if section != "constants" for key in own.get(section, {})]
+    return own.get("initial", {}) | own.get("constants", {}) | dict.fromkeys(varied)
+
+
+def _read(model: Any, folder: Path, overrides: dict[str, Any]) -> Sections:
     if isinstance(model, System):
         parts = ("dynamics", "definitions", "disturbances", "inputs", "events")
         return schema.sections({part: getattr(model, part) for part in parts})
@@ -55,7 +69,7 @@ def _read(model: Any, folder: Path) -> Sections:
     from synth.sbml import read_model
 
     try:
-        return schema.sections(read_model(folder / str(model).replace("\\", "/")))
+        return schema.sections(read_model(folder / str(model).replace("\\", "/"), overrides))
     except InputError as error:
         raise InputError(str(error), ("model",)) from None
 
@@ -68,6 +82,16 @@ def _fixed_species_as_constants(own: Sections, constants: dict[str, Any]) -> Sec
         return own
     moving = {key: value for key, value in starts.items() if key not in fixed}
     return own | {"initial": moving, "constants": fixed | own.get("constants", {})}
+
+
+def in_terms_of(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """The new entries, where `x = "2*x"` doubles the old one."""
+    return {
+        key: substitute([value], {key: old[key]})[0]
+        if isinstance(value, Expr) and isinstance(old.get(key), Expr)
+        else value
+        for key, value in new.items()
+    }
 
 
 def mentioned(data: Any) -> set[str]:

@@ -11,6 +11,7 @@ from synth.files.numbers import exact_text, outward
 
 if TYPE_CHECKING:
     from synth.enclosure import Enclosure
+    from synth.monitoring import ScoredTrace
     from synth.result import Result
 
 _MEANINGS = {
@@ -117,6 +118,22 @@ def enclosure_rows(enclosure: Enclosure) -> list[tuple[str, str, str]]:
 def enclosure_summary(enclosure: Enclosure) -> str:
     headline = f"{'complete' if enclosure.complete else 'incomplete'}: {enclosure_meaning(enclosure)}"
     return _joined([headline, table(enclosure_rows(enclosure))])
+
+
+def trace_meaning(scored: ScoredTrace) -> str:
+    words = {"satisfied": "The trace meets the formula.", "violated": "The trace breaks the formula."}
+    return words.get(scored.verdict) or str(scored.reason)
+
+
+def trace_margin(scored: ScoredTrace) -> str:
+    report = scored.report
+    cause = f", set by {report.predicate} at time {report.time:.6g}" if report.predicate else ""
+    return f"robustness in {outward(scored.robustness, 6)}{cause}"
+
+
+def trace_summary(scored: ScoredTrace) -> str:
+    headline = f"{scored.verdict}: {trace_meaning(scored)}\n{trace_margin(scored)}"
+    return _joined([headline, warnings_block(scored.report.warnings)])
 
 
 def warnings_block(warnings: Iterable[str]) -> str:
