@@ -160,7 +160,7 @@ def _refined(formula: Formula, bands: Bands, size: float, everywhere: bool) -> d
     Robustness only ever picks among margins and their negatives. So a segment matters only if its values
     come near the root's own, and the rest can stay coarse.
     """
-    curved = [margin for margin in bands.margins.values() if margin.errors is not None]
+    curved = [margin for margin in bands.margins.values() if margin.strays]
     tolerance = max(ACCURACY / 5 * min(size or 1, 1), 1e-14 * size)
     budget = MAX_NEW_NODES
     for rounds_left in reversed(range(MAX_ROUNDS)):

@@ -19,6 +19,7 @@ _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'’ \u00a0\u202f]*([eE][-+−]?\d+)?")
 _UNIT = re.compile(r"(?<=\w)\s*\[[^]]*\]$|(?<=\w)\s+\([^)]*\)$|(?<=^time)\([^)]*\)$", re.IGNORECASE)
 _EITHER = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_COMMENT = re.compile(r"#(?!#|[A-Z/0]+[!?]|N/A|NV)")  # and not a spreadsheet's error
 _SWAP = str.maketrans(".,", ",.")
 _TIMES = ("time", "t", "timestamp", "time_s", "seconds")
 
@@ -74,7 +75,10 @@ def _layout(lines: list[str]) -> _Layout | None:
             filled = [cell.strip() for cell in row if cell.strip()]
             numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
             if not numbers:
-                above.append(_Layout(separator, [_heading(cell) for cell in row], line))
+                header = [_heading(cell) for cell in row]
+                # Between spaces, a comment sign or a unit is a word of its own, but heads no column.
+                words = [word for word in header if word and word[0] not in "(["]
+                above.append(_Layout(separator, words if separator == " " else header, line))
             elif above and (2 * numbers > len(filled) or _time_among(above[-1].header)):
                 for layout in reversed(above):
                     named = sum(map(bool, layout.header))
@@ -140,7 +144,11 @@ class _Sheet:
         return table if len(table) == width and np.isfinite(table).all() else None
 
     def _checked_rows(self, header: list[str]) -> list[tuple[int, list[str]]]:
-        rows = [(n + self.start, row) for n, row in _rows(self.lines, self.separator) if row[0][:1] != "#"]
+        rows = [
+            (n + self.start, row)
+            for n, row in _rows(self.lines, self.separator)
+            if not _COMMENT.match(row[0])
+        ]
         for n, row in rows:
             if len(row) > len(header) and "".join(row[len(header) :]).strip():
                 raise InputError(
@@ -170,7 +178,7 @@ class _Sheet:
                 continue
             with contextlib.suppress(ValueError):
                 values[i] = float(text.replace("−", "-").translate(_SWAP if mark == "," else {}))
-            if not np.isfinite(values[i]):
+            if not (np.isfinite(values[i]) and _NUMBER.fullmatch(cell)):
                 fault = (
                     "has no value" if cell.lower() in _MISSING else f"is '{cell[:40]}', not a finite number"
                 )

@@ -1,5 +1,7 @@
 """A predicate's margin along a trace: exact if it is piecewise linear, and otherwise between two polylines."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from reach.expression import Expr, evaluate, floats, names, walk
@@ -36,8 +38,16 @@ def switch(node: Expr) -> Expr | None:
     )
 
 
+class Strays(NamedTuple):
+    """How far a curve may be from each chord. Where its range says more, as across a step, that is given."""
+
+    error: np.ndarray
+    least: np.ndarray
+    most: np.ndarray
+
+
 class Margin:
-    """The values `v` at the ticks `t`. If it is curved, it strays from each chord by at most `errors`."""
+    """The values `v` at the ticks `t`. If it is curved, `strays` bounds it on each segment."""
 
     def __init__(self, root: Expr, trace: Trace, samples: int) -> None:
         self.root, self.trace, self.shapes = root, trace, shapes(root)
@@ -52,105 +62,112 @@ class Margin:
                 (self.t,) = inserted(segments[wide] + 1, (self.t, times[wide]))
         self.v = self._values(root, self.t)
         largest = max(self.v.max(), -self.v.min())
-        self.errors: np.ndarray | None = None
+        self.strays: Strays | None = None
         if self.shapes[root] == CURVED or not np.isfinite(largest):
-            self.errors = self._errors(np.arange(len(self.t) - 1))
+            self.strays = self._strays(np.arange(len(self.t) - 1))
             largest = abs(self.v[np.isfinite(self.v)]).max(initial=0)
         self.size = float(max(largest, size_of_terms(root, trace)))
 
     @property
     def largest_error(self) -> float:
         """Among the segments on which it is defined."""
-        return 0.0 if self.errors is None else self.errors.max(initial=0, where=np.isfinite(self.errors))
+        return self.strays.error.max(initial=0, where=np.isfinite(self.strays.error)) if self.strays else 0.0
 
     @property
     def first_undefined(self) -> float | None:
         undefined = ~np.isfinite(self.v)
-        if self.errors is not None and not undefined.any():
-            undefined[:-1] = np.isinf(self.errors)
+        if self.strays and not undefined.any():
+            undefined[:-1] = np.isinf(self.strays.error)
         return float(self.t[undefined.argmax()]) if undefined.any() else None
 
     def bounds(self, unbounded: float) -> tuple[Polyline, Polyline]:
-        """Polylines below and above it, in which ±`unbounded` stands for no bound. They are one if it is exact."""
-        if self.errors is None and not len(self.jumps):
+        """Polylines below and above it, or twice the same if it is exact. ±`unbounded` is no bound."""
+        if not self.strays and not len(self.jumps):
             return (line := Polyline(self.t, self.v)), line
-        return self._below(self.v, unbounded), -self._below(-self.v, unbounded)
+        return self._below(1, unbounded), -self._below(-1, unbounded)
 
-    def _below(self, v: np.ndarray, unbounded: float) -> Polyline:
-        if self.errors is not None:
+    def _below(self, sign: int, unbounded: float) -> Polyline:
+        v = sign * self.v
+        if self.strays:
+            error, flat = self.strays.error, self.strays.least if sign > 0 else -self.strays.most
             v = np.where(np.isfinite(v), v, -np.inf)
-            errors = np.where(np.minimum(v[1:], v[:-1]) - self.errors > -unbounded, self.errors, np.inf)
-            errors = np.pad(errors, 1)
-            v = np.clip(v - np.maximum(errors[1:], errors[:-1]), -unbounded, unbounded)
+            left, right = (np.where(np.isnan(flat), end - error, flat) for end in (v[:-1], v[1:]))
+            lost = np.minimum(left, right) <= -unbounded
+            left[lost] = right[lost] = -np.inf
+            v = np.minimum(np.append(left, v[-1]), np.append(v[0], right)).clip(-unbounded, unbounded)
         after = self.t.searchsorted(self.jumps)
         return Polyline(*inserted(after, (self.t, self.jumps - 0.5), (v, np.minimum(v[after - 1], v[after]))))
 
     def refine(self, levels: list[tuple[float, float]], tolerance: float, budget: int) -> int:
-        """Split the loose segments that come near any of the `levels`, and return the number of new nodes."""
-        if self.errors is None or not len(self.errors):
+        """Split the loose segments that come near any of the `levels`. Return the number of new nodes."""
+        if not self.strays:
             return 0
-        defined = np.isfinite(self.v)
-        loose = np.flatnonzero(
-            (self.errors > tolerance) & (defined[1:] | defined[:-1]) & (np.diff(self.t) > 2)
-        )
+        errors, defined = self.strays.error, np.isfinite(self.v)
         # A segment's error also shifts its neighbours' bounds, through the nodes that they share.
-        around = np.where(defined, self.v, 0).take(loose + np.arange(-1, 3)[:, None], mode="clip")
-        lo, hi = around.min(axis=0) - self.errors[loose], around.max(axis=0) + self.errors[loose]
-        loose = loose[np.any([(lo <= top) & (hi >= bottom) for bottom, top in levels], axis=0)]
+        v = np.pad(np.where(defined, self.v, 0), 1, mode="edge")
+        lo, hi = hull(v[:-3], v[1:-2], v[2:-1], v[3:])
+        lo, hi = lo - errors, hi + errors
+        near = np.any([(lo <= top) & (hi >= bottom) for bottom, top in levels], axis=0)
+        loose = np.flatnonzero(
+            near & (errors > tolerance) & (defined[1:] | defined[:-1]) & (np.diff(self.t) > 2)
+        )
         start, width = self.t[loose], self.t[loose + 1] - self.t[loose]
-        wanted = np.ceil(np.sqrt(self.errors[loose] / tolerance))
+        wanted = np.ceil(np.sqrt(errors[loose] / tolerance))
         parts = np.clip(wanted, 2, np.minimum(width, 256 if len(loose) < 1000 else 16)).astype(int)
         if not (count := int(np.searchsorted(np.cumsum(parts - 1), budget, side="right"))):
             return 0
         owner = np.repeat(np.arange(count), parts[:count] - 1)
         rank = np.arange(len(owner)) - np.searchsorted(owner, owner) + 1
-        times = start[owner] + width[owner] * (rank / parts[owner])
-        self.errors[loose[:count]] = np.nan
-        before = loose[owner] + 1
+        times, before = start[owner] + width[owner] * (rank / parts[owner]), loose[owner] + 1
         self.t, self.v = inserted(before, (self.t, times), (self.v, self._values(self.root, times)))
-        (self.errors,) = inserted(before, (self.errors, np.full(len(times), np.nan)))
-        split = np.flatnonzero(np.isnan(self.errors))
-        self.errors[split] = self._errors(split)
+        errors[loose[:count]] = np.nan
+        self.strays = Strays(*inserted(before, *((row, np.full(len(times), np.nan)) for row in self.strays)))
+        split = np.flatnonzero(np.isnan(self.strays.error))
+        for row, new in zip(self.strays, self._strays(split), strict=True):
+            row[split] = new
         return len(times)
 
     def _values(self, root: Expr, ticks: np.ndarray) -> np.ndarray:
         (values,) = floats.values([root], self.trace.sampled(names(root), ticks))
         return values if np.ndim(values) else np.full(len(ticks), values)
 
-    def _errors(self, segments: np.ndarray) -> np.ndarray:
-        chunks = np.split(segments, range(_CHUNK, len(segments), _CHUNK))
-        errors = np.concatenate(
-            [self._chord_errors(self.t[k], self.t[k + 1]) for k in chunks if len(k)] or [[]]
-        )
-        return np.where(np.isfinite(self.v[segments] + self.v[segments + 1]), errors, np.inf)
+    def _strays(self, segments: np.ndarray) -> Strays:
+        rows = np.empty((3, len(segments)))
+        for first in range(0, len(segments), _CHUNK):
+            chunk = segments[first : first + _CHUNK]
+            for row, values in zip(rows, self._chord_bounds(self.t[chunk], self.t[chunk + 1]), strict=True):
+                row[first : first + _CHUNK] = values
+        undefined = ~(np.isfinite(self.v[segments]) & np.isfinite(self.v[segments + 1]))
+        rows[:, undefined] = [[np.inf], [np.nan], [np.nan]]
+        return Strays(*rows)
 
-    def _chord_errors(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """The least of three bounds: the width of f's range, h/4 times that of f', and h²/8 times |f''|."""
+    def _chord_bounds(self, start: np.ndarray, end: np.ndarray) -> Strays:
+        """The best of three bounds: f's range, h/4 times the width of that of f', and h²/8 times |f''|."""
         slope = slope_of(self.root)
         roots = [self.root, slope, slope_of(slope)]
         left = self.trace.sampled(names(*roots), start)
         right = left | self.trace.sampled([key for key in left if not is_slope(key)], end)
         # The grid has the kinks of linear parts, so their ranges are those of their ends.
-        linear = [n for n in walk(roots) if n.op == "name" or self.shapes.get(n) == LINEAR]
-        known = dict(
-            zip(linear, map(hull, floats.values(linear, left), floats.values(linear, right)), strict=True)
-        )
+        linear = [node for node in walk(roots) if node.op == "name" or self.shapes.get(node) == LINEAR]
+        ends = map(hull, floats.values(linear, left), floats.values(linear, right))
         curved = [node for node, shape in self.shapes.items() if shape == CURVED]
         kinks = [kink for node in curved if (kink := switch(node)) is not None]
-        steps = [
-            node.args[0] if node.op == "where" else node for node in curved if node.op in ("where", "floor")
-        ]
-        value, first, second, *switches = ranges([*roots, *kinks, *steps], known)
+        steps = [n.args[0] if n.op == "where" else n for n in curved if n.op in ("where", "floor")]
+        value, first, second, *switches = ranges(
+            [*roots, *kinks, *steps], dict(zip(linear, ends, strict=True))
+        )
         h = (end - start) / float(self.trace.per_unit)
         with np.errstate(all="ignore"):
-            smooth, continuous = h * h / 8 * np.maximum(-second[0], second[1]), h / 4 * (first[1] - first[0])
+            error = h * h / 8 * np.maximum(-second[0], second[1])
             for lo, hi in switches[: len(kinks)]:
-                smooth = np.where((lo < 0) & (hi > 0), np.inf, smooth)
-            error = np.fmin(smooth, continuous)
+                error = np.where((lo < 0) & (hi > 0), np.inf, error)
+            error = np.fmin(error, h / 4 * (first[1] - first[0]))
             for step, (lo, hi) in zip(steps, switches[len(kinks) :], strict=True):
                 error = np.where(lo < hi if step.op == "floor" else (lo < 0) & (hi >= 0), np.inf, error)
             width = value[1] - value[0]
-            return np.where(np.isfinite(width), np.fmin(error, width), np.inf)
+            defined = np.isfinite(width)
+            least, most = (np.where(defined & ~(error < width), side, np.nan) for side in value)
+            return Strays(np.where(defined, np.fmin(error, width), np.inf), least, most)
 
 
 def size_of_terms(root: Expr, trace: Trace) -> float:

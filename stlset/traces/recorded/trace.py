@@ -25,7 +25,8 @@ def is_slope(key: str) -> bool:
 
 def slope_of(root: Expr) -> Expr:
     """The rate of an expression within a segment. The name x' stands for the slope of x."""
-    return derivative([root], {key: name(key + "'") for key in names(root) if not is_slope(key)})[0]
+    moving = [key for key in names(root) if not is_slope(key) and key != UNRECORDED.value]
+    return derivative([root], {key: name(key + "'") for key in moving})[0]
 
 
 class Trace:
