@@ -29,7 +29,7 @@ def simulate_on_grid(
     """The outputs, as (time, output, run), in the precision of `given`. It can be differentiated in reverse.
 
     `given` comes from `Model.rows`. `disturbances` is (time, which, run), and each value holds until the
-    next sample. `extra_rate` of the states is added to their derivatives.
+    next sample. `extra_rate` of the states is added to their derivatives, by one Euler step a sample.
     """
     table = model.timetable(grid.times)
     table = table._replace(time=table.time.astype(given.dtype), wait=table.wait.astype(given.dtype))
@@ -38,14 +38,16 @@ def simulate_on_grid(
 
         advance = partial(differentiable_step, model.inlined().rate)
     else:
-        rate = model.rate if extra_rate is None else lambda x, *rest: model.rate(x, *rest) + extra_rate(x)
-        advance = partial(_explicit_steps, rate, grid)
+        advance = partial(_explicit_steps, model.rate, grid)
+        advance = one_kernel(advance) if extra_rate else advance
 
     def run(start: Array, constants: Array, drivers: Array) -> Array:
         def sample(state: Array, row: Timetable) -> tuple[Array, Array]:
             around = (row.levels, constants)
             state = jax.checkpoint(model.jump, prevent_cse=False)(state, row.time, around, row.fires)
             seen = jax.checkpoint(model.observe, prevent_cse=False)(state, row.time, around)
+            if extra_rate:
+                state += row.wait * jax.checkpoint(extra_rate, prevent_cse=False)(state)
             return advance(state, row.time, row.wait, around), seen
 
         return lax.scan(sample, start, table._replace(levels=drivers))[1]

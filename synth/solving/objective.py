@@ -1,0 +1,140 @@
+"""A problem as something to optimise: the margins of all scenarios, and a cost if it has a goal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from reach.ensemble import Run
+from reach.expression import floats, name
+from reach.simulation.adaptive import Batch
+from reach.simulation.grid import Grid
+from stlset.search.scoring import Scorer, Scores, Watched
+from synth.problem import Problem
+
+
+class Measured(NamedTuple):
+    """Accurate results for each candidate. `margins` is (candidate, run, requirement), -inf where a run fails.
+
+    `steps` is how many RK4 steps its runs need, and `spread` how far apart they drift, summed over time.
+    """
+
+    margins: np.ndarray
+    cost: np.ndarray
+    steps: np.ndarray
+    spread: np.ndarray
+    batches: list[Batch]
+
+
+class Objective:
+    """A run is a point with the coordinates of every scenario side by side, each free to be its own worst.
+
+    With observations, each candidate's first run is the central one, which is compared with them.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.scorers: list[Scorer] = []
+        self._data: list[tuple[np.ndarray, np.ndarray]] = []
+        for claim in problem.claims:
+            table = problem.observations.get(claim.scenario, {"time": np.zeros(0)})
+            columns = [key for key in table if key != "time" and not key.startswith("sigma_")]
+            if claim.requirements or columns:
+                watched = Watched(claim.ensemble.written_out(map(name, columns)), table["time"].tolist())
+                self.scorers.append(Scorer(claim, problem.parameters, watched=watched))
+                self._data.append(_targets(table, columns))
+        self.labels = [s.claim.label(key) for s in self.scorers for key in s.claim.requirements]
+        self.has_goal = problem.minimize is not None or bool(problem.observations)
+        edges = np.cumsum([0, *(scorer.space.size for scorer in self.scorers)])
+        self._parts = [slice(*ends) for ends in zip(edges, edges[1:], strict=False)]
+
+    def draw_runs(self, random: np.random.Generator, count: int, boundary: float = 0.75) -> np.ndarray:
+        return np.concatenate([s.space.draw(random, count, boundary) for s in self.scorers], axis=1)
+
+    def point(self, scenario: str | None, run: Run, random: np.random.Generator) -> np.ndarray:
+        """A point that is this run in its scenario, and random in the others."""
+        point = self.draw_runs(random, 1)[0]
+        for scorer, part in zip(self.scorers, self._parts, strict=True):
+            if scorer.claim.scenario == scenario:
+                point[part] = scorer.space.point(run)
+        return point
+
+    def runs(self, point: np.ndarray) -> list[tuple[str | None, Run]]:
+        """The run that a point stands for in each scenario, with the middle of every range that cannot matter."""
+        found = []
+        for scorer, part in zip(self.scorers, self._parts, strict=True):
+            run, central = scorer.space.run(point[part]), scorer.claim.ensemble.central_run()
+            whole = Run(central.values | run.values, central.disturbances | run.disturbances)
+            found.append((scorer.claim.scenario, whole))
+        return found
+
+    def score(
+        self, grids: Sequence[Grid], values: Array, fixed: Any, runs: Array, residuals: Sequence[Any] = ()
+    ) -> Any:
+        """With `grids` given, the score that a `Trainer` takes."""
+        parameters, points = self._flattened(values, runs, jnp)
+        extras = residuals or [None] * len(grids)
+        scores = [
+            scorer.on_grid(grid, parameters, points[:, part], extra)
+            for scorer, grid, part, extra in zip(self.scorers, grids, self._parts, extras, strict=True)
+        ]
+        margins = jnp.concatenate([score.margins for score in scores], axis=1).reshape(*runs.shape[:2], -1)
+        return (margins, self._cost(values[:, 0], scores, jnp)) if self.has_goal else margins
+
+    def measure(self, values: np.ndarray, runs: np.ndarray) -> Measured:
+        """Simulate (candidate, parameter) values accurately, on (candidate, run, coordinate) points."""
+        shape = runs.shape[:2]
+        parameters, points = self._flattened(values[:, None].repeat(shape[1], axis=1), runs, np)
+        pairs = list(zip(self.scorers, self._parts, strict=True))
+        batches = [scorer.simulate(parameters, points[:, part]) for scorer, part in pairs]
+        scores = [
+            scorer.scores(parameters, batch) for scorer, batch in zip(self.scorers, batches, strict=True)
+        ]
+        margins = np.concatenate([score.margins for score in scores], axis=1).reshape(*shape, -1)
+        steps = sum(batch.need.sum(axis=0).reshape(shape).max(axis=1) for batch in batches)
+        with np.errstate(all="ignore"):
+            spread = sum(np.ptp(b.outputs.reshape(-1, *shape), axis=2).mean(axis=0) for b in batches)
+            cost = self._cost(values, scores, np) + np.zeros(len(values))
+        margins[np.isnan(margins) | ~np.isfinite(cost)[:, None, None]] = -np.inf
+        return Measured(margins, cost, np.asarray(steps), np.asarray(spread), batches)
+
+    def misfit(self, values: np.ndarray) -> float:
+        """The mean squared difference of the central runs from the observations, in standard deviations."""
+        centre = np.zeros((1, 1, self._parts[-1].stop))
+        return float(self.measure(values[None], centre).cost[0] - self._price(values[None], np).item())
+
+    def _flattened(self, values: Any, runs: Any, xp: Any) -> tuple[dict[str, Any], Any]:
+        count = runs.shape[0] * runs.shape[1]
+        if self.problem.observations:
+            runs = xp.where(np.arange(runs.shape[1])[:, None] == 0, 0.5, runs)
+        columns = values.reshape(count, -1).T
+        return dict(zip(self.problem.parameters, columns, strict=True)), runs.reshape(count, runs.shape[2])
+
+    def _price(self, values: Any, xp: Any) -> Any:
+        price = xp.zeros(len(values))
+        if self.problem.minimize is not None:
+            parameters = dict(zip(self.problem.parameters, values.T, strict=True))
+            price += floats.values([self.problem.minimize], parameters, xp)[0]
+        return price
+
+    def _cost(self, values: Any, scores: list[Scores], xp: Any) -> Any:
+        cost, cells = self._price(values, xp), sum(np.count_nonzero(weights) for _, weights in self._data)
+        for score, (targets, weights) in zip(scores, self._data, strict=True):
+            if weights.any():
+                central = score.watched.reshape(*targets.shape, len(values), -1)[..., 0]
+                cost += (((central - targets[..., None]) * weights[..., None]) ** 2).sum(axis=(0, 1)) / cells
+        return cost
+
+
+def _targets(table: Mapping[str, np.ndarray], columns: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The observations and their weights, as (time, column). Without a sigma, a column's largest size is one."""
+    targets, weights = np.zeros((2, len(table["time"]), len(columns)))
+    for i, key in enumerate(columns):
+        targets[:, i] = np.nan_to_num(table[key])
+        sigma = table.get(f"sigma_{key}", np.full(len(targets), np.nan))
+        given = sigma[np.isfinite(sigma)]
+        usual = np.median(given) if given.size else np.abs(targets[:, i]).max() or 1
+        weights[:, i] = np.isfinite(table[key]) / np.where(np.isnan(sigma), usual, sigma)
+    return targets, weights
