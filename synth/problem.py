@@ -25,17 +25,20 @@ if TYPE_CHECKING:
 class Problem:
     """The sections of a problem file, as keywords.
 
-    Expressions may be text, numbers or SymPy, and formulas text or `Formula`s. `model` is the path of an
-    SBML or Antimony file, or a `reach.System`. `observations` is the path of a CSV file, or its columns.
+    Expressions may be text, numbers or SymPy, and formulas text or `Formula`s. `dynamics` may also be
+    a `reach.System`, or a JAX function f(t, x, p): x lists the states in the order of `initial`, and p is a
+    dict of the constants, parameters, inputs and disturbances. `observations` may also be a dict of columns.
     `Problem(**problem.document)` is the same problem again.
     """
 
     def __init__(self, source: Source | None = None, /, **sections: Any) -> None:
         self._source = source or Source()
         folder = self._source.path.parent if self._source.path else Path()
-        if isinstance(sections.get("dynamics"), System):
-            sections["model"] = sections.pop("dynamics")
         with self.locating():
+            if callable(sections.get("dynamics")):
+                sections["dynamics"] = models.traced(sections.pop("dynamics"), sections)
+            if isinstance(sections.get("dynamics"), System):
+                sections["model"] = sections.pop("dynamics")
             own = self._own = schema.sections(sections)
             self._sections = models.inlined(own, folder) if "model" in own else own
             _check_complete(self._sections)

@@ -1,28 +1,62 @@
 """A problem as plain data, and as the text of a problem file."""
 
+import itertools
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from reach.expression import Expr
+from reach.expression import Expr, evaluate, name, walk
 from reach.system import Event, Steps
 from stlset.logic.formula import Formula
+from synth.files.models import mentioned
 from synth.files.numbers import exact_text
 
 _ORDER = (
     "horizon", "after_horizon", "minimize", "observations", "initial", "constants", "parameters",
     "disturbances", "inputs", "definitions", "dynamics", "network", "events", "prepare", "spec", "scenarios",
 )  # fmt: skip
+_LONG, _SHORT = 2000, 8  # nodes: of an expression worth shortening, and of a term not worth a name
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?")
 
 
 def document(sections: Mapping[str, Any]) -> dict[str, Any]:
     """Checked sections as JSON data. Numbers are small integers or exact text, such as "0.1" and "1/3"."""
+    sections = _with_shared_terms_named(sections)
     return {key: _plain(sections[key]) for key in _ORDER if key in sections}
+
+
+def _with_shared_terms_named(sections: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Text repeats a term wherever it is used, which for a neural network is exponential in its depth."""
+    events = sections.get("events", [])
+    tables = [sections.get("dynamics", {}), sections.get("definitions", {}), *(event.set for event in events)]
+    roots = [root for table in tables for root in table.values()]
+    if max(evaluate(roots, lambda node, *sizes: 1 + sum(sizes)), default=0) <= _LONG:
+        return sections
+    uses = Counter([*roots, *(operand for node in walk(roots) for operand in node.args)])
+    taken = mentioned(dict(sections)) | {
+        key for table in sections.values() if isinstance(table, dict) for key in table
+    }
+    unused = (key for i in itertools.count(1) if (key := f"term_{i}") not in taken)
+    terms: dict[str, Expr] = {}
+
+    def visit(node: Expr, *operands: tuple[Expr, int]) -> tuple[Expr, int]:
+        short = Expr(node.op, tuple(operand for operand, _ in operands), node.value)
+        size = 1 + sum(size for _, size in operands)
+        if uses[node] == 1 or size <= _SHORT:
+            return short, size
+        terms[key := next(unused)] = short
+        return name(key), 1
+
+    shortened = (short for short, _ in evaluate(roots, visit))
+    dynamics, definitions, *jumps = ({key: next(shortened) for key in table} for table in tables)
+    events = [Event(jump, event.at, event.every) for jump, event in zip(jumps, events, strict=True)]
+    changes = {"dynamics": dynamics, "definitions": terms | definitions, "events": events}
+    return {**sections, **{key: value for key, value in changes.items() if value}}
 
 
 def _plain(value: Any) -> Any:

@@ -1,10 +1,11 @@
 """A problem on top of an imported model: its sections override the model's values by id."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError, suggestion
-from reach.expression import Expr, names, substitute
+from reach.expression import Expr, name, names, substitute
 from reach.system import Event, Steps, System, entry
 from stlset.logic.formula import Formula
 from synth.files import schema
@@ -18,7 +19,8 @@ def inlined(own: Sections, folder: Path) -> Sections:
     """The same problem with its `model` written out."""
     own = dict(own)
     with entry("model"):
-        model = _read(own.pop("model"), folder, _overrides(own))
+        source = own.pop("model")
+        model = _read(source, folder, _overrides(own))
     starts, constants = model.setdefault("initial", {}), model.get("constants", {})
     states = model.get("dynamics", {})
     known = {key for section in _MEANINGS for key in model.get(section, {})}
@@ -28,7 +30,11 @@ def inlined(own: Sections, folder: Path) -> Sections:
             if key in states and section != "dynamics":
                 message = f"'{key}' changes with time in the model. Give its start under [initial]."
                 raise InputError(message, (section, key))
-            if key not in used and section not in ("definitions", "dynamics"):
+            if (
+                key not in used
+                and section not in ("definitions", "dynamics")
+                and not isinstance(source, System)
+            ):
                 raise InputError(f"The model has no '{key}'.{suggestion(key, known)}", (section, key))
             if section == "dynamics" and key in constants:
                 starts[key] = constants[key]
@@ -47,6 +53,16 @@ def inlined(own: Sections, folder: Path) -> Sections:
         key: model[key] + own[key] if key == "events" else model[key] | own[key] for key in model.keys() & own
     }
     return model | own | merged
+
+
+def traced(function: Callable[..., Any], others: Mapping[str, Any]) -> System:
+    """The system of a JAX function f(t, x, p), with the names that the other sections declare."""
+    from reach.frontends import from_jax
+
+    own = schema.sections(others)
+    given = {key: name(key) for section in _MEANINGS for key in own.get(section, {})}
+    with entry("dynamics"):
+        return from_jax(function, list(own.get("initial", ())), given)
 
 
 def _overrides(own: Sections) -> dict[str, Any]:

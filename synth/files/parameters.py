@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from numbers import Number
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ from synth.result import FORMAT, Result
 
 if TYPE_CHECKING:
     from synth.problem import Problem
+
+_EXAMPLE = 'Write {"parameters": {"k": 0.5}}, with plain double quotes and a point in decimals.'
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -29,17 +32,18 @@ def read_record(path: Path) -> dict[str, Any]:
                 raise LocatedError(f"{path}: '{key}' is given twice. Keep one.")
         return seen
 
-    example = 'Write {"parameters": {"k": 0.5}}, with plain double quotes and a point in decimals.'
     try:
         record = json.loads(read_text(path), parse_float=Decimal, object_pairs_hook=unique)
     except LocatedError:
         raise
     except json.JSONDecodeError as error:
-        raise LocatedError(f"{path}, line {error.lineno}: This is not JSON: {error.msg}. {example}") from None
+        raise LocatedError(
+            f"{path}, line {error.lineno}: This is not JSON: {error.msg}. {_EXAMPLE}"
+        ) from None
     except (RecursionError, ValueError, ArithmeticError):
         raise LocatedError(f"{path}: A value is nested too deeply or has too many digits.") from None
     if not isinstance(record, dict):
-        raise LocatedError(f"{path}: This is not a JSON object. {example}")
+        raise LocatedError(f"{path}: This is not a JSON object. {_EXAMPLE}")
     return record
 
 
@@ -49,6 +53,8 @@ def read_parameters(path: Path) -> dict[str, Fraction]:
     found = next((value for key, value in record.items() if key.lower() == "parameters"), record)
     if "verdict" in record and isinstance(record.get("format"), int) and record["format"] > FORMAT:
         raise LocatedError(f"{path}: A newer stlsynth wrote this result. Upgrade to read it.")
+    if not isinstance(found, dict) or (found is record and not all(map(_is_single, found.values()))):
+        raise LocatedError(f"{path}: There is no `parameters` object. {_EXAMPLE}")
     try:
         return flattened(found)
     except InputError as error:
@@ -67,21 +73,33 @@ def assignments(texts: Iterable[str]) -> dict[str, Fraction]:
 
 
 def flattened(tree: Any) -> dict[str, Fraction]:
-    """The exact numbers in nested dicts, lists and arrays, by name."""
-    if not isinstance(tree, Mapping):
-        raise InputError('Parameters go by name. Write {"k": 0.5}.')
+    """The exact numbers of a dict, or of any pytree under the names that `reach.frontends` gives them."""
+    if not isinstance(tree, Mapping) or not all(map(_is_single, tree.values())):
+        tree = _named_leaves(tree)
     values = {}
-    for key, leaf in _leaves(tree):
+    for key, leaf in tree.items():
         try:
-            values[key] = quantity(leaf)
-        except InputError as error:
-            raise InputError(f"The parameter '{key}' needs one number, such as 0.5. {error}") from None
+            values[str(key).strip()] = quantity(leaf)
+        except InputError:
+            given = "null" if leaf is None else f"'{str(leaf)[:40]}'"
+            raise InputError(f"The value of '{key}' is {given}. Write one number, such as 0.5.") from None
     return values
 
 
-def _leaves(tree: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        yield str(key).strip(), value
+def _is_single(value: Any) -> bool:
+    return value is None or isinstance(value, str | Number) or getattr(value, "ndim", None) == 0
+
+
+def _named_leaves(tree: Any) -> dict[str, Any]:
+    import jax
+
+    from reach.frontends import flatten
+
+    leaves, shape = jax.tree.flatten(tree)
+    if not all(isinstance(leaf, int | Decimal | Fraction) for leaf in leaves):
+        return flatten(tree)
+    # `flatten` rounds to floats, so it names the positions of exact numbers instead.
+    return {key: leaves[int(i)] for key, i in flatten(shape.unflatten(range(len(leaves)))).items()}
 
 
 def complete(problem: Problem, given: Any) -> dict[str, Fraction]:

@@ -1,0 +1,194 @@
+import json
+import math
+import signal
+import subprocess
+import sys
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import synth
+from reach.ensemble import Run
+from reach.system import Steps
+from stlset.outcome import Counterexample, Outcome, Verdict
+from synth import cli
+from synth.files.numbers import exact_text, outward
+from synth.files.parameters import flattened, read_parameters
+from synth.stopping import stopping
+
+DECAY = """\
+horizon = 1
+initial = { x = [1, 2] }
+constants = { limit = 1 }
+parameters = { k = [0.1, 2] }
+dynamics = { x = "-k*x" }
+spec = { falls = "eventually (x <= limit)" }
+"""
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "p.toml").write_text(DECAY)
+    (tmp_path / "trace.csv").write_text("time,x\n0,0\n1,2\n2,0\n")
+    return lambda line, *more: (cli.run([*line.split(), *more]), *capsys.readouterr())
+
+
+def test_help_and_refusals_do_not_import_jax(command):
+    script = (
+        "import sys; from synth import cli; cli.run(['--help']); light = 'numpy' not in sys.modules;"
+        "sys.exit(not (light and cli.run(['verify', 'p.toml']) == 2 and 'jax' not in sys.modules))"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_an_example_is_a_problem_to_start_from(command):
+    done = subprocess.run(
+        [sys.executable, "-m", "synth", "example", "quadrotor"], capture_output=True, text=True
+    )
+    assert done.stdout == synth.example("quadrotor").read_text()
+    assert "laub_loomis" in command("example")[1]
+
+
+def test_verify_proves(command):
+    code, out, _ = command("verify p.toml --set k=1.1 --json")
+    answer = json.loads(out, parse_float=Decimal)
+    assert (code, answer["verdict"], answer["parameters"]) == (0, "proved", {"k": Decimal("1.1")})
+    assert answer["robustness"][0] <= 1 - 2 * math.exp(-1.1) <= answer["robustness"][1]
+
+
+def test_verify_refutes_and_its_result_is_a_parameters_file(command, tmp_path):
+    code, out, _ = command("verify p.toml --set k=0.05 --json")
+    answer = json.loads(out)
+    assert code == 1 and answer["counterexample"]["initial"]["x"] * math.exp(-0.05) > 1
+    (tmp_path / "r.json").write_text(out)
+    code, out, _ = command("verify p.toml --parameters r.json")
+    assert code == 1 and out.startswith("refuted") and "k = 0.05 is outside its range" in out
+
+
+def test_a_time_limit_gives_unknown(command):
+    code, out, _ = command("verify p.toml --set k=1.1 --json --time-limit 0")
+    assert code == 3 and "time limit" in json.loads(out)["reason"]
+
+
+def test_reach(command):
+    code, out, _ = command("reach p.toml --set k=1 --json")
+    answer = json.loads(out)
+    lo, hi = answer["bounds"]["x"]["final"]
+    assert (code, answer["complete"], answer["reached"]) == (0, True, 1)
+    assert 0.3 < lo <= 1 / math.e and 2 / math.e <= hi < 0.8
+
+
+def test_simulate_prints_csv_that_a_spreadsheet_will_not_run(command):
+    code, out, _ = command(
+        "simulate p.toml --set k=1 --set x=3 --horizon 0.9 --points 4 --column=-x --column min(x,k)"
+    )
+    heading, *rows = out.splitlines()
+    assert (code, heading) == (0, 'time,(-x),"min(x,k)"')
+    assert [row.split(",")[0] for row in rows] == ["0.0", "0.3", "0.6", "0.9"]
+    assert float(rows[-1].split(",")[1]) == pytest.approx(-3 * math.exp(-0.9))
+
+
+def test_simulate_keeps_the_rows_before_a_blow_up(command, tmp_path):
+    (tmp_path / "p.toml").write_text(DECAY.replace("-k*x", "k*x^2"))
+    code, out, err = command("simulate p.toml --set k=1 --points 3")
+    assert (code, len(out.splitlines())) == (3, 3) and "t = 0.666667" in err
+
+
+def test_monitor(command, tmp_path):
+    code, out, _ = command("monitor --json --set top=1.5 --signal s.csv", "always (x <= top)", "trace.csv")
+    answer = json.loads(out)
+    assert (code, answer["verdict"], answer["time"]) == (1, "violated", 1)
+    assert answer["robustness"] == pytest.approx([-0.5, -0.5])
+    assert np.loadtxt(tmp_path / "s.csv", delimiter=",", skiprows=1)[-1] == pytest.approx([2, 1.5, 1.5])
+    assert command("monitor", "always[0,5] (x <= 3)", "trace.csv")[0] == 3
+    assert command("monitor --hold", "always[0,5] (x <= 3)", "trace.csv")[0] == 0
+
+
+def test_init_writes_a_problem_that_loads_and_overwrites_nothing(command, tmp_path):
+    pytest.importorskip("antimony")
+    (tmp_path / "cell.ant").write_text("S = 1; k = 3; S -> ; k*S")
+    (tmp_path / "jobs").mkdir()
+    assert command("init cell.ant --out jobs/new.toml")[0] == 0
+    assert synth.load("jobs/new.toml").claims[0].ensemble.system.states == ["S"]
+    assert command("init cell.ant --out p.toml")[0] == 2 and (tmp_path / "p.toml").read_text() == DECAY
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("verify p.toml", "p.toml, line 4, parameters.k: No value is given for k"),
+        ("verify p.toml --set K=1", "Did you mean 'k'"),
+        ("verify p.toml --set k=1,5", "Write one number"),
+        ("verify p.toml --set k", "NAME=VALUE"),
+        ("verify p.toml --set k=1 --gap nan", "gap"),
+        ("verify p.toml --set k=1 --tolerance 5", "5%"),
+        ("verify p.toml --set k=1 --time-limit -1", "time limit"),
+        ("verify p.toml --parameters trace.csv", "trace.csv, line 1: This is not JSON"),
+        ("verify p.toml --set k=1 --report p.toml", "already uses that file"),
+        ("solve p.toml --report nowhere/r.html", "folder is missing"),
+        ("solve absent.toml", "No such file"),
+        ("discover p.toml", "no [network]"),
+        ("simulate p.toml --set k=1 --column y", "'y' is not defined"),
+        ("simulate p.toml --set k=1 --scenario s", "no scenario 's'"),
+        ("simulate cell.xml", "--horizon"),
+        ("example quadroter", "Did you mean 'quadrotor'"),
+    ],
+)
+def test_bad_input_gets_one_message_and_code_2(command, line, words):
+    code, out, err = command(line)
+    assert (code, out, err.count("\n")) == (2, "", 1) and words in err
+
+
+def test_a_crash_does_not_look_like_a_verdict(command, monkeypatch):
+    monkeypatch.setattr("synth.verification.complete", lambda *_: 1 / 0)
+    assert command("verify p.toml")[0] == 4
+
+
+def test_the_first_ctrl_c_ends_the_search_and_the_second_the_program():
+    outer = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), stopping(None) as deadline:
+        signal.raise_signal(signal.SIGINT)
+        assert deadline.passed
+        signal.raise_signal(signal.SIGINT)
+    assert deadline.interrupted and signal.signal(signal.SIGINT, outer) is signal.default_int_handler
+
+
+def test_json_has_every_key_and_every_digit(tmp_path):
+    problem = synth.Problem(
+        horizon=1,
+        initial={"x": [0, 1]},
+        parameters={"a": [0, 1], "b": [0, 1], "c": [0, 1]},
+        disturbances={"w": [0, 1]},
+        dynamics={"x": "a*b*c + w"},
+        scenarios={"s": {"constants": {"a": [2, 3]}}},
+    )
+    run = Run({"x": Fraction(1, 4), "s.a": Fraction(2)}, {"w": Steps([0, 0.5], [1, 0])})
+    outcome = Outcome(Verdict.REFUTED, (-math.inf, -1.0), {}, counterexample=Counterexample("s", "r", run))
+    values = {"a": Fraction(1, 10), "b": Fraction(0.1), "c": Fraction(1, 3)}
+    result = synth.Result(outcome, values, problem, {"edges": ["a -> b"]})
+    answer = result.to_dict()
+    assert (answer["robustness"], answer["reason"], answer["edges"]) == ([None, -1], None, ["a -> b"])
+    assert answer["counterexample"] == {
+        "scenario": "s",
+        "requirement": "r",
+        "initial": {"x": 0.25},
+        "constants": {"a": 2},
+        "disturbances": {"w": {"times": [0, 0.5], "values": [1, 0]}},
+    }
+    (tmp_path / "r.json").write_text(result.to_json())
+    assert read_parameters(tmp_path / "r.json") == values
+
+
+def test_pytrees_give_parameters_by_name(tmp_path):
+    assert flattened({"w": np.array([[0.1, 2]]), "b": 1}) == {"w_0_0": Fraction(0.1), "w_0_1": 2, "b": 1}
+    (tmp_path / "w.json").write_text('{"parameters": {"w": [[0.1, 2]]}}')
+    assert read_parameters(tmp_path / "w.json") == {"w_0_0": Fraction(1, 10), "w_0_1": 2}
+
+
+def test_printed_bounds_are_rounded_outward():
+    assert outward((0.12349, 0.12351)) == "[0.1234, 0.1236]"
+    assert outward((-math.inf, -1.00001e-20)) == "[-inf, -1e-20]"
+    assert [exact_text(Fraction(text)) for text in ("1200", "-1e-30", "2/3")] == ["1200", "-1e-30", "2/3"]
