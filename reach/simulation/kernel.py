@@ -30,8 +30,9 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    # XLA aborts on a kernel with an argument that it does not read, or whose only result is elementwise. So empty
-    # arrays stay outside, and one element of each of the others is a further result.
+    # XLA aborts on a kernel with an argument that it does not read, or whose only result is elementwise. So
+    # empty arrays stay outside, one element of each other argument is a further result, and barriers keep
+    # constants from being folded in and results from being dropped.
     leaves, structure = jax.tree.flatten(arguments)
     passed = {i: leaf for i, leaf in enumerate(leaves) if jnp.size(leaf)}
 
@@ -39,8 +40,8 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
         inner = [passed[i] if i in passed else jnp.zeros_like(leaf) for i, leaf in enumerate(leaves)]
         return function(*structure.unflatten(inner)), [jnp.ravel(leaf)[0] for leaf in passed.values()]
 
-    results = xla_metadata_call(body, xla_cpu_small_call="true", inlineable="false")(passed)
-    return lax.optimization_barrier(results)[0]
+    kernel = xla_metadata_call(body, xla_cpu_small_call="true", inlineable="false")
+    return lax.optimization_barrier(kernel(lax.optimization_barrier(passed)))[0]
 
 
 def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
