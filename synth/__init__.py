@@ -25,6 +25,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("report", "sbml"):
+        return importlib.import_module(f"synth.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'synth' has no attribute '{name}'")
     return getattr(importlib.import_module(_HOMES[name]), name)

@@ -25,6 +25,7 @@ class Enclosure:
 
     pipe: Any
     ensemble: Ensemble
+    horizon: Fraction
     parameters: dict[str, Fraction]
     problem: Problem
 
@@ -65,6 +66,6 @@ class Enclosure:
         return enclosure_summary(self)
 
     def _repr_html_(self) -> str:
-        from synth.report.page import fragment
+        from synth.report.overview import fragment
 
         return fragment(self)

@@ -74,20 +74,21 @@ def reach(
     parameters: Any = None,
     *,
     scenario: str | None = None,
+    horizon: Any = None,
     gap: float = 0.1,
     time_limit: TimeLimit = None,
     progress: Progress = None,
 ) -> Enclosure:
     """Enclose every run up to the horizon, aiming for final widths within `gap` of the sampled ones."""
     check_options(gap)
-    runs = problem.scenario(scenario).ensemble
+    runs, end = problem.scenario(scenario).ensemble, _horizon(problem, horizon)
     values = complete(problem, parameters)
     with stopping(time_limit) as deadline, problem.locating():
         ensemble = runs.bind(values)
         from reach.search.enclose import enclose
 
-        pipe = enclose(ensemble, problem.horizon, gap=gap, deadline=deadline, progress=progress)
-    return Enclosure(pipe, ensemble, values, problem)
+        pipe = enclose(ensemble, end, gap=gap, deadline=deadline, progress=progress)
+    return Enclosure(pipe, ensemble, end, values, problem)
 
 
 def simulate(
@@ -98,6 +99,7 @@ def simulate(
     times: Any = None,
     columns: Iterable[Any] | None = None,
     scenario: str | None = None,
+    horizon: Any = None,
     run: Run | None = None,
     time_limit: TimeLimit = None,
 ) -> dict[str, np.ndarray]:
@@ -107,7 +109,7 @@ def simulate(
     """
     if not 2 <= points <= MAX_POINTS:
         raise InputError(f"The number of points must be from 2 to {MAX_POINTS:,}.")
-    own = problem.scenario(scenario)
+    own, end = problem.scenario(scenario), _horizon(problem, horizon)
     values = complete(problem, parameters)
     with problem.locating():
         ensemble = problem.claim(scenario).ensemble.bind(values)
@@ -125,8 +127,8 @@ def simulate(
 
     if times is None:
         # Rounded once each, so that 0.3 is printed as 0.3.
-        steps = (points - 1) * problem.horizon.denominator
-        times = [i * problem.horizon.numerator / steps for i in range(points)]
+        steps = (points - 1) * end.denominator
+        times = [i * end.numerator / steps for i in range(points)]
     clock = {"time": np.asarray(times, dtype=float)}
 
     def timed(table: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -145,6 +147,13 @@ def check_options(gap: float, seed: int = 0) -> None:
         raise InputError("The gap is a share of the margin, 0 or more. Try 0.1.")
     if not 0 <= seed < 2**32:
         raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}.")
+
+
+def _horizon(problem: Problem, given: Any) -> Fraction:
+    end = problem.horizon if given is None else quantity(given)
+    if end <= 0:
+        raise InputError("The horizon must be above 0.")
+    return end
 
 
 def _share(tolerance: Any) -> Any:

@@ -152,7 +152,7 @@ def reach(
     output.check_targets([report], [problem, parameters])
     with jobs.working(time_limit, quiet, cluster) as more:
         loaded = jobs.explored(problem, horizon, parameters, settings)
-        found = synth.reach(*loaded, scenario=scenario, gap=gap, **more)
+        found = synth.reach(*loaded, scenario=scenario, horizon=horizon, gap=gap, **more)
         text = found.to_json() if json else repr(found)
     code = output.answer("complete" if found.complete else "incomplete", text)
     if report:
@@ -182,7 +182,7 @@ def simulate(
     stop = None
     try:
         table = synth.simulate(
-            *loaded, points=points, columns=column, scenario=scenario, time_limit=time_limit
+            *loaded, horizon=horizon, points=points, columns=column, scenario=scenario, time_limit=time_limit
         )
     except SimulationError as error:
         stop, table = (

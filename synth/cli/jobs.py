@@ -29,7 +29,10 @@ def explored(
     path: Path, horizon: str | None, file: Path | None, settings: list[str] | None
 ) -> tuple[Problem, dict[str, Fraction]]:
     """A problem and its parameters, where --set may also change a constant or a start."""
-    problem = synth.load(path, **({} if horizon is None else {"horizon": horizon}))
+    from synth.files.models import MODEL_SUFFIXES
+
+    bare = horizon is not None and path.suffix.lower() in MODEL_SUFFIXES
+    problem = synth.load(path, horizon=horizon) if bare else synth.load(path)
     values, ensemble = given(file, settings), problem.scenario().ensemble
     changes = {
         section: {key: values.pop(key) for key in given(None, settings) if key in known}

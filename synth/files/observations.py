@@ -12,10 +12,10 @@ from reach.errors import InputError, suggestion
 Table = dict[str, np.ndarray]
 
 
-def observed(source: Any, folder: Path, known: Collection[str] | None, horizon: Fraction) -> Table:
+def observed(source: Any, folder: Path, known: Collection[str], horizon: Fraction) -> Table:
     """The checked columns of a CSV file or mapping: `time`, names of `known`, and `sigma_NAME`.
 
-    An empty cell is NaN. `known` is None while the model is still to be discovered.
+    An empty cell is NaN.
     """
     if isinstance(source, str | Path):
         from synth.files.tables import read_table
@@ -35,18 +35,16 @@ def observed(source: Any, folder: Path, known: Collection[str] | None, horizon: 
         except (TypeError, ValueError):
             raise InputError(f"The column '{written}' must hold numbers.") from None
     _check(table, horizon)
-    return table
+    return {"time": table.pop("time")} | dict(sorted(table.items()))
 
 
-def _column_name(written: str, known: Collection[str] | None) -> str:
-    if known is not None and written in known:
+def _column_name(written: str, known: Collection[str]) -> str:
+    if written in known:
         return written
     if written.lower() in ("time", "t"):
         return "time"
-    if written.lower().startswith("sigma_"):
+    if written.lower().startswith(("sigma_", "sigma ")):
         return "sigma_" + _column_name(written[len("sigma_") :], known)
-    if known is None:
-        return written
     alike = [key for key in known if key.lower() == written.lower()]
     if len(alike) != 1:
         hint = suggestion(written, [*known, "time"]) or " Rename or remove it."
@@ -60,6 +58,10 @@ def _check(table: Table, horizon: Fraction) -> None:
     times = table["time"]
     if times.ndim != 1 or not times.size or any(column.shape != times.shape for column in table.values()):
         raise InputError("Every column of the observations needs one cell for each time, and at least one.")
+    if np.isnan(times).any():
+        raise InputError(
+            f"Observation {np.isnan(times).argmax() + 1} has no time. Fill it in, or delete its row."
+        )
     if (outside := times[~((times >= 0) & (times <= float(horizon)))]).size:
         raise InputError(
             f"The observation at time {outside[0]:g} is not within 0 and the horizon. Change either."

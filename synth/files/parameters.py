@@ -19,7 +19,8 @@ from synth.result import FORMAT, Result
 if TYPE_CHECKING:
     from synth.problem import Problem
 
-_EXAMPLE = 'Write {"parameters": {"k": 0.5}}, with plain double quotes and a point in decimals.'
+_EXAMPLE = 'Write {"parameters": {"k": 0.5}}.'
+_SYNTAX = f"JSON takes plain double quotes and decimal points, and no comments or trailing commas. {_EXAMPLE}"
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -37,9 +38,7 @@ def read_record(path: Path) -> dict[str, Any]:
     except LocatedError:
         raise
     except json.JSONDecodeError as error:
-        raise LocatedError(
-            f"{path}, line {error.lineno}: This is not JSON: {error.msg}. {_EXAMPLE}"
-        ) from None
+        raise LocatedError(f"{path}, line {error.lineno}: This is not JSON: {error.msg}. {_SYNTAX}") from None
     except (RecursionError, ValueError, ArithmeticError):
         raise LocatedError(f"{path}: A value is nested too deeply or has too many digits.") from None
     if not isinstance(record, dict):

@@ -45,6 +45,8 @@ def _table(data: Any, where: Where) -> dict[str, Any]:
     if not isinstance(data, Mapping):
         raise InputError("This must be a table: a [heading], then lines of name = value.", where)
     _check_size(data, where)
+    if odd := [key for key in map(str, data) if not key.isprintable()]:
+        raise InputError(f"The name {odd[0]!r} holds an invisible character. Type it again.", where)
     return {str(key): value for key, value in data.items()}
 
 
