@@ -97,7 +97,9 @@ class Ensemble:
                 else:
                     switches.setdefault((key, value), []).append(time)
         events = [Event({key: value}, at=times) for (key, value), times in switches.items()]
-        return Equations(system.dynamics | dict.fromkeys(system.inputs, ZERO), start, (*events, *system.events))
+        return Equations(
+            system.dynamics | dict.fromkeys(system.inputs, ZERO), start, (*events, *system.events)
+        )
 
     def written_out(self, roots: Iterable[Expr]) -> list[Expr]:
         """Expressions with the definitions and fixed constants replaced by what they stand for."""

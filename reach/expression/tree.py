@@ -32,6 +32,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv,
     "neg": operator.neg, "pow": operator.pow, "abs": abs, "min": min, "max": max, "floor": math.floor,
 }  # fmt: skip
+_AT_ZERO = {"sin": 0, "tan": 0, "atan": 0, "tanh": 0, "sqrt": 0, "cos": 1, "exp": 1}
 _interned: weakref.WeakValueDictionary[tuple, Expr] = weakref.WeakValueDictionary()
 _interning = threading.Lock()
 
@@ -160,6 +161,8 @@ def apply(op: str, *operands: Expr | Real) -> Expr:
     args = tuple(a if isinstance(a, Expr) else number(a) for a in operands)
     if op == "where" and args[0].is_number:
         return args[1] if args[0].value >= 0 else args[2]
+    if op in _AT_ZERO and args[0] is ZERO:
+        return number(_AT_ZERO[op])
     if op in _EXACT and all(a.is_number for a in args) and _foldable(op, args):
         return number(_EXACT[op](*(a.value for a in args)))
     return Expr(op, args)

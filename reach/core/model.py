@@ -1,0 +1,100 @@
+"""An ensemble, prepared once for all its cells."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from reach.core import signs
+from reach.core.interval import Interval, enclose
+from reach.core.linear import Form, scaled, summed
+from reach.core.tape import Program, lower
+from reach.ensemble import Ensemble
+from reach.errors import InputError
+from reach.expression import ONE, ZERO, Expr, derivative, name, names, number, substitute
+
+MAX_STATES = 1000
+
+
+class Model:
+    """Uncertain constants, inputs and time become states. States that provably never move are written out.
+
+    `watched` are the written-out expressions that will be asked about.
+    """
+
+    def __init__(self, ensemble: Ensemble, watched: Sequence[Expr] = ()) -> None:
+        self.ensemble = ensemble
+        declared = {"t", *ensemble.system.declared, *ensemble.uncertain}
+        if missing := [key for key in (*ensemble.parameters, *names(*watched)) if key not in declared]:
+            raise InputError(f"'{missing[0]}' has no value. Give it one as a constant or a parameter.")
+        dynamics, start, events = ensemble.equations
+        if len(dynamics) + len(ensemble.uncertain) > MAX_STATES:
+            raise InputError(f"A proof takes at most {MAX_STATES} states and uncertain constants.")
+        self.limits = signs.invariant(ensemble)
+        self._known_limits = {name(key): value for key, value in self.limits.items()}
+        self.still = self._still_states()
+
+        moving = {key: value for key, value in dynamics.items() if key not in self.still}
+        self.dynamics = dict(zip(moving, self.written_out(moving.values()), strict=True))
+        self.dynamics |= dict.fromkeys(ensemble.uncertain, ZERO)
+        self.events = [
+            {key: self.written_out([value])[0] for key, value in event.set.items() if key not in self.still}
+            for event in events
+        ]
+        used = names(*watched, *self.dynamics.values(), *(v for event in self.events for v in event.values()))
+        if "t" in used or not self.dynamics:
+            self.dynamics["t"] = ONE
+        self.states = list(self.dynamics)
+        start = start | {"t": number(ensemble.start)}
+        self.start = {key: start[key] for key in self.states if key not in ensemble.ranges}
+        self.invariant = Interval.stack(self.limits[key] for key in self.states)
+        self._maps: dict[tuple, Program] = {}
+
+    def written_out(self, roots: Iterable[Expr]) -> list[Expr]:
+        return substitute(roots, self.still)
+
+    @cached_property
+    def flow(self) -> Program:
+        return self._lowered(list(self.dynamics.values()))
+
+    @cached_property
+    def faces(self) -> Program:
+        """Each derivative, then its slope in its own state."""
+        slopes = [derivative([value], {key: ONE})[0] for key, value in self.dynamics.items()]
+        return self._lowered([*self.dynamics.values(), *slopes], slopes=False)
+
+    def map(self, assignments: dict[str, Expr]) -> Program:
+        """The map that makes these assignments and keeps the other states."""
+        roots = tuple(assignments.get(key, name(key)) for key in self.states)
+        if roots not in self._maps:
+            self._maps[roots] = self._lowered(roots)
+        return self._maps[roots]
+
+    def conserves(self, form: Form) -> bool:
+        """True if this combination of states provably never changes."""
+        if any(key in event for event in self.events for key in form):
+            return False
+        rate: Form = {}
+        for key, weight in form.items():
+            rate = summed(rate, scaled(self.flow.forms[self.states.index(key)], weight))
+        return all(value is ZERO for value in rate.values())
+
+    def _lowered(self, roots: Sequence[Expr], slopes: bool = True) -> Program:
+        def nonnegative(base: Expr) -> bool:
+            return bool(enclose([base], self._known_limits)[0].lo >= 0)
+
+        return lower(roots, self.states, self.ensemble.system.disturbances, nonnegative, slopes)
+
+    def _still_states(self) -> dict[str, Expr]:
+        ensemble = self.ensemble
+        dynamics, start, events = ensemble.equations
+        still = {}
+        for key, value in start.items():
+            if self.limits[key].magnitude == 0:
+                still[key] = ZERO
+            elif (
+                dynamics[key] is ZERO
+                and not any(key in event.set for event in events)
+                and set(names(value)) <= ensemble.uncertain.keys()
+                and enclose([value], self._known_limits)[0].finite
+            ):
+                still[key] = value
+        return still

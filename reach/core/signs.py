@@ -1,0 +1,75 @@
+"""Prove once that states keep their sign.
+
+A set of claims x_i >= 0 (or <= 0) holds for all time if it holds at the start, survives every jump, and f_i
+does not point outwards on the face x_i = 0 while the other claims hold. That needs f to be Lipschitz in the
+claimed states, or undefined beyond zero: x' = sqrt(x) leaves 0 upwards, and x' = -sqrt(abs(x)) downwards.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from reach.core.interval import Interval, enclose
+from reach.core.linear import enclosed, linearise
+from reach.ensemble import Ensemble
+from reach.expression import ONE, Expr, name, names, walk
+
+
+def invariant(ensemble: Ensemble) -> dict[str, Interval]:
+    """For each state, uncertain constant, disturbance and t, a range that no run ever leaves."""
+    dynamics, start, events = ensemble.equations
+    fixed = {
+        key: Interval.of(*span) for key, span in (ensemble.uncertain | ensemble.system.disturbances).items()
+    }
+    fixed["t"] = Interval(Interval.of(ensemble.start).lo, np.float64(math.inf))
+    starts = enclose(start.values(), {name(key): Interval.of(*span) for key, span in ensemble.ranges.items()})
+    states = list(start)
+    above, below = np.array([x.lo >= 0 for x in starts], bool), np.array([x.hi <= 0 for x in starts], bool)
+    while True:
+        box = Interval(np.where(above, 0, -math.inf), np.where(below, 0, math.inf))
+        table = fixed | {key: box[i] for i, key in enumerate(states)}
+        if not (above | below).any():
+            return table
+        known = {name(key): value for key, value in table.items()}
+        # One evaluation covers all faces: state i is 0 in column i.
+        faces = {
+            name(key): Interval(0.0).where(np.arange(len(states)) == i, box[i])
+            for i, key in enumerate(states)
+        }
+        rates = enclose((dynamics[key] for key in states), known | faces)
+        before = above.sum() + below.sum()
+        for i, rate in enumerate(rates):
+            above[i] &= np.broadcast_to(rate.lo, len(states))[i] >= 0
+            below[i] &= np.broadcast_to(rate.hi, len(states))[i] <= 0
+        for event in events:
+            for key, value in zip(event.set, enclose(event.set.values(), known), strict=True):
+                above[states.index(key)] &= value.lo >= 0
+                below[states.index(key)] &= value.hi <= 0
+        for base in _steep_bases(list(dynamics.values()), known):
+            alone = _only_state(base)
+            for key in set(names(base)) & set(states):
+                above[states.index(key)] &= key == alone
+                below[states.index(key)] = False
+        if above.sum() + below.sum() == before:
+            return table
+
+
+def _steep_bases(roots: list[Expr], known: Mapping[Expr, Interval]) -> list[Expr]:
+    """The bases of powers that may have an unbounded slope."""
+    powers = [n for n in walk(roots) if n.op == "sqrt" or (n.op == "pow" and not n.args[1].is_integer)]
+    values = enclose([side for node in powers for side in (node.args[0], node.args[-1])], known)
+    return [
+        node.args[0]
+        for node, base, exponent in zip(powers, values[::2], values[1::2], strict=True)
+        if not (base.lo > 0 or (node.op == "pow" and exponent.lo >= 1))
+    ]
+
+
+def _only_state(base: Expr) -> str | None:
+    """The name of which `base` is a positive multiple, if any."""
+    (form,) = linearise([base], str, lambda node, *_: {node: ONE})
+    if len(form) > 1:
+        return None
+    ((term, factor),) = form.items()
+    return term if isinstance(term, str) and enclosed([factor]).lo[0] > 0 else None

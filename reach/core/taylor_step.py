@@ -1,0 +1,200 @@
+"""Validated steps of a set P(e) + h G: a polynomial in e in [-1, 1]^v plus a zonotope of errors.
+
+Let T(x, s) be the Taylor polynomial of the flow over a step, 0 <= s <= 1. While a run stays in a box B,
+
+    x(s) = T(P(e), s) + h G DT(hull, s) + remainder(B) s^(order + 1) + z(s),
+
+by the mean value theorem, where z is what the stand-ins' signals add. If that lies strictly inside B, no run
+can leave B first, so every run exists over the step and is enclosed.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from reach.core.gradients import Gradients
+from reach.core.interval import Array, Interval
+from reach.core.monomials import Basis
+from reach.core.polynomials import Polynomials
+from reach.core.ranges import TINY, Ranges, ranges, with_lines
+from reach.core.series import Ball, outputs, series
+from reach.core.stepping import Pace, Progress, next_stride, repeat, stride_of
+from reach.core.tape import Tape, roundoff
+from reach.runtime import compiled
+
+_SMALLEST_SCALE = 1e-6  # a state this far below the largest is no longer resolved relative to itself
+
+
+class Set(NamedTuple):
+    polynomial: Array  # [monomial, state]
+    generators: Array  # [generator, state]; rows from `used` on are zero
+    used: Array
+    margin: Array  # a guess of how far runs stray from the polynomial in the next step
+
+
+class Step(NamedTuple):
+    """At s, runs lie within (1 - s) before + s after + s (1 - s) bulge of the Bernstein curve `control`."""
+
+    control: Array  # [control point, monomial, state]
+    before: Array  # [channel]
+    after: Array  # [channel]
+    bulge: Array  # [state]
+
+
+def _size(generators: Array) -> Array:
+    return abs(generators).sum(0) * (1 + roundoff(len(generators))) + TINY
+
+
+def _hull(basis: Basis, polynomial: Array, spread: Array) -> Interval:
+    mid, radius = basis.ball(polynomial)
+    return Interval.around(mid, (radius + spread) * (1 + roundoff(1)) + TINY)
+
+
+def _moved(old: Set, spread: Array, jacobian: Ball, error: Array, signals: Ball) -> tuple[Array, Array]:
+    """The generators after a map with this Jacobian, shaped [by, of], and their new count."""
+    states = len(spread)
+    error += spread @ (jacobian.radius + roundoff(states) * abs(jacobian.mid)) + signals.radius.sum(0)
+    error = error * (1 + roundoff(states + len(signals.mid) + 16)) + TINY
+    new = jnp.concatenate([jnp.diag(error), signals.mid])
+    return lax.dynamic_update_slice_in_dim(old.generators @ jacobian.mid, new, old.used, 0), old.used + len(
+        new
+    )
+
+
+def _drift(slopes: Array, signals: Ball, floor: Array) -> tuple[Array, Array]:
+    """Bound z, where z' = z A + d b, apart from the integral of d b. Also says whether the bound holds.
+
+    If speed > |b| + speed |A|/2, then |z(s)| <= s speed, and z A adds at most s speed |A|/2.
+    """
+    push = (abs(signals.mid) + signals.radius).sum(0)
+    speed = lax.fori_loop(0, 8, lambda _, speed: 1.01 * (push + 0.5 * speed @ slopes) + floor, push)
+    speed *= 1.05
+    drift = 0.5 * (speed @ slopes) * (1 + roundoff(len(push))) + TINY
+    return drift, jnp.all((push + drift) * (1 + roundoff(len(signals.mid))) < speed)
+
+
+def _curve(polynomial: Array, terms: Ball) -> tuple[Array, Array]:
+    """The Bernstein control points of the series, and a bound on the rounding of each."""
+    order = len(terms.mid)
+    weights = [[math.comb(j, k) / math.comb(order, k) for k in range(1, order + 1)] for j in range(order + 1)]
+    change = lax.optimization_barrier(jnp.tensordot(np.array(weights), terms.mid, 1))
+    rounding = 2.0**-52 * abs(polynomial).sum(0) + roundoff(order + 2) * abs(terms.mid).sum((0, 1))
+    return polynomial + change, rounding
+
+
+def _attempt(
+    basis: Basis, order: int, tape: Tape, channels: Ball, pace: Pace, progress: Progress, old: Set
+) -> tuple[Progress, Array, Set, Step]:
+    states, rough = old.polynomial.shape[1], tape.rough.size > 0
+    spread = _size(old.generators)
+    hull = _hull(basis, old.polynomial, spread)
+    near = ranges(tape, hull)
+    smooth = with_lines(tape, near.lines)
+    stride = stride_of(progress, jnp.where(jnp.any(near.deviation > 0), pace.longest_rough, pace.longest))
+    step = stride * pace.length
+
+    polynomials = Polynomials(basis, smooth, near)
+    terms = series(
+        polynomials, smooth, polynomials.slots(Ball(old.polynomial, np.zeros(states))), step, order
+    )
+    control, rounding = _curve(old.polynomial, terms)
+    error = terms.radius.sum(0) + rounding
+    points = _hull(basis, control, 0.0)
+    curve = Interval(points.lo.min(0), points.hi.max(0))
+    scale = curve.magnitude + spread
+    scale += _SMALLEST_SCALE * scale.max()
+    allowed = pace.tolerance * scale + 0.05 * terms.radius[0] + 2.0**-900
+    pad = jnp.maximum(old.margin, 1.1 * spread) + 2 * error + 2 * allowed
+    box = lax.optimization_barrier(Interval(curve.lo - pad, curve.hi + pad))
+
+    far = ranges(tape, box, near.lines)
+    gradients = Gradients(smooth, [near, far])
+    found = series(gradients, smooth, gradients.slots, step, order + 1)
+    size = abs(found.mid) + found.radius
+    remainder, by_state = size[order, 1, 0], slice(1, 1 + states)
+    mid, radius, slopes = (x[:order, 0, by_state] for x in (*found, size))
+    jacobian = Ball(
+        np.eye(states) + mid.sum(0), radius.sum(0) + roundoff(order) * (abs(mid).sum(0) + np.eye(states))
+    )
+    bulge = spread @ (slopes * np.arange(order)[:, None, None]).sum(0) + order * rounding
+    bulge = bulge * (1 + roundoff(states + order + basis.size * order)) + TINY
+    allowed += 0.02 * spread @ radius[0]
+    error = (error + remainder) * (1 + roundoff(basis.size * order))
+
+    signals = Ball(*(x[0, 1, 1 + states :] for x in found))
+    valid, switching = jnp.all(points.finite) & (near.culprit(tape) < 0) & (far.culprit(tape) < 0), 0.0
+    if rough:
+        drift, bounded = _drift(size[0, 1, by_state], signals, 0.01 * allowed)
+        silent = jnp.all(far.deviation == 0)
+        error, valid = error + jnp.where(silent, 0.0, drift), valid & (bounded | silent)
+        allowed += jnp.where(silent, 0.0, 0.05 * drift)
+        tolerated = 0.03 * jnp.sqrt(pace.tolerance) * (scale + 500 * (hull.hi - hull.lo))
+        switching = jnp.max(_crossing(tape, near, far) @ size[0, 1, 1 + states :] / (tolerated + TINY))
+
+    generators, used = _moved(old, spread, jacobian, error, signals)
+    needed = (jnp.maximum(spread, _size(generators)) + 0.25 * bulge) * (1 + roundoff(1))
+    reached = curve + Interval(-needed, needed)
+    inside = jnp.all((box.lo < reached.lo) & (reached.hi < box.hi))
+    excess = jnp.maximum(jnp.max(remainder / allowed) ** (1 / order), jnp.sqrt(switching))
+    progress, accepted = next_stride(progress, stride, valid, inside, excess)
+    culprit = jnp.where(near.culprit(tape) < 0, far.culprit(tape), near.culprit(tape))
+    progress = progress._replace(
+        culprit=culprit, stride=jnp.where(near.culprit(tape) < 0, progress.stride, 0)
+    )
+
+    def along_channels(generators: Array, size: Array) -> Array:
+        return (_size(generators @ channels.mid) + size @ channels.radius) * (1 + roundoff(states))
+
+    new = jax.tree.map(lambda x, y: jnp.where(accepted, x, y), Set(control[-1], generators, used, pad), old)
+    new = new._replace(margin=jnp.where(valid & (excess < 1.5), 1.1 * needed + 1.5 * (needed - spread), 0.0))
+    before, after = along_channels(old.generators, spread), along_channels(generators, needed)
+    return progress, accepted, new, Step(control, before, after, bulge)
+
+
+def _crossing(tape: Tape, near: Ranges, far: Ranges) -> Array:
+    """The share of each stand-in's deviation that a shorter step would avoid."""
+    before, during = (x.deviation.ravel()[tape.rough] for x in (near, far))
+    return jnp.clip(1 - 2 * before / (during + TINY), 0, 1)
+
+
+def _advance(
+    basis: Basis,
+    order: int,
+    count: int,
+    tape: Tape,
+    channels: Ball,
+    pace: Pace,
+    progress: Progress,
+    start: Set,
+) -> tuple[Progress, Set, Array, Step]:
+    """Take up to `count` steps. `channels.radius` must cover the rounding of products with `channels.mid`."""
+    states, watched = channels.mid.shape
+    blank = Step(np.zeros((order + 1, basis.size, states)), *map(np.zeros, (watched, watched, states)))
+    return repeat(
+        lambda *now: _attempt(basis, order, tape, channels, pace, *now), count, progress, start, blank
+    )
+
+
+def _jump(basis: Basis, tape: Tape, old: Set) -> tuple[Set, Array]:
+    """The image of a set under the tape's map, and the first node that may be undefined, or -1."""
+    states = old.polynomial.shape[1]
+    spread = _size(old.generators)
+    near = ranges(tape, _hull(basis, old.polynomial, spread))
+    smooth = with_lines(tape, near.lines)
+    polynomials, gradients = Polynomials(basis, smooth, near), Gradients(smooth, [near])
+    image = outputs(polynomials, smooth, polynomials.slots(Ball(old.polynomial, np.zeros(states))))
+    found = outputs(gradients, smooth, gradients.slots)
+    jacobian, signals = (
+        Ball(*(x[0, rows] for x in found)) for rows in (slice(1, 1 + states), slice(1 + states, None))
+    )
+    return Set(image.mid, *_moved(old, spread, jacobian, image.radius, signals), old.margin), near.culprit(
+        tape
+    )
+
+
+advance = compiled(_advance, static_argnums=(0, 1, 2))
+jump = compiled(_jump, static_argnums=0)

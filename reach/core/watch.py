@@ -1,0 +1,186 @@
+"""Bounds on any expressions of the states, from the few linear channels that a tube keeps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from reach.core.interval import UNDEFINED, Array, Interval, enclose, operate, quietly
+from reach.core.linear import CONSTANT, Form, enclosed, linearise
+from reach.core.model import Model
+from reach.core.ranges import TINY
+from reach.core.series import Ball
+from reach.core.tape import roundoff
+from reach.core.tube import Slices, Tube
+from reach.errors import InputError
+from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name, names, substitute, walk
+
+_ROUGH = ("min", "max", "abs", "floor", "where")
+_MOST_DIVIDED = 3  # channels
+
+
+class Watch:
+    """Each largest linear part of the expressions becomes a channel, which the engine bounds as a whole.
+
+    With `hold_from`, at() sees that instant in place of any later one.
+    """
+
+    def __init__(self, model: Model, expressions: Sequence[Expr], hold_from: Fraction | None = None) -> None:
+        self.model, self._hold_from = model, hold_from
+        self._channels: dict[tuple, Expr] = {}
+        self._pinned: dict[Expr, tuple[Expr, Fraction]] = {}
+        self._states = set(model.states)
+        forms = linearise(model.written_out(expressions), self._variable, self._nonlinear)
+        self.roots = [self._expression(form) for form in forms]
+
+        weights = [dict(channel) for channel in self._channels]
+        entries = [form.get(key, ZERO) for key in model.states for form in weights]
+        mid, radius = (x.reshape(len(model.states), len(weights)) for x in enclosed(entries).ball())
+        used = np.array([entry is not ZERO for entry in entries], dtype=bool).reshape(mid.shape)
+        self.matrix = Ball(mid, np.where(used, radius + abs(mid) * roundoff(2 * len(mid)), 0.0))
+        self.conserved = np.array([model.conserves(form) for form in weights], dtype=bool)
+        limits = {name(key): value for key, value in model.limits.items()}
+        self._limits = Interval.stack(enclose((_sum(form, name) for form in weights), limits))
+        self._disturbances = {name(key): model.limits[key] for key in model.ensemble.system.disturbances}
+        self._gradients = {
+            node: {key: derivative([node], {key: ONE})[0] for key in names(node)}
+            for node in self._dependent()
+        }
+
+    def bounds(self, tube: Tube, slices: Slices, pieces: int = 1) -> Interval:
+        """Shaped [expression, slice]. With `pieces`, each channel's range is also divided that many times."""
+        count = len(slices.segment)
+        values = self._values(slices) | self._disturbances
+        affine = self._affine(slices) if self._gradients else {}
+        for key, (source, time) in self._pinned.items():
+            values[key] = self._disturbances.get(source, UNDEFINED)
+            if source not in self._disturbances and (instant := _instant(tube, time)):
+                values[key] = self._values(instant)[source]
+                affine[key] = self._affine(instant)[source]
+
+        def visit(node: Expr, *operands: Interval) -> Interval:
+            plain = operate(node, *operands)
+            return plain.meet(self._centred(node, values, affine)) if node in self._gradients else plain
+
+        found = evaluate(self.roots, visit, values)
+        if pieces > 1:
+            found = [
+                x.meet(_divided(root, values, pieces)) for root, x in zip(self.roots, found, strict=True)
+            ]
+        return Interval.stack(Interval(*np.broadcast_arrays(x.lo, x.hi, np.zeros(count))[:2]) for x in found)
+
+    def gradient(self, index: int, slices: Slices) -> Array:
+        """A guess of how one expression changes with each coordinate of the cell, on the first slice."""
+        centres = {key: Interval(x.ball()[0][0]) for key, x in self._values(slices).items()}
+        centres |= {key: Interval(x.ball()[0]) for key, x in self._disturbances.items()}
+        centres |= {key: centres[source] for key, (source, _) in self._pinned.items()}
+        slopes = [derivative([self.roots[index]], {key.value: ONE})[0] for key in self._channels.values()]
+        weights = Interval.stack(enclose(slopes, centres)).ball()[0]
+        return np.nan_to_num(weights @ slices.affine()[2][0].mean(0))
+
+    def _values(self, slices: Slices) -> dict[Expr, Interval]:
+        box = slices.bounds().meet(self._limits)
+        return {key: box[:, i] for i, key in enumerate(self._channels.values())}
+
+    def _affine(self, slices: Slices) -> dict[Expr, tuple]:
+        parts = slices.affine()
+        return {key: tuple(x[:, :, i] for x in parts) for i, key in enumerate(self._channels.values())}
+
+    @quietly
+    def _centred(self, node: Expr, values: dict[Expr, Interval], affine: dict[Expr, tuple]) -> Interval:
+        """The mean value form g(m) + w (y - m) + (grad g - w)(y - m), whose middle term keeps correlations."""
+        keys = [name(key) for key in self._gradients[node]]
+        middles = {
+            key: Interval(np.clip(values[key].ball()[0], values[key].lo, values[key].hi)) for key in keys
+        }
+        (result,) = enclose([node], middles)
+        centre = radius = size = slopes = np.zeros((1, 1))
+        slopes = slopes[..., None]
+        for key, slope in zip(keys, enclose(self._gradients[node].values(), values), strict=True):
+            offset, middle = values[key] - middles[key], np.reshape(middles[key].lo, (-1, 1))
+            if key not in affine:
+                result += slope * offset
+                continue
+            weight = slope.ball()[0]
+            result += (slope - weight) * offset
+            weight, (own_centre, own_radius, own_slopes) = np.reshape(weight, (-1, 1)), affine[key]
+            centre, radius = centre + weight * (own_centre - middle), radius + abs(weight) * own_radius
+            slopes = slopes + weight[..., None] * own_slopes
+            size = size + abs(weight) * (abs(own_centre - middle) + own_radius + abs(own_slopes).sum(-1))
+        radius = radius + abs(slopes).sum(-1) + size * roundoff(2 * len(keys) + slopes.shape[-1]) + TINY
+        linear = Interval.around(centre, radius)
+        return result + Interval(linear.lo.min(1), linear.hi.max(1))
+
+    def _dependent(self) -> list[Expr]:
+        """The largest smooth parts that read channels more than once, where plain intervals lose."""
+
+        def reads(node: Expr, *counts: float) -> float:
+            total = sum(counts) + (node.op == "name")
+            rough = total == math.inf or (total > 0 and node.op in _ROUGH)
+            return math.inf if rough else min(total, 2)
+
+        nodes = walk(self.roots)
+        count = dict(zip(nodes, evaluate(nodes, reads), strict=True))
+        below = [a for node in nodes if count[node] == math.inf for a in node.args]
+        return [node for node in dict.fromkeys([*self.roots, *below]) if count[node] == 2]
+
+    def _variable(self, key: str) -> str | Expr:
+        return key if key in self._states else name(key)
+
+    def _nonlinear(self, node: Expr, *forms: Form) -> Form:
+        operands = [self._expression(form) for form in forms]
+        if node.op != "at":
+            return {apply(node.op, *operands): ONE}
+        if not operands[1].is_number or operands[1].value < 0:
+            raise InputError(f"The time in {node} must be an exact number, at least 0.")
+        time = min(operands[1].value, math.inf if self._hold_from is None else self._hold_from)
+        pins = {key: name(f"{key}@{time}") for key in names(operands[0]) if name(key) not in self._pinned}
+        self._pinned |= {pin: (name(key), time) for key, pin in pins.items()}
+        return {substitute(operands[:1], pins)[0]: ONE}
+
+    def _expression(self, form: Form) -> Expr:
+        states = sorted(key for key, value in form.items() if isinstance(key, str) and value is not ZERO)
+        rest = {key: value for key, value in form.items() if not isinstance(key, str)}
+        if states:
+            lead = form[states[0]] if form[states[0]].is_number else ONE
+            channel = tuple((key, form[key] if lead is ONE else form[key] / lead) for key in states)
+            rest[self._channels.setdefault(channel, name(f"#{len(self._channels)}"))] = lead
+        return _sum(rest, lambda term: term)
+
+
+def _sum(form: Form, variable: Callable[[Any], Expr]) -> Expr:
+    terms = [
+        value if term == CONSTANT else variable(term) if value is ONE else value * variable(term)
+        for term, value in form.items()
+    ]
+    return reduce(Expr.__add__, terms) if terms else ZERO
+
+
+def _instant(tube: Tube, time: Fraction) -> Slices | None:
+    if time > tube.reached or (time == tube.reached and tube.failure):
+        return None
+    ticks = np.array([time.numerator * tube.unit], dtype=object)
+    return tube.cut(ticks, ticks, tube.unit * time.denominator)
+
+
+@quietly
+def _divided(root: Expr, values: dict[Expr, Interval], pieces: int) -> Interval:
+    """The hull of the bounds on a grid over the channels, for a set that no one part of a formula covers."""
+    divided = [name(key) for key in names(root)][:_MOST_DIVIDED]
+    each = max(2, round(pieces ** (1 / max(1, len(divided)))))
+    cells = np.indices((each,) * len(divided)).reshape(len(divided), -1, 1) if divided else []
+    known = dict(values)
+    for key, index in zip(divided, cells, strict=True):
+        whole = values[key]
+        cuts = [
+            np.where(i == each, whole.hi, whole.lo + (whole.hi - whole.lo) * (i / each))
+            for i in (index, index + 1)
+        ]
+        known[key] = Interval(np.minimum(*cuts), np.maximum(*cuts))
+    (found,) = enclose([root], known)
+    return Interval(np.min(np.atleast_2d(found.lo), 0), np.max(np.atleast_2d(found.hi), 0))
