@@ -67,7 +67,7 @@ class ScoredTrace:
         return trace_summary(self)
 
     def _repr_html_(self) -> str:
-        from synth.report.page import fragment
+        from synth.report.overview import fragment
 
         return fragment(self)
 
@@ -87,7 +87,7 @@ def monitor(
         raise InputError(f"The formula does not use '{min(unused)}'. Check its spelling.")
     formula = formula.rewritten(lambda roots: substitute(roots, values))
     wanted = names(*formula.expressions())
-    times, columns = read_trace(trace, wanted)
+    times, columns = read_trace(Path(trace), wanted)
     report = score(formula, times, columns, hold, over_time)
     spelling = {key.lower(): key for key in wanted}
     signals = {key if key in wanted else spelling[key.lower()]: column for key, column in columns.items()}

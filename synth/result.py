@@ -103,7 +103,7 @@ class Result:
         return summary(self)
 
     def _repr_html_(self) -> str:
-        from synth.report.page import fragment
+        from synth.report.overview import fragment
 
         return fragment(self)
 

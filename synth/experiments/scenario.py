@@ -34,7 +34,7 @@ class Scenario:
 
 def scenario(problem: Sections, title: str | None) -> Scenario:
     """The scenario of that name, or the problem itself for None."""
-    changes = {} if title is None else problem["scenarios"][title]
+    changes: Sections = {} if title is None else problem["scenarios"][title]
     overridden = {key for section in _SOURCES for key in changes.get(section, {})}
     _check_used(problem, changes, title)
     parameters = problem.get("parameters", {})
@@ -56,7 +56,7 @@ def scenario(problem: Sections, title: str | None) -> Scenario:
     starts = problem.get("initial", {})
     starts = starts | in_terms_of(starts, changes.get("initial", {}))
     initial = {key: local(value) for key, value in starts.items()}
-    events = changes.get("events", problem.get("events", ()))
+    events = (problem | changes).get("events", [])
     with owned(problem, title):
         model = problem.get("dynamics", {}), problem.get("definitions", {})
         system = System(*model, tables["disturbances"], tables["inputs"], events)

@@ -6,7 +6,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping
-from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -69,8 +68,8 @@ def _plain(value: Any) -> Any:
             return _plain({"times": value.times, "values": value.values})
         case Event():
             return _plain(({"at": value.at} if value.at else {"every": value.every}) | {"set": value.set})
-        case Fraction() | Decimal():
-            return int(value) if abs(value) < 2**53 and value == int(value) else exact_text(Fraction(value))
+        case Fraction():
+            return int(value) if abs(value) < 2**53 and value.denominator == 1 else exact_text(value)
         case Mapping():
             return {key: _plain(item) for key, item in value.items()}
         case list() | tuple():

@@ -98,7 +98,7 @@ def _named_leaves(tree: Any) -> dict[str, Any]:
     if not all(isinstance(leaf, int | Decimal | Fraction) for leaf in leaves):
         return flatten(tree)
     # `flatten` rounds to floats, so it names the positions of exact numbers instead.
-    return {key: leaves[int(i)] for key, i in flatten(shape.unflatten(range(len(leaves)))).items()}
+    return {key: leaves[int(i)] for key, i in flatten(jax.tree.unflatten(shape, range(len(leaves)))).items()}
 
 
 def complete(problem: Problem, given: Any) -> dict[str, Fraction]:

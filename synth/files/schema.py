@@ -38,7 +38,11 @@ def _record(data: Any, where: Where, readers: Mapping[str, Callable[[Any, Where]
         if value is not None:
             with entry(*where, key):
                 result[key] = readers[key](value, (*where, key))
-    return {key: value for key, value in result.items() if not (isinstance(value, dict) and not value)}
+    return {key: value for key, value in result.items() if key == "network" or not _is_empty_table(value)}
+
+
+def _is_empty_table(value: Any) -> bool:
+    return isinstance(value, dict) and not value
 
 
 def _table(data: Any, where: Where) -> dict[str, Any]:
@@ -138,7 +142,8 @@ def _events(value: Any, where: Where) -> list[Event]:
         with entry(*where, i):
             event = item
             if not isinstance(item, Event):
-                event = Event(**{"set": {}} | _record(item, (*where, i), readers))
+                parts = _record(item, (*where, i), readers)
+                event = Event(parts.get("set", {}), parts.get("at", ()), parts.get("every"))
             if not event.set:
                 raise InputError('The event changes nothing. Add a line such as set = { x = "x + 1" }.')
             if event.at and event.at[0] < 0:
@@ -165,6 +170,21 @@ def _scenarios(value: Any, where: Where) -> Sections:
     return {key: _record(item, (*where, key), _SCENARIO) for key, item in _table(value, where).items()}
 
 
+def _network(value: Any, where: Where, depth: int = 0) -> Any:
+    """Plain data with exact numbers. The network search knows what its keys mean."""
+    if depth > 5:
+        raise InputError("This is nested too deeply for a [network].")
+    if isinstance(value, Mapping) or not depth:
+        table = _table(value, where)
+        return {
+            key if depth else key.lower(): _network(v, (*where, key), depth + 1) for key, v in table.items()
+        }
+    with entry(*where):
+        if _is_list(value):
+            return _list(lambda item: _network(item, where, depth + 1), value, where)
+        return value if isinstance(value, str | bool) else _expression(value)
+
+
 def _as_given(value: Any, where: Where) -> Any:
     return value
 
@@ -188,7 +208,7 @@ _PROBLEM: dict[str, Any] = {
     "parameters": partial(_named, _range),
     "definitions": _expressions,
     "dynamics": _expressions,
-    "network": _table,
+    "network": _network,
     **_SCENARIO,
     "scenarios": _scenarios,
 }

@@ -1,8 +1,10 @@
 import json
 import pickle
+import re
 import tomllib
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -251,3 +253,11 @@ def test_sections_override_a_model_by_id(cell):
 def test_a_wrong_override_of_a_model_is_refused(cell, sections, words):
     with pytest.raises(InputError, match=words):
         cell(**sections)
+
+
+def test_the_examples_in_the_manual_work(load):
+    manual = (Path(__file__).parents[2] / "docs" / "problem-file.md").read_text(encoding="utf-8")
+    problems = [load(text) for text in re.findall("```toml\n(.*?)```", manual, re.DOTALL)]
+    assert len(problems) == 3 and not any(problem.warnings for problem in problems)
+    exec(re.search("```python\n(.*?)```", manual, re.DOTALL)[1], scope := {})
+    assert scope["run"]["x"][-1] == pytest.approx(1.5 * np.exp(-10))

@@ -1,0 +1,208 @@
+"""Figures of results, enclosures and scored traces."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from reach.errors import InputError, suggestion
+from reach.expression import Expr, expression, floats, name, names, walk
+from synth.enclosure import Enclosure
+from synth.experiments.claims import unknown_name
+from synth.report import scenes
+from synth.report.axes import AMBER, BLUE, GREEN, GREY, INK, LITERAL, RED, SKY, STANDING, axes, clipped
+from synth.report.limits import Limit, limits
+from synth.report.text import requirement_rows
+from synth.result import Result
+
+if TYPE_CHECKING:
+    from synth.monitoring import ScoredTrace
+
+MOST_POINTS = 4000
+
+
+def plot_runs(
+    answer: Result | Enclosure,
+    quantity: Any,
+    ax: Axes | None = None,
+    *,
+    scenario: str | None = None,
+    seed: int = 0,
+) -> Axes:
+    """An expression against time: its proved tube, sampled runs, the limits on it, and any counterexample."""
+    quantity = expression(quantity)
+    if isinstance(answer, Result):
+        (quantity,) = answer.problem.scenario(scenario).localised([quantity])
+    scene = scenes.scene(answer, scenario, [quantity], seed)
+    known = {"t", *scene.ensemble.system.declared, *scene.ensemble.fixed, *scene.ensemble.uncertain}
+    if strangers := [key for key in names(quantity) if key not in known]:
+        raise unknown_name(strangers[0], known)
+    return draw_scene(scene, quantity, ax)
+
+
+def draw_scene(scene: scenes.Scene, quantity: Expr, ax: Axes | None) -> Axes:
+    ax = axes(ax, "time", str(quantity))
+    own = scene.limits.get(quantity, [])
+    seen = [np.array([limit.level for limit in own])]
+    for run in scene.runs:
+        ax.plot(scene.times, run[quantity], color=BLUE, lw=0.7 if len(scene.runs) > 1 else 1.4, alpha=0.75)
+        seen.append(run[quantity])
+    if scene.counterexample:
+        ax.plot(scene.times, scene.counterexample[quantity], color=RED, lw=2, zorder=4)
+        seen.append(scene.counterexample[quantity])
+    if quantity.op == "name" and (cells := scene.observed.get(quantity.value)) is not None:
+        spread = scene.observed.get(f"sigma_{quantity.value}")
+        ax.errorbar(scene.observed["time"], cells, spread, fmt="o", color=INK, ms=3.5, lw=1, zorder=5)
+        seen.append(cells)
+    lo, hi = _extent(seen)
+    if tube := scene.tube(quantity):
+        edges, bounds = tube
+        # A tube that explodes must not flatten the runs, so the view widens only so far for it.
+        room = hi - lo or abs(hi) or 1.0
+        bounds = np.clip(np.where(np.isnan(bounds), [-np.inf, np.inf], bounds), lo - 2 * room, hi + 2 * room)
+        ax.fill_between(
+            np.repeat(edges, 2)[1:-1], *np.repeat(bounds, 2, axis=0).T, color=SKY, lw=0, zorder=0.9
+        )
+        lo, hi = max(min(lo, bounds.min()), lo - room), min(max(hi, bounds.max()), hi + room)
+    _frame(ax, (0, float(scene.end)), (lo, hi), own)
+    return ax
+
+
+def draw_disturbance(scene: scenes.Scene, key: str, ax: Axes | None) -> Axes:
+    """The signal that a counterexample gives a disturbance, within its range."""
+    assert scene.witness is not None
+    ax, steps, end = axes(ax, "time", key), scene.witness.disturbances[key], float(scene.end)
+    edges = np.minimum(np.array([*steps.times, end], dtype=float), end)
+    span = np.array(scene.ensemble.system.disturbances[key], dtype=float)
+    ax.axhspan(*span, color=SKY, lw=0, zorder=0.9)
+    ax.stairs(floats.values(steps.values, {}), edges, baseline=None, color=RED, lw=2)
+    _frame(ax, (edges[0], end), (span[0], span[1]), [])
+    return ax
+
+
+def plot_margins(result: Result, ax: Axes | None = None) -> Axes:
+    """The proved bounds on each requirement's margin."""
+    ax = axes(ax, "margin")
+    rows = requirement_rows(result)
+    lo, hi = _extent([np.array([0.0]), np.array(list(result.requirements.values()), dtype=float).ravel()])
+    pad = 0.1 * (hi - lo or 1)
+    for i, (label, state, _, _) in enumerate(rows):
+        ends = np.clip(result.requirements[label], lo - pad, hi + pad)
+        ax.plot([0, np.clip(0, *ends)], [i, i], color=STANDING[state], lw=1, alpha=0.5)
+        ax.plot(ends, [i, i], color=STANDING[state], lw=6, solid_capstyle="butt", marker="|", ms=12, mew=1.5)
+    ax.axvline(0, color=INK, lw=0.8)
+    ax.set_yticks(range(len(rows)), [clipped(row[0], 28) for row in rows], **LITERAL)
+    ax.set(xlim=(lo - pad, hi + pad), ylim=(len(rows) - 0.4, -0.6))
+    return ax
+
+
+def plot_truth(result: Result, requirement: str, ax: Axes | None = None) -> Axes:
+    """When each subformula of a requirement is true on all runs (green), false on all (red), or neither."""
+    explanations = result.outcome.explanations
+    if requirement not in explanations:
+        raise InputError(
+            f"The result does not explain '{requirement}'.{suggestion(requirement, explanations)}"
+        )
+    truth = explanations[requirement].truth
+    ax = axes(ax, "time", requirement)
+    colours = {True: GREEN, False: RED, None: "#d9d9d9"}
+    for i, (part, spans) in enumerate(truth.items()):
+        shown = [(start, end - start, colours[value]) for start, end, value in spans if np.isfinite(end)]
+        ax.broken_barh([s[:2] for s in shown], (i - 0.05, 0.35), color=[s[2] for s in shown], lw=1.5)
+        place: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "va": "bottom", "fontsize": 8.5}
+        ax.text(0.01, i - 0.1, clipped(part, 72), **place, **LITERAL)
+    ax.set(yticks=[], ylim=(len(truth) - 0.5, -0.7))
+    ax.margins(x=0.01)
+    ax.spines["left"].set_visible(False)
+    return ax
+
+
+def trace_limits(scored: ScoredTrace) -> dict[Expr, list[Limit]]:
+    """What the formula watches. Where that needs rate() or at(), the signals inside stand in for it."""
+    found: dict[Expr, list[Limit]] = {}
+    for quantity, own in limits({"": scored.formula}, scored.times[-1] - scored.times[0]).items():
+        if any(node.op in ("rate", "at") for node in walk([quantity])):
+            found = {name(key): [] for key in names(quantity)} | found
+        else:
+            found[quantity] = own
+    return found
+
+
+def plot_trace(scored: ScoredTrace, quantity: Any, ax: Axes | None = None) -> Axes:
+    """An expression of a recorded trace, with the formula's limits on it."""
+    quantity, times = expression(quantity), scored.times
+    ax = axes(ax, "time", str(quantity))
+    (values,) = floats.values([quantity], {"t": times} | scored.signals)
+    values = np.broadcast_to(values, times.shape)
+    ax.plot(*_thinned(times, values), color=BLUE, lw=1.2, marker="." if len(times) < 80 else "")
+    own = trace_limits(scored).get(quantity, [])
+    own = [limit._replace(start=limit.start + times[0], end=limit.end + times[0]) for limit in own]
+    if scored.report.time is not None:
+        ax.axvline(scored.report.time, color=AMBER, lw=1.2, zorder=1, clip_on=False)
+    _frame(ax, (times[0], times[-1]), _extent([values, np.array([limit.level for limit in own])]), own)
+    return ax
+
+
+def plot_robustness(scored: ScoredTrace, ax: Axes | None = None) -> Axes:
+    """The robustness of the formula from each instant of the trace on. The band is what is left open."""
+    ax = axes(ax, "time", "robustness")
+    times, lower, upper = scored.over_time.values()
+    lo, hi = _extent([lower, upper, np.zeros(1)])
+    room = hi - lo or 1.0
+    sides = [_thinned(times, np.clip(side, lo - room, hi + room)) for side in (lower, upper)]
+    outline = [np.concatenate([below, above[::-1]]) for below, above in zip(*sides, strict=True)]
+    ax.fill(*outline, color=SKY, lw=0)
+    for side in lower, upper:
+        ax.plot(*_thinned(times, np.where(np.isfinite(side), side, np.nan)), color=BLUE, lw=1.2)
+    ax.axhline(0, color=INK, lw=0.8)
+    _frame(ax, (times[0], times[-1]), (lo, hi), [])
+    return ax
+
+
+def _thinned(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Few enough points to draw, among them the lowest and highest of each stretch, so that spikes show."""
+    if len(times) <= MOST_POINTS:
+        return times, values
+    stretches = np.array_split(np.arange(len(times)), MOST_POINTS // 2)
+    kept = [rows[pick(values[rows])] for rows in stretches for pick in (np.argmin, np.argmax)]
+    rows = np.unique([0, *kept, len(times) - 1])
+    return times[rows], values[rows]
+
+
+def _extent(arrays: Sequence[np.ndarray]) -> tuple[float, float]:
+    values = np.concatenate(arrays)
+    values = values[np.abs(values) < 1e300]
+    return (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
+
+
+def _frame(ax: Axes, across: tuple[float, float], up: tuple[float, float], own: list[Limit]) -> None:
+    """Set the view and draw the limits: solid with the forbidden side shaded if firm, or else dashed."""
+    pad = 0.1 * (up[1] - up[0] if up[1] - up[0] > 1e-12 * abs(up[1]) else abs(up[1]) or 1)
+    bottom, top = up[0] - pad, up[1] + pad
+    ax.set(xlim=across if across[0] < across[1] else None, ylim=(bottom, top))
+    labelled: list[Limit] = []
+    for limit in own:
+        start, end = max(limit.start, across[0]), min(limit.end, across[1])
+        style: dict[str, Any] = {
+            "ls": "-" if limit.firm else (0, (4, 3)),
+            "marker": "o" if start == end else "",
+        }
+        ax.plot([start, end], [limit.level] * 2, color=INK, lw=1.1, zorder=3, **style)
+        if limit.firm:
+            ax.fill_between(
+                [start, end], limit.level, top if limit.upper else bottom, color=GREY, alpha=0.2, lw=0
+            )
+        crowded = any(
+            abs(limit.level - other.level) < pad for other in labelled if other.upper == limit.upper
+        )
+        if limit.label and not crowded and limit.label not in [other.label for other in labelled]:
+            labelled.append(limit)
+            late = end > (across[0] + across[1]) / 2
+            ax.annotate(
+                clipped(limit.label, 30), (end if late else start, limit.level), xytext=(0, 2 if limit.upper else -3),
+                textcoords="offset points", ha="right" if late else "left", va="bottom" if limit.upper else "top",
+                fontsize=8.5, color=INK, **LITERAL,
+            )  # fmt: skip

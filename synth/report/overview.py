@@ -1,0 +1,84 @@
+"""An answer as HTML without figures: the top of a page, and what a notebook shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import TYPE_CHECKING
+from xml.etree.ElementTree import Element
+
+from synth.enclosure import Enclosure
+from synth.files.numbers import exact_text, outward
+from synth.report import text
+from synth.report.markup import chips, html, table, tag
+from synth.result import Result
+
+if TYPE_CHECKING:
+    from synth.monitoring import ScoredTrace
+
+    Answer = Result | Enclosure | ScoredTrace
+
+_STANDINGS = {
+    "proved": "holds", "satisfied": "holds", "complete": "holds",
+    "refuted": "fails", "violated": "fails", "infeasible": "fails",
+}  # fmt: skip
+
+
+def style() -> Element:
+    return tag("style", files("synth.report").joinpath("style.css").read_text(encoding="utf-8"))
+
+
+def fragment(answer: Answer) -> str:
+    return html(tag("div.stlsynth", style(), *overview(answer)))
+
+
+def overview(answer: Answer) -> Iterator[Element]:
+    if isinstance(answer, Result):
+        yield from _result(answer)
+    elif isinstance(answer, Enclosure):
+        yield _verdict("complete" if answer.complete else "incomplete", text.enclosure_meaning(answer))
+        heading, *rows = text.enclosure_rows(answer)
+        yield table(heading, rows)
+    else:
+        yield _verdict(answer.verdict, text.trace_meaning(answer), f"It has a {text.trace_margin(answer)}.")
+        yield tag("p", tag("code", str(answer.formula)))
+        yield from (tag("p.warning", warning) for warning in answer.report.warnings)
+
+
+def _verdict(word: str, *sentences: str) -> Element:
+    lines = (tag("p", sentence) for sentence in sentences)
+    return tag(f"div.verdict {_STANDINGS.get(word, 'open')}", tag("strong", word.capitalize()), *lines)
+
+
+def _result(result: Result) -> Iterator[Element]:
+    subject = "best margin of any parameters" if result.verdict == "infeasible" else "margin of the worst run"
+    yield _verdict(
+        result.verdict, text.meaning(result), f"The {subject} lies in {outward(result.robustness)}."
+    )
+    yield from (tag("p.warning", warning) for warning in result.warnings)
+    if rows := text.requirement_rows(result):
+        claims = [] if result.problem.network else result.problem.claims
+        formulas = {claim.label(key): str(f) for claim in claims for key, f in claim.requirements.items()}
+        yield tag("h2", "Requirements")
+        yield table(
+            ("name", "formula", "", "margin", "set by"),
+            [
+                (
+                    label,
+                    tag("code", formulas.get(label)),
+                    tag(f"b.{state}", state),
+                    tag("span.number", margin),
+                    why,
+                )
+                for label, state, margin, why in rows
+            ],
+        )
+    if extras := text.extra_rows(result):
+        yield table((), extras)
+    if result.parameters:
+        yield tag("h2", "Parameters")
+        yield chips(f"{key} = {exact_text(value)}" for key, value in result.parameters.items())
+    if result.counterexample:
+        yield tag("h2", "Counterexample")
+        yield tag("p", f"{text.counterexample_title(result)}.")
+        yield chips(f"{key} = {value}" for key, value in text.counterexample_rows(result))
