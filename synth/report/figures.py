@@ -202,7 +202,13 @@ def _frame(ax: Axes, across: tuple[float, float], up: tuple[float, float], own: 
             labelled.append(limit)
             late = end > (across[0] + across[1]) / 2
             ax.annotate(
-                clipped(limit.label, 30), (end if late else start, limit.level), xytext=(0, 2 if limit.upper else -3),
-                textcoords="offset points", ha="right" if late else "left", va="bottom" if limit.upper else "top",
-                fontsize=8.5, color=INK, **LITERAL,
-            )  # fmt: skip
+                clipped(limit.label, 30),
+                (end if late else start, limit.level),
+                xytext=(0, 2 if limit.upper else -3),
+                textcoords="offset points",
+                ha="right" if late else "left",
+                va="bottom" if limit.upper else "top",
+                fontsize=8.5,
+                color=INK,
+                **LITERAL,
+            )

@@ -182,8 +182,8 @@ def _model(problem: Problem, left_out: list[str]) -> Iterator[Element]:
         after = "The model runs on beyond it if a formula needs that."
     yield tag(
         "p",
-        "The answer is about the equations below, in real arithmetic and continuous time, with rounding accounted "
-        f"for. It is as true of a real system as they are. The horizon is {document['horizon']}. {after}",
+        "The answer is about the equations below, in real arithmetic and continuous time, rounding included. "
+        f"It says nothing of what they leave out. The horizon is {document['horizon']}. {after}",
     )
     rows = list(_assumptions(document))
     for title, changes in document.get("scenarios", {}).items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from fractions import Fraction
 from functools import cached_property
@@ -54,7 +55,7 @@ class Scene:
         if any(node.op in ("at", "rate") for node in walk([root])) or not self.pipe.reached > 0:
             return None
         edges = [Fraction(self.pipe.reached) * i / SLICES for i in range(SLICES + 1)]
-        bounds = [self.pipe.bounds(root, a, b) for a, b in zip(edges, edges[1:], strict=False)]
+        bounds = [self.pipe.bounds(root, a, b) for a, b in itertools.pairwise(edges)]
         return np.array(edges, dtype=float), np.array(bounds, dtype=float)
 
     @cached_property
