@@ -177,7 +177,10 @@ def load(path: str | os.PathLike[str], **sections: Any) -> Problem:
     path = Path(path)
     if path.suffix.lower() in models.MODEL_SUFFIXES:
         if "horizon" not in sections:
-            raise InputError(f"{path}: A model alone has no horizon. Give one, as in --horizon 100.")
+            raise InputError(
+                f"{path}: A model alone has no horizon or requirement. Start a problem file with "
+                "`stlsynth init`, or give `simulate` or `reach` a --horizon."
+            )
         return Problem(model=path, **sections)
     source = Source(path, read_text(path))
     written = {key: value for key, value in source.toml().items() if key.lower() not in sections}
