@@ -111,7 +111,8 @@ class Result:
         states = self.problem.claim(scenario).ensemble.initial
 
         def written(key: str) -> str:
-            return key if scenario is None else key.removeprefix(f"{scenario}.")
+            short = key if scenario is None else key.removeprefix(f"{scenario}.")
+            return key if short in run.values else short
 
         return {
             "initial": {key: value for key, value in run.values.items() if key in states},

@@ -1,16 +1,16 @@
 """The calls that search: for parameters, and for a network."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError
+from synth.files.parameters import complete
 from synth.problem import Problem
 from synth.result import Result
 from synth.stopping import TimeLimit, stopping
 from synth.verification import Progress, check_options
 
-Folder = str | os.PathLike[str] | None
+Folder = str | Path | None
 
 
 def solve(
@@ -20,19 +20,23 @@ def solve(
     method: Any = "default",
     gap: float = 0.02,
     out: Folder = None,
+    start_from: Any = None,
     time_limit: TimeLimit = None,
     progress: Progress = None,
 ) -> Result:
-    """Find parameters and prove them. The folder `out` keeps the result, and lets a killed run resume."""
+    """Find parameters and prove them. The folder `out` keeps the result, and lets a killed run resume.
+
+    `start_from` gives parameters, as for `verify`, that are polished and tried before any search.
+    """
     check_options(gap, seed)
     problem.require_spec()
     problem.require_model()
+    start = None if start_from is None else complete(problem, start_from)
     with stopping(time_limit) as deadline, problem.locating():
         from synth import solving
 
-        return solving.solve(
-            problem, seed=seed, method=method, gap=gap, deadline=deadline, progress=progress, out=_path(out)
-        )
+        options: dict[str, Any] = {"seed": seed, "method": method, "gap": gap, "start": start}
+        return solving.solve(problem, deadline=deadline, progress=progress, out=out, **options)
 
 
 def discover(
@@ -55,8 +59,4 @@ def discover(
         from synth import networks
 
         options: dict[str, Any] = {"seed": seed, "method": method, "gap": gap, "start_from": start_from}
-        return networks.discover(problem, deadline=deadline, progress=progress, out=_path(out), **options)
-
-
-def _path(folder: Folder) -> Path | None:
-    return None if folder is None else Path(folder)
+        return networks.discover(problem, deadline=deadline, progress=progress, out=out, **options)

@@ -111,6 +111,9 @@ def simulate(
         raise InputError(f"The number of points must be from 2 to {MAX_POINTS:,}.")
     own, end = problem.scenario(scenario), _horizon(problem, horizon)
     values = complete(problem, parameters)
+    if run:
+        # A counterexample under a tolerance gives the parameters values of its own.
+        values = {key: run.values.get(key, value) for key, value in values.items()}
     with problem.locating():
         ensemble = problem.claim(scenario).ensemble.bind(values)
     known = {"t", *ensemble.system.declared, *ensemble.fixed, *ensemble.uncertain}

@@ -44,6 +44,7 @@ def _common(
 def solve(
     problem: o.ProblemFile,
     out: o.Out = None,
+    start_from: o.StartFrom = None,
     method: o.Method = "default",
     gap: o.Gap = 0.02,
     seed: o.Seed = 0,
@@ -56,8 +57,10 @@ def solve(
     quiet: o.Quiet = False,
 ) -> None:
     """Find parameters and prove them."""
-    jobs.Job([problem], json, quiet, time_limit, cluster, report, certificate, export).run(
-        lambda **more: synth.solve(synth.load(problem), seed=seed, method=method, gap=gap, out=out, **more)
+    jobs.Job([problem, start_from], json, quiet, time_limit, cluster, report, certificate, export).run(
+        lambda **more: synth.solve(
+            synth.load(problem), seed=seed, method=method, gap=gap, out=out, start_from=start_from, **more
+        )
     )
 
 
@@ -97,7 +100,7 @@ def verify(
 def discover(
     problem: o.ProblemFile,
     out: o.Out = None,
-    start_from: Annotated[Path | None, Option(metavar="FILE", help="Begin with an earlier result.")] = None,
+    start_from: o.StartFrom = None,
     method: o.Method = "default",
     gap: o.Gap = 0.02,
     seed: o.Seed = 0,

@@ -23,6 +23,7 @@ Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same ans
 Method = Annotated[str, Option(metavar="NAME", help="`default`, or `paper` for the published settings.")]
 TimeLimit = Annotated[float | None, Option(metavar="SECONDS", help="Stop then, with the best answer so far.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Keep the result here, and resume from here.")]
+StartFrom = Annotated[Path | None, Option(metavar="FILE", help="Begin with an earlier result.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of a report.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Report = Annotated[

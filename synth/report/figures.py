@@ -120,6 +120,25 @@ def plot_truth(result: Result, requirement: str, ax: Axes | None = None) -> Axes
     return ax
 
 
+def plot_training(result: Result, ax: Axes | None = None, *, curve: str = "margin") -> Axes:
+    """A curve of each candidate during training: "margin", "loss" or "residual". The chosen one is bold."""
+    curves = {key: rows for key, rows in (result.history or {}).items() if np.ndim(rows) == 2}
+    if curve not in curves:
+        raise InputError(f"The result has no training curve '{curve}'.{suggestion(curve, curves)}")
+    ax, rows = axes(ax, "step", f"sampled {curve}"), np.asarray(curves[curve], dtype=float)
+    rows = np.where(np.abs(rows) < 1e300, rows, np.nan)
+    ax.plot(rows, color=GREY, lw=0.6, alpha=0.6)
+    if (chosen := result.history.get("chosen")) is not None:
+        ax.plot(rows[:, chosen], color=BLUE, lw=2)
+    ax.axhline(0, color=INK, lw=0.8)
+    # Hopeless candidates lie decades away, and would flatten the others.
+    finite = np.append(rows[np.isfinite(rows)], 0)
+    best = finite.max() if curve == "margin" else finite.min()
+    room = max(np.quantile(np.abs(finite - best), 0.8), 1.5 * abs(best))
+    _frame(ax, (0, len(rows) - 1), (max(finite.min(), best - room), min(finite.max(), best + room)), [])
+    return ax
+
+
 def trace_limits(scored: ScoredTrace) -> dict[Expr, list[Limit]]:
     """What the formula watches. Where that needs rate() or at(), the signals inside stand in for it."""
     found: dict[Expr, list[Limit]] = {}

@@ -138,8 +138,11 @@ def _result(result: Result, seed: int) -> Iterator[Element]:
             for label, truth in explained.items()
         ]
         yield from _gallery(drawings)
-    if result.history:
+    if len((result.history or {}).get("margin", ())):
         yield tag("h2", "Training")
+        yield tag(
+            "p.note", "Each line is a candidate, and the chosen one is blue. These margins are not proved."
+        )
         yield tag("div.figures", _image(partial(figures.plot_training, result), "The margin during training"))
     yield from _model(problem, result.outcome.left_out)
 

@@ -15,7 +15,6 @@ from reach.ensemble import Ensemble, Run
 from reach.expression import Expr, name, walk
 from reach.simulation.accurate import SimulationError, simulate
 from reach.system import Range, Steps
-from stlset.claim import Claim
 from synth.enclosure import Enclosure
 from synth.report.limits import Limit, limits
 from synth.result import Result
@@ -107,10 +106,6 @@ def _drawn(ensemble: Ensemble, end: Fraction, seed: int) -> list[Run]:
     ]
 
 
-def watched(claim: Claim) -> dict[Expr, list[Limit]]:
-    return limits(claim.requirements, float(claim.horizon), claim.ensemble.written_out)
-
-
 def scene(
     answer: Result | Enclosure, scenario: str | None, quantities: list[Expr] | None, seed: int = 0
 ) -> Scene:
@@ -118,7 +113,11 @@ def scene(
     if isinstance(answer, Enclosure):
         return Scene(answer.ensemble, answer.horizon, quantities or [], seed, answer.pipe)
     claim = answer.problem.claim(scenario).bind(answer.parameters)
-    found = watched(claim)
+    found = limits(claim.requirements, float(claim.horizon), claim.ensemble.written_out)
+    if share := answer.extras.get("tolerance"):
+        from synth.solving.tolerance import tolerance_box
+
+        claim = answer.problem.claim(scenario).bind(tolerance_box(answer.problem, answer.parameters, share))
     observed = answer.problem.observations.get(scenario, {})
     if quantities is None:
         quantities = [*found, *(name(key) for key in observed if key in claim.ensemble.system.declared)]

@@ -25,7 +25,9 @@ _MOST_ROWS = 60
 
 def meaning(result: Result) -> str:
     """The verdict in plain words."""
-    return " ".join(filter(None, [_MEANINGS[result.verdict], result.reason]))
+    share = result.extras.get("tolerance")
+    slack = share and f"Each parameter may be off by up to {exact_text(100 * share)}%."
+    return " ".join(filter(None, [_MEANINGS[result.verdict], slack, result.reason]))
 
 
 def standing(bounds: Bounds) -> str:
