@@ -42,7 +42,7 @@ def evaluator(roots: Iterable[Expr], xp: Any = np, given: Iterable[Expr] = ()) -
         memory: list[Any] = literals.copy()
         for i, key in inputs:
             if key not in env:
-                hint = suggestion(key, (other for other in env if isinstance(other, str)))
+                hint = suggestion(str(key), (other for other in env if isinstance(other, str)))
                 raise InputError(f"'{key}' has no value.{hint}")
             memory[i] = env[key]
         with np.errstate(all="ignore"):

@@ -58,7 +58,7 @@ def at_least(a: Expr, b: Expr) -> Condition:
 
 
 def _select(a: Expr, b: Expr, yes: Expr, no: Expr) -> Expr:
-    """`yes` if a >= b, else `no`. Branches that meet, as in a leaky ReLU, become a kink, which can be proved."""
+    """`yes` if a >= b, else `no`. Branches that meet, as in a leaky ReLU, become a kink, not a jump."""
     if yes is no:
         return yes
     if {yes, no} == {a, b}:

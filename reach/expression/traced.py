@@ -48,13 +48,13 @@ def trace(function: Callable[..., Any], *arguments: Any) -> Any:
     shapes = [jax.ShapeDtypeStruct(a.shape, float if a.dtype == object else a.dtype) for a in inputs]
     with jax.enable_x64(True):
         try:
-            program, result = jax.make_jaxpr(function, return_shape=True)(*tree.unflatten(shapes))
+            program, result = jax.make_jaxpr(function, return_shape=True)(*jax.tree.unflatten(tree, shapes))
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             cause = str(error).splitlines()[0]
             advice = "Write it with jax.numpy, and without Python's `if` on its arguments, as for jax.jit."
             raise InputError(f"JAX cannot trace the function: {cause} {advice}") from None
         outputs = _Interpreter().run(program, inputs)
-    return jax.tree.structure(result).unflatten([_finite(_reals(output))[()] for output in outputs])
+    return jax.tree.unflatten(jax.tree.structure(result), [_finite(_reals(a))[()] for a in outputs])
 
 
 def is_vector(value: Any) -> bool:
@@ -113,7 +113,7 @@ class _Interpreter:
 
     def run(self, program: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         jaxpr = getattr(program, "jaxpr", program)
-        # JAX writes logaddexp, and so softplus, with kinks that cancel. A proof needs to see that it is smooth.
+        # JAX writes logaddexp, and so softplus, with kinks that cancel. A proof must see that it is smooth.
         source = jaxpr.debug_info.func_src_info or ""
         if source.split()[0] == "logaddexp" and jax.__path__[0] in source:
             return [_each(logaddexp, *(_finite(_reals(a)) for a in inputs))]

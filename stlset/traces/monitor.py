@@ -40,7 +40,7 @@ class Signal(NamedTuple):
 
 @dataclass(frozen=True)
 class Report:
-    """`robustness` holds for every way that the trace may go on. The margin of `predicate` at `time` sets it."""
+    """`robustness` holds however the trace goes on. The margin of `predicate` at `time` sets it."""
 
     verdict: Literal["satisfied", "violated", "unknown"]
     robustness: tuple[float, float]
@@ -83,7 +83,8 @@ def monitor(
         8 * sys.float_info.epsilon * size, min(samples * sys.float_info.epsilon * size, ACCURACY / 10)
     )
     holds = True if lower > noise else False if upper < -noise else None
-    if min(abs(lower), abs(upper)) <= max(noise, 1e-7 * size):
+    jumps = any(len(margin.jumps) for margin in margins.values())
+    if min(abs(lower), abs(upper)) <= max(noise, 1e-7 * size) or (jumps and holds is None):
         exactly = signal(formula, Truths(trace, samples)).at_start
         holds = holds if exactly is None else exactly
     lower, upper = lower - noise, upper + noise
@@ -195,15 +196,17 @@ def _whole(band: Band, bands: Bands, warnings: list[str]) -> Signal:
 def _reason(
     trace: Trace, margins: Mapping[Formula, Margin], needed: Fraction, length: Fraction, gap: float
 ) -> str:
+    first, last = trace.times[[0, -1]]
     for part, margin in margins.items():
         if UNRECORDED.value in names(margin.root):
-            return f"'{part}' reads a time outside the trace, which runs from {trace.times[0]:g} to {trace.times[-1]:g}."
+            return f"'{part}' reads a time outside the trace, which runs from {first:.15g} to {last:.15g}."
     if round(needed * trace.per_unit) > trace.end and not trace.hold and gap > ACCURACY:
         return (
-            f"The trace ends at {trace.times[-1]:g}, but the formula reads until "
-            f"{trace.times[-1] + floats.nearest(needed - length):g}. Record more, or hold the last values (--hold)."
+            f"The trace ends at {last:.15g}, but the formula reads until "
+            f"{last + floats.nearest(needed - length):.15g}. Record more, or hold the last values (--hold)."
         )
     for part, margin in margins.items():
         if (tick := margin.first_undefined) is not None:
-            return f"'{part}' may be undefined at time {trace.time(tick):g}. Check its divisions, roots and logarithms."
+            advice = "Check its divisions, roots and logarithms."
+            return f"'{part}' may be undefined at time {trace.time(tick):g}. {advice}"
     return "The robustness is too close to zero for its sign to be sure. Give the requirement some slack."

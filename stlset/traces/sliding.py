@@ -61,7 +61,7 @@ def _cuts(first: np.ndarray, stop: np.ndarray) -> np.ndarray:
 
 
 def _running(
-    combine: Combine, items: Any, edge: np.ndarray, backward: bool, forward: bool
+    combine: Combine, items: Any, edge: np.ndarray, backward: np.bool, forward: np.bool
 ) -> tuple[Any, Any]:
     """The totals from each item to the end of its block, and from the start of its block to each item."""
     rows = jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), items)

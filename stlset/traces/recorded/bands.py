@@ -1,4 +1,4 @@
-"""Robustness along a trace, between a lower and an upper polyline, since what follows the trace is unknown."""
+"""Robustness along a trace, between two polylines, since what follows the trace is unknown."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from stlset.traces.recorded import windows
 from stlset.traces.recorded.margin import Margin
 from stlset.traces.recorded.polyline import Polyline, minimum
 from stlset.traces.recorded.trace import Trace
+
+_PIECE = 1 << 17  # nodes
 
 
 class Band(NamedTuple):
@@ -37,7 +39,7 @@ class Band(NamedTuple):
 
 
 class Bands:
-    """The steps of the semantics. ±`unbounded` stands for no bound, and is reached one tick after the trace."""
+    """The steps of the semantics. ±`unbounded` is no bound, and is reached one tick after the trace."""
 
     def __init__(self, trace: Trace, margins: Mapping[Formula, Margin], unbounded: float) -> None:
         self.trace, self.margins, self.unbounded = trace, margins, unbounded
@@ -79,11 +81,33 @@ class Bands:
             early = before(*(line.between(line.t[0], end) for line in lines))
             return early.then(after(*(line.between(end) for line in lines)))
 
-        return _monotone(step, 0.0 if min(band.split for band in bands) >= end else np.inf, *bands)
+        if min(band.split for band in bands) < end:
+            return _monotone(step, np.inf, *bands)
+        tails = (after(*(band.side(upper, end) for band in bands)) for upper in (False, True))
+        return Band(before(*(band.shared.between(0, end) for band in bands)), *tails)
 
 
 def _monotone(step: Callable[..., Polyline], lookahead: float, *bands: Band) -> Band:
     """Apply a step that rises with its operands and reads at most `lookahead` ticks ahead."""
     split = max(min(band.split for band in bands) - lookahead, 0.0)
-    lower, upper = (step(*(band.side(upper, split) for band in bands)) for upper in (False, True))
-    return Band(step(*(band.shared for band in bands)) if split else lower, lower, upper)
+    lower, upper = (
+        _in_pieces(step, lookahead, [b.side(upper, split) for b in bands]) for upper in (False, True)
+    )
+    return Band(
+        _in_pieces(step, lookahead, [band.shared for band in bands]) if split else lower, lower, upper
+    )
+
+
+def _in_pieces(step: Callable[..., Polyline], lookahead: float, lines: list[Polyline]) -> Polyline:
+    """`step(*lines)`, one stretch of time after another, so that its many passes stay in the cache."""
+    t = max((line.t for line in lines), key=len)
+    starts = t[::_PIECE]
+    if len(starts) < 3 or 4 * lookahead * len(starts) > t[-1] - t[0]:
+        return step(*lines)
+    times, values = [], []
+    for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
+        piece = step(*(line.between(start, end + lookahead) for line in lines))
+        count = piece.t.searchsorted(end)
+        times.append(piece.t[:count])
+        values.append(piece.v[:count])
+    return Polyline(np.concatenate(times), np.concatenate(values))

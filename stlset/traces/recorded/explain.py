@@ -54,10 +54,10 @@ def idle_premises(
     """The premises that are false at every recorded instant at which they are asked."""
     if first > trace.end:
         return
-    if isinstance(formula, Implies) and (premise := seen.get(formula.operands[0])):
-        if premise.side(True, first, min(last, trace.end)).v.max() < 0:
-            yield formula.operands[0]
-            return
+    premise = seen.get(formula.operands[0]) if isinstance(formula, Implies) else None
+    if premise and premise.side(True, first, min(last, trace.end)).v.max() < 0:
+        yield formula.operands[0]
+        return
     opens, closes = _reach(formula, trace, first, last) if isinstance(formula, Temporal) else (first, last)
     for i, operand in enumerate(formula.operands):
         yield from idle_premises(

@@ -1,4 +1,4 @@
-"""A predicate's margin along a trace: exact if it is piecewise linear, and otherwise between two polylines."""
+"""A predicate's margin along a trace: exact if it is piecewise linear, or else between two polylines."""
 
 from typing import NamedTuple
 

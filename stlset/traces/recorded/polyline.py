@@ -28,7 +28,7 @@ class Polyline(NamedTuple):
         after = [] if end in (start, np.inf) or (len(t) and t[-1] == end) else [end]
         if not (before or after):
             return self if len(t) == len(self.t) else Polyline(t, v)
-        values = [list(map(self.at, before)), v, list(map(self.at, after))]
+        values: list = [list(map(self.at, before)), v, list(map(self.at, after))]
         return Polyline(np.concatenate([before, t, after]), np.concatenate(values))
 
     def then(self, rest: Polyline) -> Polyline:
@@ -68,11 +68,10 @@ def aligned(f: Polyline, g: Polyline) -> tuple[np.ndarray, np.ndarray, np.ndarra
         return t, first, second
     if f.t is g.t or (len(f.t) == len(g.t) and np.array_equal(f.t, g.t)):
         return f.t, f.v, g.v
-    # Interpolating the indices is a search that, unlike searchsorted, starts from the previous answer.
-    nearest = np.rint(np.interp(g.t, f.t, np.arange(len(f.t), dtype=float))).astype(np.intp)
-    new = np.flatnonzero(f.t.take(nearest) != g.t)
-    times, nearest = g.t.take(new), nearest.take(new)
-    t, first = inserted(nearest + (f.t.take(nearest) < times), (f.t, times), (f.v, np.interp(times, *f)))
+    before = f.t.searchsorted(g.t)
+    new = np.flatnonzero(f.t.take(before, mode="clip") != g.t)
+    times = g.t.take(new)
+    t, first = inserted(before.take(new), (f.t, times), (f.v, np.interp(times, *f)))
     return t, first, np.interp(t, *g)
 
 
@@ -84,7 +83,9 @@ def zeros(t: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndar
     return inside(t, segments, left / (left - v.take(segments + 1)))
 
 
-def inside(t: np.ndarray, segments: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, ...]:
+def inside(
+    t: np.ndarray, segments: np.ndarray, shares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Those of the points `shares` along `segments` that differ from both ends, with their times."""
     start, end = t.take(segments), t.take(segments + 1)
     times = start + shares * (end - start)
@@ -105,4 +106,6 @@ def minimum(f: Polyline, g: Polyline) -> Polyline:
     segments, shares, times = zeros(t, lead)
     values = meeting(first, second, segments, shares)
     least = np.minimum(first, second, out=lead)
-    return Polyline(*inserted(segments + 1, (t, times), (least, values)))
+    result = Polyline(*inserted(segments + 1, (t, times), (least, values)))
+    # Predicates keep the samples as their nodes, so that they stay aligned for free.
+    return result if len(f.t) == len(g.t) else result.without_flats()

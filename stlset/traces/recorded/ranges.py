@@ -1,6 +1,6 @@
 """Ranges of expressions over many segments at once. NaN means "may be undefined".
 
-They bound the gap between a curve and its chord, to a tolerance far above rounding, so nothing is rounded outward.
+They serve a tolerance far above rounding, so nothing is rounded outward.
 """
 
 import math

@@ -80,7 +80,7 @@ class Trace:
         return self.exactly([operand], k, share)[0]
 
     def exactly(self, roots: list[Expr], sample: int, share: Fraction) -> list[Expr]:
-        """Expressions `share` of the way to the next sample, reading samples as decimals, folded if rational."""
+        """Expressions `share` of the way to the next sample, folded if rational. Samples are decimals."""
         values = {}
         for key in set(names(*roots)) - {UNRECORDED.value}:
             k = max(min(sample, len(self.ticks) - 2), 0) if is_slope(key) else sample

@@ -1,4 +1,4 @@
-"""The Boolean meaning of a formula on a trace, in rational arithmetic. It decides where robustness is zero."""
+"""The Boolean meaning on a trace, in rational arithmetic. It decides where robustness is zero."""
 
 import itertools
 from collections.abc import Iterator

@@ -26,30 +26,33 @@ def always(f: Polyline, opens: float, closes: float) -> Polyline:
 def _thinned(f: Polyline, width: float) -> Polyline:
     """A polyline with fewer nodes and the same minimum over every window of this width.
 
-    A window covers the start or the end of any block that is no wider than itself. So a node matters only if
-    it is, or is next to, a record low of its block as seen from one side.
+    A node with lower ones on both sides, at most `width` apart, is no window's minimum. Blocks of half that
+    width find most such nodes. They go, except next to a node that stays, whose segments must not change.
     """
     count = len(f.t)
-    size = min(int(width / (f.t[-1] - f.t[0]) * (count - 1)), count) if count > 64 else 0
-    while size >= 16:
+    size = min(int(width / (f.t[-1] - f.t[0]) * (count - 1)), count) // 2 if count > 256 else 0
+    while size >= 4:
         whole = count - count % size
-        narrow = f.t[size - 1 : whole : size] - f.t[:whole:size] <= width
+        narrow = f.t[2 * size - 1 : whole : size] - f.t[: whole - size : size] <= width  # pairs of blocks
         if narrow.mean() > 0.9:
             break
-        size = size * 3 // 4
+        size = size * 7 // 8
     else:
         return f
     blocks = f.v[:whole].reshape(-1, size)
-    record = np.ones(count, bool)
-    rows = record[:whole].reshape(-1, size)
     running = np.fmin.accumulate(blocks, axis=1)
-    np.equal(blocks, running, out=rows)
+    falling, least = blocks == running, running[:, -1:].copy()
     np.fmin.accumulate(blocks[:, ::-1], axis=1, out=running[:, ::-1])
-    rows |= blocks == running
-    rows[~narrow] = True
-    keep = record.copy()
-    keep[1:] |= record[:-1]
-    keep[:-1] |= record[1:]
+    rising = blocks == running
+    matters = np.ones(count, bool)
+    rows = matters[:whole].reshape(-1, size)
+    rows[1:-1] = (falling & rising)[1:-1]
+    rows[1:] |= falling[1:] & (blocks[1:] <= least[:-1])
+    rows[:-1] |= rising[:-1] & (blocks[:-1] <= least[1:])
+    rows[1:][~narrow] = rows[:-1][~narrow] = True
+    keep = matters.copy()
+    keep[1:] |= matters[:-1]
+    keep[:-1] |= matters[1:]
     return f.only(np.flatnonzero(keep))
 
 
@@ -105,7 +108,7 @@ def always_from_now(f: Polyline) -> Polyline:
 
 
 def until(hold: Polyline, goal: Polyline, opens: float, closes: float) -> Polyline:
-    # If the goal is met within the window, and at some time with `hold` unbroken, the first such time will do.
+    # If the goal is met within the window, and at some time with `hold` unbroken, then both at once.
     lasting = until_from_now(hold, goal)
     return minimum(always(lasting, 0, opens) if opens else lasting, -always(-goal, opens, closes))
 
@@ -140,9 +143,9 @@ def _clip(values: np.ndarray, low: np.ndarray, high: np.ndarray, out: np.ndarray
 
 
 def _joined_by(t: np.ndarray, u: np.ndarray, low: np.ndarray, high: np.ndarray) -> Polyline:
-    """Join the nodes u: each segment follows `low` down, or `high` up, until it reaches the next node's level."""
+    """Join the nodes u: each segment follows `low` down, or `high` up, to the next node's level."""
     moves = u[1:] != u[:-1]
-    segments = np.flatnonzero(moves & (u[1:] != low[1:]) & (u[1:] != high[1:]) if low is high else moves)
+    segments = np.flatnonzero(moves & (u[1:] != low[1:]) if low is high else moves)
     here, level = u.take(segments), u.take(segments + 1)
     there = np.where(here > level, low.take(segments + 1), high.take(segments + 1))
     bends = there != level
