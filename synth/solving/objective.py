@@ -1,5 +1,6 @@
 """A problem as something to optimise: the margins of all scenarios, and a cost if it has a goal."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ class Objective:
         self.labels = [s.claim.label(key) for s in self.scorers for key in s.claim.requirements]
         self.has_goal = problem.minimize is not None or bool(problem.observations)
         edges = np.cumsum([0, *(scorer.space.size for scorer in self.scorers)])
-        self._parts = [slice(*ends) for ends in zip(edges, edges[1:], strict=False)]
+        self._parts = [slice(*ends) for ends in itertools.pairwise(edges)]
 
     def draw_runs(self, random: np.random.Generator, count: int, boundary: float = 0.75) -> np.ndarray:
         return np.concatenate([s.space.draw(random, count, boundary) for s in self.scorers], axis=1)
@@ -100,10 +101,14 @@ class Objective:
         margins[np.isnan(margins) | ~np.isfinite(cost)[:, None, None]] = -np.inf
         return Measured(margins, cost, np.asarray(steps), np.asarray(spread), batches)
 
-    def misfit(self, values: np.ndarray) -> float:
-        """The mean squared difference of the central runs from the observations, in standard deviations."""
-        centre = np.zeros((1, 1, self._parts[-1].stop))
-        return float(self.measure(values[None], centre).cost[0] - self._price(values[None], np).item())
+    def goals(self, parameters: Mapping[str, Any]) -> dict[str, float]:
+        """The value of `minimize`, and the mean squared difference from the observations in units of sigma."""
+        values = np.array([[float(value) for value in parameters.values()]])
+        price = self._price(values, np).item()
+        found = {} if self.problem.minimize is None else {"minimized": price}
+        if self.problem.observations:
+            found["misfit"] = self.measure(values, np.zeros((1, 1, self._parts[-1].stop))).cost.item() - price
+        return found
 
     def _flattened(self, values: Any, runs: Any, xp: Any) -> tuple[dict[str, Any], Any]:
         count = runs.shape[0] * runs.shape[1]

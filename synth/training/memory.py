@@ -44,6 +44,11 @@ class Buffer(NamedTuple):
         runs = runs.repeat(max(self.points.shape[1] // (8 * runs.shape[1]), 1) if lasting else 1, axis=1)
         return self._storing(runs, np.ones(runs.shape[:2], bool))
 
+    def hardest(self) -> np.ndarray:
+        """The latest counterexamples."""
+        slots = np.maximum(self.written[:, None] - 1 - np.arange(8), 0) % self.points.shape[1]
+        return np.take_along_axis(self.points, slots[..., None], axis=1)
+
     def _storing(self, runs: np.ndarray, chosen: np.ndarray) -> Buffer:
         points = self.points.copy()
         slots = (self.written[:, None] + chosen.cumsum(axis=1) - 1) % points.shape[1]
@@ -101,3 +106,6 @@ class Adversaries(NamedTuple):
             9,
         )
         return Adversaries(points, credit, pinned, age)
+
+    def hardest(self) -> np.ndarray:
+        return self.points

@@ -1,0 +1,262 @@
+"""Train, attack, prove, and let each failure decide what to train next."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reach.deadline import Deadline
+from stlset.outcome import Outcome, Verdict
+from stlset.search.infeasible import prove_infeasible
+from stlset.search.prover import prove
+from synth.problem import Problem
+from synth.result import Result
+from synth.solving.methods import Method, method_of
+from synth.solving.objective import Objective
+from synth.solving.search import Search
+from synth.solving.selection import Finalist, choose
+from synth.solving.state import State
+from synth.solving.storage import Folder
+
+RESTARTS = 3  # of the search, while nothing meets the requirements
+MAX_REFINEMENTS = 2  # of the grid
+# For each proof that was too hard: the share of the best margin that may go for an easier one, and the effort.
+RETREATS = [(0.3, 1.0), (0.8, 3.0)]
+
+
+def solve(
+    problem: Problem,
+    *,
+    seed: int = 0,
+    method: str | Method = "default",
+    gap: float = 0.02,
+    time_limit: float | None = None,
+    deadline: Deadline | None = None,
+    progress: Callable[[str], None] | None = None,
+    out: str | Path | None = None,
+    start: Mapping[str, Any] | None = None,
+) -> Result:
+    """Find parameters and prove them. Without a proof, the best attempt is returned as `unknown`.
+
+    With a `start`, those parameters are polished and proved first, and a search follows only if that fails.
+    The folder `out` keeps the result, the history and a checkpoint, from which the same call resumes.
+    """
+    chosen = method_of(method)
+    begin = None if start is None else [float(start[key]) for key in problem.parameters]
+    folder = None if out is None else Folder(Path(out), [problem.document, repr(chosen), seed, begin])
+    search = Search(
+        Objective(problem), chosen, State(list(chosen.polish[-1:] if begin else chosen.explore)), seed
+    )
+    if folder and (saved := folder.load(search.template)):
+        search = Search(search.objective, chosen, saved, seed)
+    loop = _Loop(search, folder, gap, seed, deadline or Deadline(time_limit), progress)
+    result = loop.run(None if begin is None else search.space.positions(begin))
+    if folder:
+        folder.save_result(result)
+    return result
+
+
+class _Loop:
+    def __init__(
+        self,
+        search: Search,
+        folder: Folder | None,
+        gap: float,
+        seed: int,
+        deadline: Deadline,
+        progress: Callable[[str], None] | None,
+    ) -> None:
+        self.search, self.folder, self.gap, self.seed, self.deadline = search, folder, gap, seed, deadline
+        self.state, self.method, self.problem = search.state, search.method, search.objective.problem
+        self.report = progress or (lambda text: None)
+        self.outcomes: dict[int, Outcome] = {}  # by round
+
+    def run(self, start: np.ndarray | None) -> Result:
+        self._save()
+        if not self.state.grids:
+            self.report("Choosing a grid from the dynamics")
+            self.search.begin(start)
+        rounds = self.state.rounds
+        while len(rounds) < self.method.rounds and not (rounds and rounds[-1]["next"] is None):
+            while self.state.plan and not self.deadline.passed:
+                self.search.advance(self.deadline, self.report)
+                self._save()
+            if self.deadline.passed or not self._round():
+                break
+            self._save()
+        return self._result()
+
+    def _round(self) -> bool:
+        """Judge the best candidate, and plan what follows. False if there is none left to judge."""
+        rounds, hard = self.state.rounds, self._count("ease")
+        tie, effort = RETREATS[hard - 1] if hard else (self.method.tie, 1.0)
+        finalist = choose(self.search, tie, [entry["parameters"] for entry in rounds if entry["verdict"]])
+        if finalist is None:
+            return False
+        entry = {
+            "candidate": finalist.number,
+            "parameters": finalist.parameters,
+            "sampled": finalist.margin,
+            "blocking": self.search.objective.labels[finalist.margins.argmin()],
+            "cost": finalist.cost if self.search.objective.has_goal else None,
+            "verdict": None,
+            "robustness": None,
+        }
+        following = self._after_attack(finalist) if len(rounds) + 1 < self.method.rounds else None
+        if following is None:
+            if finalist.margin < 0:
+                outcome, following = self._without_candidate()
+            else:
+                hints = [run for point in finalist.worst for run in self.search.objective.runs(point)]
+                outcome = self._prove(finalist.parameters, effort=effort, hints=hints)
+                following = self._after_proof(finalist, outcome)
+            if outcome:
+                self.outcomes[len(rounds)] = outcome
+                entry |= {"verdict": str(outcome.verdict), "robustness": list(outcome.robustness)}
+        rounds.append(entry | {"next": following})
+        return True
+
+    def _after_attack(self, finalist: Finalist) -> str | None:
+        """Return to training if it was misled, by its grid or by runs that it never met."""
+
+        def misled(promised: float, found: float, share: float) -> bool:
+            slack = 0.9 if self.search.objective.has_goal else share
+            return promised > 0 and found < (1 - slack) * promised
+
+        if self.state.refinements < MAX_REFINEMENTS and (
+            misled(finalist.promised, finalist.own, 0.15) or finalist.promised == -math.inf < finalist.own
+        ):
+            self.search.refine(finalist.batches)
+            self.state.plan = list(self.method.polish if finalist.promised > 0 else self.method.explore)
+            return "refine"
+        if self._count("attack") < 2 + (finalist.margin < 0) and misled(finalist.own, finalist.margin, 0.03):
+            self.search.learn_from(finalist.worst[np.argsort(-finalist.margins)], lasting=False)
+            self.state.plan = list(self.method.polish[-1:])
+            return "attack"
+        return None
+
+    def _without_candidate(self) -> tuple[Outcome | None, str | None]:
+        restarts, outcome = self._count("restart"), None
+        if self._best_proved() is not None:
+            return None, None
+        if restarts == 1 or self.method.rounds == 1:
+            self.report("Nothing meets the requirements so far. Trying to prove that nothing can")
+            options: dict[str, Any] = {"deadline": self.deadline, "progress": self.report}
+            outcome = prove_infeasible(self.problem.claims, self.problem.parameters, **options)
+            if outcome.verdict == Verdict.INFEASIBLE:
+                return outcome, None
+        if restarts == RESTARTS:
+            return None, None
+        self.state.plan = list(self.method.explore)
+        return None, "restart"
+
+    def _after_proof(self, finalist: Finalist, outcome: Outcome) -> str | None:
+        lower, upper = outcome.robustness
+        goal = self.search.objective.has_goal
+        if outcome.verdict == Verdict.PROVED and (goal or lower >= 0.7 * finalist.margin):
+            return None
+        # The proof may have met a run that is far worse than any sample, whether or not that run fails.
+        if upper < 0.8 * finalist.margin and (points := self._witnesses(outcome)):
+            self.search.learn_from(np.array(points), lasting=True)
+            self.state.plan = list(self.method.polish)
+            return "counterexample"
+        if self._count("ease") >= (1 if outcome.verdict == Verdict.PROVED else len(RETREATS)):
+            return None
+        if goal:
+            self.state.caution *= 6
+            self.state.plan = list(self.method.polish[-1:])
+        return "ease"
+
+    def _witnesses(self, outcome: Outcome) -> list[np.ndarray]:
+        runs = []
+        if example := outcome.counterexample:
+            runs = [(example.scenario, example.run)]
+        elif outcome.explanations:
+            label = min(outcome.explanations, key=lambda label: outcome.requirements[label][1])
+            claims = [c for c in self.problem.claims if label in map(c.label, c.requirements)]
+            runs = [(claims[0].scenario, outcome.explanations[label].run)]
+        return [self.search.objective.point(scenario, run, self.search.random()) for scenario, run in runs]
+
+    def _prove(self, parameters: dict[str, Fraction], **options: Any) -> Outcome:
+        claims, warnings = self.problem.bound(parameters)
+        options = {
+            "gap": self.gap,
+            "seed": self.seed,
+            "deadline": self.deadline,
+            "progress": self.report,
+        } | options
+        outcome = prove(claims, **options)
+        return replace(outcome, warnings=[*outcome.warnings, *warnings])
+
+    def _count(self, following: str) -> int:
+        return sum(entry["next"] == following for entry in self.state.rounds)
+
+    def _save(self) -> None:
+        if self.folder and not self.deadline.passed:
+            self.folder.save(self.state)
+
+    def _best_proved(self) -> int | None:
+        rounds = self.state.rounds
+        proved = [i for i, entry in enumerate(rounds) if entry["verdict"] == Verdict.PROVED]
+        return min(proved, key=lambda i: (rounds[i]["cost"] or 0, -rounds[i]["robustness"][0]), default=None)
+
+    def _result(self) -> Result:
+        rounds, best = self.state.rounds, self._best_proved()
+        if best is None and rounds:
+            best = max(range(len(rounds)), key=lambda i: _promise(rounds[i], i))
+        if best is None:
+            pool, space = self.state.pool, self.search.space
+            position = (
+                pool.measured[self.search.trainer.ranking(pool)[0]] if pool else (space.low + space.high) / 2
+            )
+            parameters, entry = space.exact(position), {}
+        else:
+            parameters, entry = rounds[best]["parameters"], rounds[best]
+        outcome = self.outcomes.get(-1 if best is None else best) or self._repeat(parameters, entry)
+        if outcome.verdict not in (Verdict.PROVED, Verdict.INFEASIBLE):
+            outcome = replace(outcome, verdict=Verdict.UNKNOWN, reason=self._reason(outcome, entry))
+        extras = self.search.objective.goals(parameters) | {"rounds": rounds}
+        history = self.state.history() | {"chosen": entry.get("candidate")}
+        return Result(outcome, parameters, self.problem, extras, history)
+
+    def _repeat(self, parameters: dict[str, Fraction], entry: Mapping[str, Any]) -> Outcome:
+        """The outcome of a round before this run resumed, or bounds for an attempt that was never proved."""
+        if self.deadline.passed:
+            everything = (-math.inf, math.inf)
+            return Outcome(
+                Verdict.UNKNOWN, everything, dict.fromkeys(self.search.objective.labels, everything)
+            )
+        if entry.get("verdict") == Verdict.INFEASIBLE:
+            return prove_infeasible(self.problem.claims, self.problem.parameters, deadline=self.deadline)
+        if entry.get("verdict") == Verdict.PROVED:
+            hard = sum(
+                other["next"] == "ease" for other in self.state.rounds[: self.state.rounds.index(entry)]
+            )
+            return self._prove(parameters, effort=RETREATS[hard - 1][1] if hard else 1.0)
+        return self._prove(parameters, gap=math.inf)
+
+    def _reason(self, outcome: Outcome, entry: Mapping[str, Any]) -> str:
+        if self.deadline.passed:
+            more = "Run the same command to resume." if self.folder else "Allow more time."
+            return f"{self.deadline.cause} before a proof. These are the best parameters so far. {more}"
+        if outcome.verdict == Verdict.UNKNOWN and not -math.inf < entry.get("sampled", 0) < 0:
+            start = "These parameters met the requirements on every sampled run, but the proof stopped. "
+            return start * (entry.get("sampled", -1) >= 0) + str(outcome.reason)
+        example = outcome.counterexample
+        blocking = (
+            self.problem.claim(example.scenario).label(example.requirement) if example else entry["blocking"]
+        )
+        return (
+            f"No parameters were found that meet every requirement, nor a proof that none exist. The best attempt "
+            f"is blocked by '{blocking}'. Widen the parameters' ranges, relax that requirement, or try another seed."
+        )
+
+
+def _promise(entry: Mapping[str, Any], index: int) -> tuple[bool, float, int]:
+    """How good an unproved round is. A sampled margin counts only as far as no proof has contradicted it."""
+    upper = entry["robustness"][1] if entry["robustness"] else min(entry["sampled"], 0)
+    return entry["verdict"] == Verdict.INFEASIBLE, min(entry["sampled"], upper), index

@@ -1,0 +1,184 @@
+"""Training for one problem: the grid, the stages, and what counterexamples change."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from reach.deadline import Deadline
+from reach.simulation.adaptive import Batch
+from synth.solving.methods import Method, Stage
+from synth.solving.objective import Objective
+from synth.solving.state import State
+from synth.training import ParameterSpace, Population, Trainer
+from synth.training.breeding import offspring
+
+PILOTS = 128  # accurate runs, from which the first grid is chosen
+RESERVE = 16
+# Evaluations of one node for one run that an epoch may take per candidate, before stages shrink to match.
+USUAL_WORK = 1e6
+
+
+class Search:
+    """Runs the plan of `state`, and keeps it up to date."""
+
+    def __init__(self, objective: Objective, method: Method, state: State, seed: int) -> None:
+        self.objective, self.method, self.state, self._seed = objective, method, state, seed
+        self.space = ParameterSpace(objective.problem.parameters, method.settings.scale)
+        self._trainer: Trainer | None = None
+
+    def random(self) -> np.random.Generator:
+        """Random numbers for one step, which are the same after resuming."""
+        self.state.steps += 1
+        return np.random.default_rng([self._seed, self.state.steps])
+
+    @property
+    def trainer(self) -> Trainer:
+        if self._trainer is None:
+            objective, state = self.objective, self.state
+            self._trainer = Trainer(
+                partial(objective.score, state.grids),
+                self.space,
+                objective.draw_runs,
+                len(objective.labels),
+                self.method.settings,
+                [len(scorer.model.states) for scorer in objective.scorers],
+                np.float64 if state.refinements else np.float32,
+            )
+            if state.scales:
+                self._trainer.scales, self._trainer.cost_scale = np.array(state.scales[:-1]), state.scales[-1]
+        return self._trainer
+
+    def template(self) -> Population:
+        return self.trainer.start(self.space.low[None], np.random.default_rng(0))
+
+    def begin(self, start: np.ndarray | None) -> None:
+        """Choose grids that suit the better half of some random candidates, or else the given start."""
+        random = self.random()
+        positions = self.space.draw(random, PILOTS)
+        if start is not None:
+            positions = np.clip(start + 0.05 * (positions - start), self.space.low, self.space.high)
+        runs = self.objective.draw_runs(random, PILOTS)[:, None]
+        pilots = self.objective.measure(self.space.values(positions), runs)
+        margins = pilots.margins.min(axis=(1, 2))
+        self._fit_grids(pilots.batches, margins >= np.sort(margins)[PILOTS // 2], share=0.7)
+        if start is not None:
+            positions[0] = start
+            self.state.pool = self._numbered(
+                self.trainer.measure(self.trainer.start(positions[:16], random), random)
+            )
+            self._calibrate(self.state.pool)
+
+    def refine(self, batches: list[Batch]) -> None:
+        """Move to finer grids in float64, made for these runs."""
+        self.state.refinements += 1
+        self._fit_grids(batches, slice(None), share=1.0)
+
+    def advance(self, deadline: Deadline, report: Callable[[str], None]) -> None:
+        """Run the next stage of the plan. It stays in the plan if the deadline cuts it short."""
+        state, trainer = self.state, self.trainer
+        stage, random = self._affordable(state.plan[0]), self.random()
+        if stage.optional and self._agreed():
+            state.plan.pop(0)
+            return
+        pool = state.pool
+        if stage.draws:
+            fresh = self._screened(stage, random, deadline)
+            pool = pool.joined(fresh) if pool else fresh
+        assert pool is not None
+        ranked = pool.take(trainer.ranking(pool))
+        self._reserve(ranked)
+        pool = ranked.take(slice(stage.keep))
+        if stage.offspring:
+            children = trainer.start(offspring(pool.measured, self.space, random, stage.offspring), random)
+            pool = pool.joined(self._numbered(self._warned(children)))
+        schedule = stage.schedule._replace(caution=tuple(state.caution * np.array(stage.schedule.caution)))
+        trained, curves = trainer.train(pool, random, schedule, deadline)
+        state.pool = trained
+        state.curves.append((trained.ids, curves))
+        if not deadline.passed:
+            state.plan.pop(0)
+        best = trained.take(trainer.ranking(trained)[0])
+        cost = f" and cost {best.cost:.4g}" * self.objective.has_goal
+        report(f"Training {trained.size} candidates: the best has margin {best.margins.min():.4g}{cost}")
+
+    def learn_from(self, points: np.ndarray, lasting: bool) -> None:
+        """Put (run, coordinate) points among those that every candidate meets."""
+        state = self.state
+        if lasting:
+            state.witnesses += points.tolist()
+        assert state.pool is not None
+        told = state.pool.memory.told(np.tile(points, (state.pool.size, 1, 1)))
+        state.pool = self._warned(state.pool._replace(memory=told))
+
+    def _warned(self, population: Population) -> Population:
+        if not self.state.witnesses:
+            return population
+        witnesses = np.tile(np.array(self.state.witnesses), (population.size, 1, 1))
+        return population._replace(memory=population.memory.told(witnesses, lasting=True))
+
+    def _fit_grids(self, batches: list[Batch], runs: np.ndarray | slice, share: float) -> None:
+        finer = 2**self.state.refinements
+        self.state.grids = [
+            scorer.grid(
+                Batch(*(part[..., runs] for part in batch)), finer * self.method.least_steps, share, finer
+            )
+            for scorer, batch in zip(self.objective.scorers, batches, strict=True)
+        ]
+        self._trainer = None
+
+    def _screened(self, stage: Stage, random: np.random.Generator, deadline: Deadline) -> Population:
+        """The best of the stage's random candidates, by their worst margins."""
+        trainer = self.trainer
+        drawn = self._warned(trainer.start(self.space.draw(random, stage.draws), random))
+        worst = np.inf
+        for _ in range(self.method.ranking_batches):
+            drawn = trainer.measure(drawn, random)
+            worst = np.minimum(worst, drawn.margins)
+            if deadline.passed:
+                break
+        drawn = drawn._replace(margins=np.asarray(worst))
+        if not self.state.scales:
+            self._calibrate(drawn)
+        return self._numbered(drawn.take(trainer.ranking(drawn)[: stage.keep]))
+
+    def _calibrate(self, population: Population) -> None:
+        self.trainer.calibrate(population)
+        self.state.scales = [*self.trainer.scales.tolist(), self.trainer.cost_scale]
+
+    def _numbered(self, population: Population) -> Population:
+        self.state.born += population.size
+        return population._replace(ids=np.arange(self.state.born - population.size, self.state.born))
+
+    def _reserve(self, ranked: Population) -> None:
+        """Set aside the best before they train on, since training tends to make them stiffer."""
+        old, new = self.state.reserve, ranked.take(slice(RESERVE // 2))
+        self.state.reserve = new.joined(old.take(slice(RESERVE))) if old else new
+
+    def _agreed(self) -> bool:
+        """Whether a quarter of the candidates have reached the same margin, or the same cost."""
+        pool = self.state.pool
+        assert pool is not None
+        best, peer = (pool.take(i) for i in self.trainer.ranking(pool)[[0, pool.size // 4]])
+        first, other = best.margins.min(), peer.margins.min()
+        if self.objective.has_goal and other > 0:
+            first, other = best.cost, peer.cost
+        return bool(np.isfinite(first) and abs(first - other) <= 0.02 * abs(first))
+
+    def _affordable(self, stage: Stage) -> Stage:
+        """The stage with fewer candidates, where simulating one is far dearer than usual."""
+        work = sum(
+            self.method.settings.runs
+            * grid.steps
+            * (scorer.model.size + 10)
+            * (200 if grid.method == "implicit" else 4)
+            for scorer, grid in zip(self.objective.scorers, self.state.grids, strict=True)
+        )
+        share, block = min(USUAL_WORK / work, 1), self.method.settings.block
+
+        def fewer(count: int) -> int:
+            return min(count, block * int(np.ceil(count * share / block)))
+
+        return stage._replace(
+            keep=fewer(stage.keep), draws=fewer(stage.draws), offspring=fewer(stage.offspring)
+        )
