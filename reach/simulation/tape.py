@@ -5,7 +5,7 @@ tape: a table of instructions, each one array operation on rows, that a small co
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from reach.expression import Expr, name, walk
-from reach.expression.floats import evaluator, values
+from reach.expression.floats import evaluator, nearest, values
 
 Rows = Callable[[Array], Array]
 _OPERANDS = ("a", "b", "c")
@@ -26,10 +26,10 @@ def on_rows(roots: Sequence[Expr], inputs: Sequence[Expr], inline_up_to: float =
     nodes = [node for node in walk(roots, stop=given.__contains__) if node not in given]
     if sum(bool(node.args) for node in nodes) > inline_up_to:
         return _Tape(roots, inputs, nodes).differentiable()
-    evaluate = evaluator(roots, jnp, given)
+    evaluate, used = evaluator(roots, jnp, given), set(walk(roots, stop=given.__contains__))
 
     def inline(rows: Array) -> Array:
-        results = evaluate(dict(zip(inputs, rows, strict=True)))
+        results = evaluate({node: rows[i] for i, node in enumerate(inputs) if node in used})
         full = [jnp.broadcast_to(jnp.asarray(result, rows.dtype), rows.shape[1:]) for result in results]
         return jnp.stack(full) if full else rows[:0]
 
@@ -38,10 +38,14 @@ def on_rows(roots: Sequence[Expr], inputs: Sequence[Expr], inline_up_to: float =
 
 def _kind(node: Expr) -> Expr:
     """The node's operation on placeholders. An integer exponent is part of the operation."""
-    args = [name(key) for key in _OPERANDS[: len(node.args)]]
     if node.op == "pow" and node.args[1].is_integer:
-        args[1] = node.args[1]
-    return Expr(node.op, tuple(args))
+        return name("a") ** node.args[1]
+    return _on_placeholders(node.op, len(node.args))
+
+
+@cache
+def _on_placeholders(op: str, arity: int) -> Expr:
+    return Expr(op, tuple(map(name, _OPERANDS[:arity])))
 
 
 def _perform(kind: Expr, *operands: Array) -> Array:
@@ -62,7 +66,7 @@ class _Tape:
         literals = [node for node in nodes if not node.args]
         computed = [node for node in nodes if node.args]
         slot = {node: i for i, node in enumerate([*inputs, *literals, *computed])}
-        self.literals = np.array(values(literals, {}))
+        self.literals = np.array([nearest(node.value) if node.is_number else np.pi for node in literals])
         self.inputs, self.roots = len(inputs), len(roots)
         self.size = len(slot) + len(roots)
         self.arity = max(len(node.args) for node in computed)

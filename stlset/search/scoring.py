@@ -16,18 +16,20 @@ from reach.runtime import compiled
 from reach.simulation.adaptive import RUNS, Accuracy, Batch, Integrator, Status
 from reach.simulation.fixed import simulate_on_grid
 from reach.simulation.grid import Grid, even_times, fitted_grid, landmarks
-from reach.simulation.kernel import in_parallel
+from reach.simulation.kernel import in_parallel, one_kernel
 from reach.simulation.model import Model
 from reach.simulation.runs import RunSpace
+from reach.simulation.tape import on_rows
 from reach.system import Range
 from stlset.claim import Claim
 from stlset.logic.formula import Formula, Predicate, Temporal
 from stlset.logic.semantics import duration
+from stlset.search.circuit import circuit
 from stlset.search.moving_windows import moving_robustness, window_parameters
-from stlset.traces.sampled import robustness
 
 ACCURACY = Accuracy(relative=1e-5, floor=3e-2, shortest=2e-4)
 MAX_EXPLICIT_STEPS = 20_000
+MAX_CIRCUIT_INPUTS = 20_000  # beyond this, building a circuit takes longer than compiling array code
 
 
 class Watched(NamedTuple):
@@ -130,14 +132,19 @@ class Scorer:
 
     def _margins(self, times: np.ndarray, parameters: Mapping[str, Any], outputs: Array) -> Array:
         first, runs = int(np.searchsorted(times, 0)), outputs.shape[-1]
-        rows = jnp.unstack(outputs[first:], axis=1)
-        signals = {key: row.T for key, row in zip(self._signals, rows, strict=False)}
+        times, outputs, horizon = (
+            times[first:],
+            outputs[first:, : len(self._signals)],
+            float(self.claim.horizon),
+        )
+        if not self._formulas:
+            return jnp.zeros((runs, 0), outputs.dtype)
+        if not self._windows and outputs.size <= MAX_CIRCUIT_INPUTS * runs:
+            roots, inputs = circuit(self._formulas, times, self._signals, horizon)
+            return one_kernel(on_rows(roots, inputs, inline_up_to=0))(outputs.reshape(-1, runs)).T
+        signals = {key: row.T for key, row in zip(self._signals, jnp.unstack(outputs, axis=1), strict=True)}
         signals |= {key: jnp.broadcast_to(parameters[key], runs)[:, None] for key in self._windows}
-        margins = []
-        for formula in self._formulas:
-            score: Any = moving_robustness if window_parameters(formula) else robustness
-            margins.append(score(formula, times[first:], signals, horizon=float(self.claim.horizon)))
-        return jnp.stack(margins, axis=-1) if margins else jnp.zeros((runs, 0), outputs.dtype)
+        return jnp.stack([moving_robustness(f, times, signals, horizon) for f in self._formulas], axis=-1)
 
     def _picked(self, times: np.ndarray, outputs: Any) -> Any:
         return outputs[:, len(self._signals) :][np.searchsorted(times, self._watched.times)]
