@@ -234,12 +234,10 @@ def _unsupported(kind: str) -> InputError:
 
 def _literal(variable: Any) -> np.ndarray:
     value = np.asarray(variable.val, variable.aval.dtype)
-    if value.dtype in (np.float32, np.float16) and not value.ndim and float(str(value)) != float(value):
-        if np.isfinite(value):
-            message = (
-                f"The number {value!s} meets a {value.dtype} array, so JAX rounds it to {float(value)!r}."
-            )
-            warnings.warn(f"{message} Pass that array as an argument to keep all digits.", stacklevel=2)
+    narrow = value.dtype in (np.float32, np.float16) and not value.ndim and np.isfinite(value)
+    if narrow and float(str(value)) != float(value):
+        message = f"The number {value!s} meets a {value.dtype} array, so JAX rounds it to {float(value)!r}."
+        warnings.warn(f"{message} Pass that array as an argument to keep all digits.", stacklevel=2)
     return _constant(value)
 
 

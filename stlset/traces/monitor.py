@@ -26,7 +26,7 @@ from stlset.traces.recorded.trace import UNRECORDED, Trace
 from stlset.traces.recorded.truth import Truths
 
 ACCURACY = 1e-6
-MAX_NEW_NODES = 3_000_000  # that follow nonlinear predicates between samples
+MAX_NEW_NODES = 2_000_000  # that follow nonlinear predicates between samples
 MAX_ROUNDS = 40
 
 

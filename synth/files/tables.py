@@ -168,7 +168,12 @@ class _Sheet:
             return np.ascontiguousarray(self.plain[self.names[key]])
         cells = [row[self.names[key]].strip() for _, row in self.rows]
         mark = self._decimal_mark(key, cells)
-        other = re.escape(".,".replace(mark, ""))
+        other = ".,".replace(mark, "")
+        with contextlib.suppress(ValueError):
+            if not re.search(f"[_{other}]", "".join(cells)):
+                values = np.array([cell.replace(mark, ".") for cell in cells], float)
+                if np.isfinite(values).all():
+                    return values
         grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}([{other}'’ \u00a0\u202f]\d{{3}})+(?![\d{other}])")
         values = np.full(len(cells), np.nan)
         for i, cell in enumerate(cells):

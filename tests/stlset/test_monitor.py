@@ -240,3 +240,9 @@ def test_shortcuts_for_long_traces_change_nothing(formula, seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("stlset.traces.recorded.windows._thinned", lambda line, width: line)
         np.testing.assert_allclose(fast, curve(formula, times, signals, grid), atol=1e-9)
+
+
+def test_a_long_trace_that_keeps_touching_its_limit_is_decided():
+    x = np.maximum(np.random.default_rng(0).normal(size=30_000), 0)
+    assert monitor("always (x >= 0)", np.arange(len(x)), {"x": x}).verdict == "satisfied"
+    assert monitor("always (x > 0)", np.arange(len(x)), {"x": x}).verdict == "violated"

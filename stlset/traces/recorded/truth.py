@@ -20,6 +20,7 @@ MAX_EXACT_SEGMENTS = 5_000  # distinct ones, for each predicate; any more stay u
 # which it begins and ends, in turn.
 Cut = tuple[Any, int]
 Times = list[Cut]
+Pattern = list[tuple[Fraction, int, int | None]]  # cuts by their share of a segment, with the sign after each
 START: Cut = (0, 0)
 NEVER: Cut = (np.inf, 0)
 
@@ -124,21 +125,31 @@ def _signs(margin: Expr, trace: Trace, samples: int) -> Iterator[tuple[Cut, int 
     still = np.all([np.ones(samples, bool), *(left[key] == right[key] for key in keys)], axis=0)
     repeats = (rows[1:] == rows[:-1]).all(axis=1) & still[1:]
     visits = np.flatnonzero(np.append(True, (clear[1:] != clear[:-1]) | ((clear[1:] == 0) & ~repeats)))
-    patterns: dict[bytes, list[tuple[Fraction, int, int | None]]] = {}
+    # A straight margin that only touches zero has one pattern, however high its other end is.
+    kinds = shapes(margin)
+    straight = kinds[margin] == LINEAR and not any(map(switch, kinds))
+    ends = [np.broadcast_to(floats.values([margin], end)[0], samples) for end in (left, right)]
+    touches = rows.copy()
+    for i, end in enumerate(ends if straight and not any(map(is_slope, keys)) else ()):
+        far = abs(end) > noise
+        touches[far, i * len(keys) : (i + 1) * len(keys)] = np.inf * end[far, None]
+    patterns: dict[bytes, Pattern] = {}
     for k in visits.tolist():
         start, width = int(ticks[k]), int(ticks[min(k + 1, samples - 1)] - ticks[k])
-        row = rows[k].tobytes()
-        if not clear[k] and row not in patterns and len(patterns) < MAX_EXACT_SEGMENTS:
-            patterns[row] = _pattern(margin, trace, k)
-        unknown: list[tuple[Any, int, int | None]] = [(0, 0, int(clear[k]) or None)]
-        for share, after, sign in patterns.get(row, unknown)[: None if width else 1]:
+        pattern = patterns.get(touches[k].tobytes()) or patterns.get(rows[k].tobytes())
+        if clear[k] or (not pattern and len(patterns) >= MAX_EXACT_SEGMENTS):
+            pattern = [(Fraction(0), 0, int(clear[k]) or None)]
+        elif not pattern:
+            pattern = _pattern(margin, trace, k)
+            patterns[(touches if len(pattern) == 2 else rows)[k].tobytes()] = pattern
+        for share, after, sign in pattern[: None if width else 1]:
             yield (start + share * width if share else start, after), sign
     if not trace.hold:
         yield (int(ticks[-1]), 1), None
 
 
-def _pattern(margin: Expr, trace: Trace, sample: int) -> list[tuple[Fraction, int, int | None]]:
-    """The signs from a sample to the next, as (share of the way, 0 at that instant or 1 after it, sign)."""
+def _pattern(margin: Expr, trace: Trace, sample: int) -> Pattern:
+    """The exact signs from a sample to the next."""
 
     def value(root: Expr, share: Fraction) -> Fraction | None:
         (node,) = trace.exactly([root], sample, share)
