@@ -11,6 +11,10 @@ class Deadline:
         self._end = math.inf if seconds is None else time.monotonic() + seconds
         self.interrupted = False
 
+    def __reduce__(self) -> tuple:
+        # Another machine has another clock, so it is sent the time that is left.
+        return Deadline, (0.0 if self.interrupted else self._end - time.monotonic(),)
+
     def interrupt(self) -> None:
         self.interrupted = True
 

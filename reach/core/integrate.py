@@ -113,7 +113,8 @@ class _Integration:
     def _reason_to_stop(self) -> str | None:
         if self.deadline.passed:
             return f"{self.deadline.cause.lower()} at t = {self.time:.6g}"
-        if self.steps >= self.settings.max_steps:
+        share, done = self.work / self.settings.max_work, 1 - (float(self.end) - self.time) / self.span
+        if share >= 1 or share > max(0.05, 20 * done):
             return f"{TOO_MANY_STEPS} at t = {self.time:.6g}, after {self.steps:,}"
         if self.enough and self.steps >= self.next_look:
             self.next_look *= 4
@@ -160,4 +161,4 @@ class _Integration:
         for array in self.parts[0] if len(self.ticks) > 1 else ():
             array[:, :, self.watch.conserved] = array[:1, :1, self.watch.conserved]
         ticks = np.array(self.ticks, dtype=object)
-        return Tube(ticks, self.unit, self.parts[0], failure, self.steps, self.work, self.method.influence)
+        return Tube(ticks, self.unit, self.parts[0], failure, self.steps, self.work, self.method.error(), self.method.influence)

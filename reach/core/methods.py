@@ -29,6 +29,7 @@ Cell = Mapping[str, Range]
 class Settings:
     """`segments` and `rough_segments` are the fewest steps over the whole time, the second while a disturbance
     or a kink acts. `tolerance` is a step's relative error (Taylor) or relative movement (box).
+    Work is counted from the size and number of steps, in units of roughly a second.
     """
 
     method: Literal["taylor", "box"] = "taylor"
@@ -37,10 +38,10 @@ class Settings:
     tolerance: float = 1e-9
     segments: int = 24
     rough_segments: int = 256
-    max_steps: int = 20_000
+    max_work: float = 20.0
 
     def __post_init__(self) -> None:
-        counts = [(self.degree, 1, MAX_DEGREE), (self.order, 2, 30), (self.max_steps, 1, 10**8)]
+        counts = [(self.degree, 1, MAX_DEGREE), (self.order, 2, 30)]
         counts += [(self.segments, 1, 10**8), (self.rough_segments, 1, 10**8)]
         known = (
             self.method in ("taylor", "box") and isinstance(self.tolerance, float) and 0 < self.tolerance < 1
@@ -122,13 +123,17 @@ class TaylorMethod:
         return progress, ends[: progress.count], self._curves(steps)
 
     @quietly
-    def now(self) -> Curves:
+    def error(self) -> Array:
+        """The zonotope's radius along each channel."""
         rows, states = self.generators.shape
         spread = (
             abs(self.generators @ self.channels.mid).sum(0)
             + abs(self.generators).sum(0) @ self.channels.radius
         )
-        spread = spread[None] * (1 + roundoff(rows + states)) + TINY
+        return spread * (1 + roundoff(rows + states)) + TINY
+
+    def now(self) -> Curves:
+        spread, states = self.error()[None], len(self.margin)
         control = np.broadcast_to(self.polynomial, (1, self.order + 1, *self.polynomial.shape))
         return self._curves(taylor_step.Step(control, spread, spread, np.zeros((1, states))))
 
@@ -197,6 +202,9 @@ class BoxMethod:
             self.count, tape, invariant, pace, progress, self.box
         )
         return progress, ends[: progress.count], self._curves(boxes[: progress.count])
+
+    def error(self) -> Array:
+        return self.now().radius[0, 0]
 
     def now(self) -> Curves:
         return self._curves(self.box.bounds[None])

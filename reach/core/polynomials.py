@@ -14,10 +14,13 @@ from reach.core.tape import Forms, Tape, roundoff
 
 
 class Polynomials:
-    """Arithmetic for a tape whose variables stay in the box of `ranges`."""
+    """Arithmetic for a tape whose variables stay in the box of `ranges`.
 
-    def __init__(self, basis: Basis, tape: Tape, ranges: Ranges) -> None:
-        self.basis, self.tape, self.ranges = basis, tape, ranges
+    It encloses the stand-ins of rough nodes, or with `deviating` those nodes themselves.
+    """
+
+    def __init__(self, basis: Basis, tape: Tape, ranges: Ranges, deviating: bool = False) -> None:
+        self.basis, self.tape, self.ranges, self.deviating = basis, tape, ranges, deviating
         self._constant = (basis.degrees == 0)[:, None]
 
     def slots(self, variables: Ball) -> Ball:
@@ -69,6 +72,8 @@ class Polynomials:
         argument = argument.meet(Interval.around(mid, (radius + a.radius) * (1 + roundoff(1))))
         centre = lax.optimization_barrier(jnp.clip(a.mid[0], argument.lo, argument.hi))
         terms, remainder = expansion(self.tape.kinds, nodes, line, centre, argument, self.basis.degree)
+        if self.deviating:
+            remainder += self.ranges.deviation[level]
         function, degree = is_function(nodes), self.basis.degree
         terms = Ball(*(jnp.where(function, x, 0.0) for x in terms))
         offset = self._plus(a, Ball(jnp.where(function, -centre, 0.0), 0.0))

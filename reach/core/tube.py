@@ -58,6 +58,7 @@ class Tube:
     failure: str | None
     steps: int
     work: float
+    error: Array  # [channel]: a hint of how much of the last radius is not the set's own
     influence: Array  # [(linear, nonlinear), variable]: a hint of where a split would help
 
     @property

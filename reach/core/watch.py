@@ -74,14 +74,15 @@ class Watch:
             ]
         return Interval.stack(Interval(*np.broadcast_arrays(x.lo, x.hi, np.zeros(count))[:2]) for x in found)
 
-    def gradient(self, index: int, slices: Slices) -> Array:
-        """A guess of how one expression changes with each coordinate of the cell, on the first slice."""
+    def gradient(self, index: int, slices: Slices) -> tuple[Array, float]:
+        """Guesses, on the first slice, of an expression's slopes across the cell and its distance from linear."""
         centres = {key: Interval(x.ball()[0][0]) for key, x in self._values(slices).items()}
         centres |= {key: Interval(x.ball()[0]) for key, x in self._disturbances.items()}
         centres |= {key: centres[source] for key, (source, _) in self._pinned.items()}
         slopes = [derivative([self.roots[index]], {key.value: ONE})[0] for key in self._channels.values()]
         weights = Interval.stack(enclose(slopes, centres)).ball()[0]
-        return np.nan_to_num(weights @ slices.affine()[2][0].mean(0))
+        _, radius, changes = slices.affine()
+        return np.nan_to_num(weights @ changes[0].mean(0)), float(abs(weights) @ radius[0].mean(0))
 
     def _values(self, slices: Slices) -> dict[Expr, Interval]:
         box = slices.bounds().meet(self._limits)

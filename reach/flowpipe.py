@@ -1,0 +1,128 @@
+"""An enclosure of all runs, which can be asked for bounds on any expression at any time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from reach.core.integrate import integrate
+from reach.core.interval import EVERYTHING, Interval
+from reach.core.methods import Cell, Settings
+from reach.core.model import Model
+from reach.core.tube import Tube
+from reach.core.watch import Watch
+from reach.ensemble import Ensemble
+from reach.errors import InputError
+from reach.expression import Expr, Real, exact, expression, name
+from reach.search.pool import spread
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SLICES = 400  # into which a long window is cut, at least
+
+
+class Part(NamedTuple):
+    """A cell, and one tube of it for each of the settings."""
+
+    cell: Cell
+    settings: Sequence[Settings]
+    tubes: Sequence[Tube]
+
+
+def watch_all(ensemble: Ensemble, extra: Sequence[Expr] = ()) -> Watch:
+    """A watch on each state and definition, then on the extra expressions."""
+    roots = [*map(name, ensemble.system.states), *ensemble.system.definitions.values(), *extra]
+    return Watch(Model(ensemble, roots), roots)
+
+
+class Flowpipe:
+    """Every run of `ensemble` exists and is enclosed from 0 to `reached`. If that is short of the horizon,
+    `reason` says why, and `complete` is false.
+    """
+
+    def __init__(self, watch: Watch, horizon: Fraction, parts: Sequence[Part]) -> None:
+        self.ensemble, self.horizon, self.parts = watch.model.ensemble, horizon, parts
+        furthest = [max(part.tubes, key=lambda tube: (tube.reached, not tube.failure)) for part in parts]
+        first_to_fail = min(furthest, key=lambda tube: (tube.reached, not tube.failure))
+        self.reached, self.complete = first_to_fail.reached, first_to_fail.failure is None
+        self.reason = first_to_fail.failure and (
+            f"The enclosure stops: {first_to_fail.failure}. Check the model there, narrow the ranges, or shorten "
+            "the horizon."
+        )
+        system = self.ensemble.system
+        self._rows = {key: i for i, key in enumerate([*map(name, system.states), *system.definitions.values()])}
+        self._views: dict[Expr | None, tuple[Watch, Sequence[Part]]] = {None: (watch, parts)}
+        self._found: dict[tuple, Interval] = {}
+
+    def __repr__(self) -> str:
+        return f"<Flowpipe over [0, {float(self.reached):g}] in {len(self.parts)} cell(s)>"
+
+    def bounds(self, quantity: Any, start: Real | None = None, end: Real | None = None) -> tuple[float, float]:
+        """Bounds on an expression over [start, end], at `start` alone, or by default over all that was reached.
+
+        At a jump it is the value after it. At the end of an incomplete flowpipe it is the limit from the left.
+        """
+        first = Fraction(0) if start is None else exact(start)
+        last = exact(end) if end is not None else self.reached if start is None else first
+        if not 0 <= first <= last:
+            raise InputError("A window needs 0 <= start <= end.")
+        (root,) = self.ensemble.written_out([expression(quantity)])
+        key = (None if root in self._rows else root), first, last
+        if key not in self._found:
+            if len(self._found) > 1000:
+                self._found.clear()
+            watch, parts = self._view(key[0])
+            found = Interval.stack(over_window(watch, part.tubes, first, last) for part in parts)
+            self._found[key] = Interval(found.lo.min(0), found.hi.max(0))
+        result = self._found[key][self._rows.get(root, -1)]
+        return float(result.lo), float(result.hi)
+
+    def plot(self, quantity: Any, against: Any = None, ax: Axes | None = None, slices: int = 200, **style: Any) -> Axes:
+        """Draw the enclosure of an expression against time, or in the plane with `against` along the x axis."""
+        from matplotlib import pyplot
+        from matplotlib.collections import PolyCollection
+
+        ax = ax or pyplot.subplots()[1]
+        windows = [(self.reached * i / slices, self.reached * (i + 1) / slices) for i in range(slices)]
+        ys = [self.bounds(quantity, *window) for window in windows]
+        xs = [tuple(map(float, w)) if against is None else self.bounds(against, *w) for w in windows]
+        boxes = [[(a, c), (b, c), (b, d), (a, d)] for (a, b), (c, d) in zip(xs, ys, strict=True)]
+        finite = [box for box in boxes if np.isfinite(box).all()]
+        ax.add_collection(PolyCollection(finite, **{"color": "#9ec5f4", "linewidth": 0.3} | style))
+        ax.autoscale_view()
+        ax.set_xlabel("t" if against is None else str(against), parse_math=False)
+        ax.set_ylabel(str(quantity), parse_math=False)
+        return ax
+
+    def _view(self, root: Expr | None) -> tuple[Watch, Sequence[Part]]:
+        """A new combination of states is bounded as a whole, by taking the same steps again."""
+        if root not in self._views and root is not None:
+            watch, old, parts = watch_all(self.ensemble, [root]), self._views[None][0], self.parts
+            if watch.matrix.mid.shape != old.matrix.mid.shape:
+                jobs = [(watch, part.cell, each, self.horizon) for part in parts for each in part.settings]
+                tubes = iter(spread(integrate, jobs))
+                parts = [part._replace(tubes=[next(tubes) for _ in part.settings]) for part in parts]
+            self._views[root] = watch, parts
+        return self._views[root]
+
+
+def over_window(watch: Watch, tubes: Sequence[Tube], first: Fraction, last: Fraction) -> Interval:
+    """Bounds on each watched expression over a window, from the tubes of one cell."""
+    result = Interval(*np.outer([-math.inf, math.inf], np.ones(len(watch.roots))))
+    for tube in tubes:
+        if last > tube.reached or len(tube.ticks) < 2:
+            continue
+        unit = math.lcm(tube.unit, first.denominator, last.denominator) * _SLICES
+        ticks, begin, end = tube.ticks * (unit // tube.unit), int(first * unit), int(last * unit)
+        even = range(0, ticks[-1], max(1, ticks[-1] // _SLICES))
+        inner = [*ticks[np.searchsorted(ticks, begin) : np.searchsorted(ticks, end)], *(t for t in even if begin < t < end)]
+        cuts = np.array([*sorted({begin, end, *inner}), end], dtype=object)
+        found = watch.bounds(tube, tube.cut(cuts[:-1], cuts[1:], unit))
+        found = EVERYTHING.where(found.undefined, found)
+        result = result.meet(Interval(found.lo.min(1), found.hi.max(1)))
+    return result

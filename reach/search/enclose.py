@@ -1,0 +1,137 @@
+"""Choose methods, degrees, steps and splits until a flowpipe's final widths are close to the true ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from reach.core.integrate import TOO_MANY_STEPS, integrate
+from reach.core.interval import quietly
+from reach.core.methods import Cell, Settings
+from reach.core.tube import Tube
+from reach.deadline import Deadline
+from reach.ensemble import Ensemble
+from reach.errors import InputError
+from reach.expression import Real, exact
+from reach.flowpipe import Flowpipe, Part, watch_all
+from reach.search import strategy
+from reach.search.pool import spread
+from reach.system import Range
+
+BUDGET = 30.0  # work, in units of roughly a second of one core
+_TIGHTENING = 3.0  # more work once the horizon is reached
+_NEGLIGIBLE = 1e-6  # a width this far below a quantity's size is not worth work
+
+
+def enclose(
+    ensemble: Ensemble,
+    horizon: Real,
+    *,
+    gap: float = 0.1,
+    deadline: Deadline | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Flowpipe:
+    """Enclose every run up to the horizon, aiming for final widths within `gap` of the true ones."""
+    if not exact(horizon) > 0:
+        raise InputError("The horizon must be above 0.")
+    return _Search(ensemble, exact(horizon), gap, deadline or Deadline(), progress).run()
+
+
+@dataclass(frozen=True)
+class _Piece:
+    cell: Cell
+    settings: Settings
+    tube: Tube
+
+
+class _Search:
+    def __init__(
+        self, ensemble: Ensemble, horizon: Fraction, gap: float, deadline: Deadline, progress: Callable | None
+    ) -> None:
+        self.watch, self.horizon, self.gap = watch_all(ensemble), horizon, gap
+        self.model, self.whole = self.watch.model, ensemble.ranges
+        self.deadline, self.progress, self.work, self.limit = deadline, progress, 0.0, BUDGET
+
+    def run(self) -> Flowpipe:
+        pieces = self._integrate([(self.whole, strategy.first_taylor(self.model))])
+        boxes: list[_Piece] = []
+        if (pieces[0].tube.failure or self._rough) and strategy.suits_box(self.model):
+            boxes = self._integrate([(self.whole, strategy.finer(strategy.BOX))])
+        boxed = bool(boxes) and not boxes[0].tube.failure
+        if self._rough and not pieces[0].tube.failure:
+            pieces = [self._shorten_steps(pieces[0])]
+        while self.work < self.limit and not self.deadline.passed:
+            failed = [piece for piece in pieces if piece.tube.failure]
+            if self.progress:
+                reached = float(min(piece.tube.reached for piece in pieces))
+                self.progress(f"Enclosing: reached t = {reached:.4g} in {len(pieces)} cell{'s' * (len(pieces) > 1)}")
+            if not failed or boxed or self._hopeless(failed):
+                self.limit = min(self.limit, self.work + _TIGHTENING)
+            chosen = sorted(failed, key=lambda piece: piece.tube.reached) or self._loose(pieces)
+            chosen = chosen[: 1 + len(pieces) // 4]
+            jobs = [self._improvements(piece, len(pieces)) for piece in chosen]
+            if not jobs or not all(jobs):
+                break
+            new = self._integrate([job for some in jobs for job in some])
+            if self.deadline.passed or (not failed and any(piece.tube.failure for piece in new)):
+                break
+            pieces = [piece for piece in pieces if all(piece is not old for old in chosen)] + new
+        parts = [Part(p.cell, *zip(*((x.settings, x.tube) for x in (p, *boxes)), strict=True)) for p in pieces]
+        return Flowpipe(self.watch, self.horizon, parts)
+
+    @property
+    def _rough(self) -> bool:
+        return self.model.flow.tape.rough.size > 0
+
+    def _integrate(self, jobs: list[tuple[Cell, Settings]]) -> list[_Piece]:
+        left = max(0.5, self.limit - self.work)
+        jobs = [(cell, replace(settings, max_work=left)) for cell, settings in jobs]
+        tubes = spread(integrate, [(self.watch, *job, self.horizon, self.deadline) for job in jobs])
+        self.work += sum(tube.work for tube in tubes)
+        return [_Piece(*job, tube) for job, tube in zip(jobs, tubes, strict=True)]
+
+    def _hopeless(self, failed: list[_Piece]) -> bool:
+        """A cell that still fails when it is tiny holds a run that blows up, or needs too many steps."""
+        shares = [np.prod([float((p.cell[k].hi - p.cell[k].lo) / (s.hi - s.lo)) for k, s in self.whole.items()]) for p in failed]
+        return min(shares) < 2.0 ** -(8 + 2 * len(self.whole)) or TOO_MANY_STEPS in str(failed[0].tube.failure)
+
+    @quietly
+    def _shorten_steps(self, piece: _Piece) -> _Piece:
+        """What a disturbance adds is not an error, so the only test is whether shorter steps help."""
+        while 4 * piece.tube.work < _TIGHTENING:
+            (finer,) = self._integrate([(piece.cell, strategy.finer(piece.settings))])
+            if finer.tube.failure:
+                break
+            before, after = (p.tube.curves.hi[-1, 0] - p.tube.curves.lo[-1, 0] for p in (piece, finer))
+            if not (before > (1 + self.gap / 2) * after).any():
+                break
+            piece = finer
+        return piece
+
+    @quietly
+    def _loose(self, pieces: list[_Piece]) -> list[_Piece]:
+        """Pieces that stick out beyond the estimated true final range by more than the gap allows, worst first."""
+        lo, hi = (np.array([side[-1, 0] for side in sides]) for sides in zip(*(p.tube.curves[:2] for p in pieces), strict=True))
+        error = np.array([piece.tube.error for piece in pieces])
+        if self.model.ensemble.system.disturbances:
+            error = error - error.min(0) if len(pieces) > 1 else error * (not strategy.is_linear(self.model))
+        least, most = (lo + error).min(0), (hi - error).max(0)
+        size = np.max([abs(piece.tube.curves.centre).max((0, 1)) for piece in pieces], axis=0)
+        allowed = self.gap / 2 * np.maximum(most - least, 0) + _NEGLIGIBLE * size + 1e-200
+        excess = (np.maximum(least - lo, hi - most) / allowed)[:, ~self.watch.conserved].max(1, initial=0)
+        return [pieces[i] for i in np.argsort(-excess) if excess[i] > 1]
+
+    def _improvements(self, piece: _Piece, count: int) -> list[tuple[Cell, Settings]]:
+        higher = strategy.higher_degree(self.model, piece.settings)
+        if higher and count == 1 and not piece.tube.failure and 32 * piece.tube.work > strategy.COMPILING:
+            return [(piece.cell, higher)]
+        linear, curved = (x / (x.max(initial=0) + 1e-300) for x in piece.tube.influence)
+        if cut := strategy.cut(self.whole, piece.cell, curved + 0.1 * linear):
+            key, at = cut
+            halves = Range(piece.cell[key].lo, at), Range(at, piece.cell[key].hi)
+            return [({**piece.cell, key: half}, piece.settings) for half in halves]
+        sharper = replace(piece.settings, tolerance=piece.settings.tolerance / 1000)
+        return [(piece.cell, sharper)] if sharper.tolerance > 1e-16 and not self._rough else []

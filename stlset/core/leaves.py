@@ -1,0 +1,88 @@
+"""The parts of a formula that read the state: predicates, and the largest subformulas without time."""
+
+import itertools
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from reach.core.interval import EVERYTHING, Interval
+from reach.expression import Expr, apply
+from stlset.logic.formula import And, Formula, Implies, Not, Predicate, Temporal, Until
+from stlset.logic.semantics import span
+
+# A margin of exactly 0 is carried as +EDGE where the predicate holds and -EDGE where it fails. That is a
+# rising function of the margin, so min and max keep it, and every sign is then the Boolean meaning.
+EDGE = 2.0**-1022
+_MOST_MIXED = 4  # predicates of one disjunction
+
+
+class Use(NamedTuple):
+    """A subformula is read at times in [first, last], under an even (`sign` 1) or odd number of negations."""
+
+    formula: Formula
+    sign: int
+    first: Fraction
+    last: Fraction
+
+
+def operand_signs(formula: Formula) -> list[int]:
+    return [-1 if isinstance(formula, Not | Implies) and i == 0 else 1 for i in range(len(formula.operands))]
+
+
+def uses(use: Use, horizon: Fraction) -> Iterator[Use]:
+    """This use, then those of all its subformulas."""
+    yield use
+    formula, sign, first, last = use
+    for i, (operand, flip) in enumerate(zip(formula.operands, operand_signs(formula), strict=True)):
+        times = first, last
+        if isinstance(formula, Temporal):
+            window = span(formula)
+            from_now = not window or (isinstance(formula, Until) and i == 0)
+            times = first + (0 if from_now else window[0]), last + window[1] if window else max(last, horizon)  # type: ignore[index]
+        yield from uses(Use(operand, sign * flip, *times), horizon)
+
+
+def timeless(formula: Formula) -> bool:
+    return not any(isinstance(part, Temporal) for part in formula.subformulas())
+
+
+def whole(formula: Formula, sign: int) -> Expr:
+    """`sign` times the robustness of a timeless formula, as one expression.
+
+    A maximum is at least each mix of its operands. Adding the mixes changes no value, but bounds a set that
+    straddles the operands.
+    """
+    if isinstance(formula, Predicate):
+        return formula.margin if sign > 0 else -formula.margin
+    parts = [whole(f, sign * flip) for f, flip in zip(formula.operands, operand_signs(formula), strict=True)]
+    if isinstance(formula, And) == (sign > 0):
+        return reduce(lambda a, b: apply("min", a, b), parts)
+    plain = [part for part in parts if part.op not in ("min", "max")][:_MOST_MIXED]
+    for (a, b), quarters in itertools.product(itertools.combinations(plain, 2), (1, 2, 3)):
+        parts.append(Fraction(quarters, 4) * a + Fraction(4 - quarters, 4) * b)
+    return reduce(lambda a, b: apply("max", a, b), parts)
+
+
+def has_choice(formula: Formula, sign: int) -> bool:
+    """True if the timeless formula holds a disjunction, once negations are moved inwards."""
+    signed = zip(formula.operands, operand_signs(formula), strict=True)
+    own = len(formula.operands) > 1 and isinstance(formula, And) != (sign > 0)
+    return own or any(has_choice(operand, sign * flip) for operand, flip in signed)
+
+
+def settled(margin: Interval, strict: bool | None) -> Interval:
+    """Bounds on a margin as signals carry them. What may be undefined is unbounded."""
+    margin = EVERYTHING.where(margin.undefined, margin)
+    ends = []
+    for end, zero_holds in (margin.lo, strict is False), (-margin.hi, strict is True):
+        near_zero = np.where(end < 0, -2 * EDGE, np.where(zero_holds | (end > 0), EDGE, -EDGE))
+        ends.append(np.where(abs(end) <= 2 * EDGE, near_zero, end))
+    return Interval(ends[0], -ends[1])
+
+
+def reported(bound: float) -> float:
+    """The robustness that a carried bound stands for."""
+    return 0.0 if abs(bound) == EDGE else float(bound)

@@ -1,0 +1,146 @@
+"""Bounds on the requirements over one tube, on a grid that is refined where it matters.
+
+Any grid gives true bounds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from reach.core.interval import Array, Interval, quietly
+from reach.core.tube import Slices, Tube
+from stlset.core.leaves import Use, settled
+from stlset.core.slices import Enclosed, Grid
+from stlset.logic.formula import Formula, Predicate
+from stlset.logic.semantics import signal
+
+if TYPE_CHECKING:
+    from stlset.core.task import Task
+
+_PARTS = 6  # into which a slice is cut
+_ROUNDS = 9
+_MOST_CUTS = 400  # slices in one round
+
+
+class Signals:
+    """`margins` bounds each of the task's expressions on each slice."""
+
+    def __init__(self, task: Task, tube: Tube, pieces: int = 1) -> None:
+        self.task, self.tube, self.pieces = task, tube, pieces
+        self.unit = math.lcm(tube.unit, *(time.denominator for time in task.landmarks | task.shifts)) * _PARTS**_ROUNDS
+        self.known_until = tube.ticks[-1] * (self.unit // tube.unit)
+        ticks = self._grid([*tube.ticks * (self.unit // tube.unit), *(int(t * self.unit) for t in task.landmarks)])
+        self.work = 0.0
+        self._update(ticks, self._margins(ticks, np.arange(2 * len(ticks))))
+
+    def bounds(self, requirement: str) -> tuple[float, float]:
+        found = self.of(self.task.formulas[requirement])
+        return float(found.lo[0]), float(found.hi[0])
+
+    def of(self, formula: Formula) -> Interval:
+        return signal(formula, self._kind, self._seen)
+
+    def during(self, use: Use) -> slice:
+        return slice(self.grid.index(use.first), self.grid.index(use.last) + 1)
+
+    def slices(self, ticks: Array, chosen: Array) -> tuple[Array, Slices]:
+        """Which of the chosen slices the tube covers, and those."""
+        starts, ends = ticks[chosen // 2], np.append(ticks, ticks[-1] + 1)[(chosen + 1) // 2]
+        if self.task.claim.hold and not self.tube.failure:
+            starts, ends = (np.minimum(x, np.array([self.known_until], dtype=object)) for x in (starts, ends))
+        covered = (ends <= self.known_until) & ((starts < self.known_until) | (self.tube.failure is None))
+        return covered, self.tube.cut(starts[covered], ends[covered], self.unit)
+
+    @quietly
+    def refine(self, precision: float, enough: float, sides: tuple[int, ...]) -> None:
+        """Cut slices until time costs the lower (1) or upper (-1) bounds at most `precision` of their size.
+
+        A requirement whose lower bound is above `enough` is left alone.
+        """
+        for _ in range(_ROUNDS):
+            pending = [key for key in self.task.formulas if self.bounds(key)[0] <= enough]
+            if not pending:
+                return
+            loss, hopeful = self._hopes()
+            kind = Enclosed(self.grid, self._leaves(hopeful))
+            urgency = np.zeros(self.grid.size)
+            for key in pending:
+                hope = signal(self.task.formulas[key], kind)
+                for side in sides:
+                    now, best = (self.bounds(key)[0], hope.lo[0]) if side > 0 else (-self.bounds(key)[1], -hope.hi[0])
+                    tolerance = precision * min(abs(now), abs(best))
+                    if not best - now > tolerance + 1e-13 * self.task.size(key, self.margins):
+                        continue
+                    for row, use in self.task.readings[key]:
+                        times = self.during(use)
+                        worst = (self.margins.lo if side * use.sign > 0 else -self.margins.hi)[row, times]
+                        lost = loss[row, times]
+                        matters = (worst <= best) & ~(worst + lost < now) & (lost > 0.5 * tolerance)
+                        urgency[times] = np.maximum(urgency[times], np.where(matters, lost, 0))
+            chosen = np.argsort(-urgency)[: min(_MOST_CUTS, np.count_nonzero(urgency))]
+            if not len(chosen):
+                return
+            self._cut(chosen // 2)
+
+    def _hopes(self) -> tuple[Array, Interval]:
+        """How much wider each open slice is than its instants, and its bounds if it were not."""
+        lo, hi = self.margins.lo, self.margins.hi
+        width, loss = hi - lo, np.zeros_like(lo)
+        loss[:, 1:-1:2] = width[:, 1:-1:2] - np.fmin(width[:, :-2:2], width[:, 2::2])
+        loss[np.isnan(width) & np.isfinite(np.roll(width, 1, axis=1))] = np.inf
+        loss[:, 2 * np.searchsorted(self.grid.ticks, self.known_until) :] = 0
+        loss = np.nan_to_num(np.maximum(loss, 0), posinf=np.inf)
+        before = Interval(np.roll(lo, 1, axis=1), np.roll(hi, 1, axis=1))
+        return loss, Interval(lo + loss, hi - loss).where(loss < np.inf, before)
+
+    def _cut(self, intervals: Array) -> None:
+        old = self.grid.ticks
+        starts, lengths = old[intervals], old[intervals + 1] - old[intervals]
+        cuts = np.concatenate([starts + lengths * i // _PARTS for i in range(1, _PARTS)])
+        # A nested window is only as sharp as the slices from which it is seen.
+        moved = [cuts - int(shift * self.unit) for shift in sorted(self.task.shifts)[:8]]
+        ticks = self._grid(np.concatenate([old, cuts, *moved]))
+        at = np.searchsorted(ticks, old)
+        whole = np.append(np.diff(at) == 1, True)
+        source = np.concatenate([2 * np.arange(len(old)), 2 * np.flatnonzero(whole) + 1])
+        target = np.concatenate([2 * at, 2 * at[whole] + 1])
+        new = np.setdiff1d(np.arange(2 * len(ticks)), target)
+        fresh, ends = self._margins(ticks, new), np.empty((2, len(self.margins.lo), 2 * len(ticks)))
+        ends[:, :, target], ends[:, :, new] = (self.margins.lo[:, source], self.margins.hi[:, source]), (fresh.lo, fresh.hi)
+        self._update(ticks, Interval(*ends))
+
+    def _grid(self, ticks: Iterable[int]) -> Array:
+        return np.array(sorted({tick for tick in ticks if tick >= 0}), dtype=object)
+
+    def _margins(self, ticks: Array, chosen: Array) -> Interval:
+        covered, slices = self.slices(ticks, chosen)
+        ends = np.full((2, len(self.task.expressions), len(chosen)), np.nan)
+        if covered.any():
+            found = self.task.watch.bounds(self.tube, slices, self.pieces)
+            ends[:, :, covered] = found.lo, found.hi
+        self.work += (1 + len(chosen) / 500) * (1e-3 + 3e-4 * len(self.task.expressions))
+        return Interval(*ends)
+
+    def _update(self, ticks: Array, margins: Interval) -> None:
+        self.grid, self.margins = Grid(ticks, self.unit, self.task.claim.horizon), margins
+        self._kind = Enclosed(self.grid, self._leaves(margins))
+        self._seen: dict[Formula, Interval] = {}
+
+    def _leaves(self, margins: Interval) -> dict[Formula, Interval]:
+        leaves: dict[Formula, Interval] = {}
+        for row, (formula, sign) in enumerate(self.task.expressions):
+            if isinstance(formula, Predicate):
+                leaves[formula] = settled(margins[row], formula.strict)
+            else:
+                together = settled(margins[row] if sign > 0 else -margins[row], None)
+                leaves[formula] = signal(formula, Enclosed(self.grid, leaves)).meet(together)
+        return leaves
+
+    def time(self, index: int) -> Fraction:
+        """When a slice starts."""
+        return Fraction(self.grid.ticks[index // 2], self.unit)

@@ -1,0 +1,104 @@
+"""Robustness bounds on slices of time: instants and the open intervals between them, in turn.
+
+Slice 2i is the instant ticks[i], and slice 2i + 1 the interval after it. The last interval never ends.
+"""
+
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+
+import numpy as np
+
+from reach.core.interval import Array, Interval
+from stlset.logic.formula import Formula
+from stlset.logic.semantics import Span
+
+
+class Grid:
+    """Increasing Python integers, in units of 1/`unit`. Windows and the horizon must be whole units."""
+
+    def __init__(self, ticks: Array, unit: int, horizon: Fraction) -> None:
+        self.ticks, self.unit, self.horizon = ticks, unit, horizon
+        self.size = 2 * len(ticks)
+        self._shifted: dict[Fraction, tuple[Array, Array]] = {}
+
+    def index(self, time: Fraction) -> int:
+        """The slice that holds this time."""
+        return int(self._locate(np.array([int(time * self.unit)], dtype=object))[0])
+
+    def shifted(self, shift: Fraction) -> tuple[Array, Array]:
+        """For each slice, the first and last slice that it meets when moved by `shift`."""
+        if shift not in self._shifted:
+            at = self._locate(self.ticks + int(shift * self.unit)) if shift else np.arange(0, self.size, 2)
+            first, last = np.repeat(at, 2), np.repeat(at, 2)
+            first[1::2] |= 1
+            last[1::2] = np.append((at[1:] - 1) | 1, self.size - 1)
+            self._shifted[shift] = first, last
+        return self._shifted[shift]
+
+    def _locate(self, times: Array) -> Array:
+        before = np.searchsorted(self.ticks, times, side="right") - 1
+        return 2 * before + (self.ticks[before] != times)
+
+
+def least(values: Array, first: Array, last: Array) -> Array:
+    """min(values[first : last + 1]) for each pair, from two overlapping blocks of 2^k."""
+    result = np.empty(len(first))
+    level = np.frexp(last - first + 1)[1] - 1
+    for k in range(level.max() + 1):
+        chosen = level == k
+        result[chosen] = np.minimum(values[first[chosen]], values[last[chosen] - 2**k + 1])
+        values = np.minimum(values[: -(2**k)], values[2**k :])
+    return result
+
+
+def _untimed_until(hold: Array, goal: Array) -> Array:
+    """u[i] = min(hold[i], max(goal[i], u[i + 1])), by composing these clamps in doubling blocks."""
+    ceiling, floor, k = hold.copy(), np.minimum(hold, goal), 1
+    while k < len(hold):
+        ceiling[:-k], floor[:-k] = (np.minimum(ceiling[:-k], np.maximum(floor[:-k], x[k:])) for x in (ceiling, floor))
+        k *= 2
+    return floor
+
+
+class Enclosed:
+    """Signals whose bounds hold for every run, at every time of each slice. Bounds are never NaN."""
+
+    def __init__(self, grid: Grid, leaves: Mapping[Formula, Interval]) -> None:
+        self.grid, self.leaves = grid, leaves
+
+    def leaf(self, formula: Formula) -> Interval | None:
+        return self.leaves.get(formula)
+
+    def negate(self, signal: Interval) -> Interval:
+        return -signal
+
+    def minimum(self, first: Interval, second: Interval) -> Interval:
+        return first.min(second)
+
+    def always(self, signal: Interval, span: Span) -> Interval:
+        if span is None:
+            return self._to_horizon(lambda x: np.minimum.accumulate(x[::-1])[::-1], signal)
+        (first, latest_first), (earliest_last, last) = map(self.grid.shifted, span)
+        # From above, use the slices that every window meets. Failing that, each window starts somewhere.
+        shared = least(signal.hi, latest_first, np.maximum(earliest_last, latest_first))
+        if not (met := latest_first <= earliest_last).all():
+            shared = np.where(met, shared, -least(-signal.hi, first, latest_first))
+        return Interval(least(signal.lo, first, last), shared)
+
+    def until(self, hold: Interval, goal: Interval, span: Span) -> Interval:
+        if span is None:
+            return self._to_horizon(_untimed_until, hold, goal)
+        # p until[a,b] q = eventually[a,b] q and always[0,a] (p until q), the last without a limit.
+        untimed = Interval(_untimed_until(hold.lo, goal.lo), _untimed_until(hold.hi, goal.hi))
+        return (-self.always(-goal, span)).min(self.always(untimed, (Fraction(0), span[0])))
+
+    def _to_horizon(self, operator: Callable[..., Array], *signals: Interval) -> Interval:
+        """The horizon must be on the grid. Beyond it an operator sees its own instant alone."""
+        count = self.grid.index(self.grid.horizon) + 1
+        sides = [x.lo for x in signals], [x.hi for x in signals]
+        return Interval(
+            *(
+                np.concatenate([operator(*(x[:count] for x in side)), np.minimum.reduce(side)[count:]])
+                for side in sides
+            )
+        )

@@ -1,0 +1,133 @@
+"""A claim prepared for proof, and the one call that bounds its requirements on a cell."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from dataclasses import asdict, dataclass, field
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from reach.core.integrate import integrate
+from reach.core.interval import Array, Interval
+from reach.core.methods import Cell, Settings
+from reach.core.model import Model
+from reach.core.tube import Tube
+from reach.core.watch import Watch
+from reach.deadline import Deadline
+from reach.ensemble import Run
+from reach.errors import InputError
+from reach.system import Range
+from stlset.claim import Claim
+from stlset.core.leaves import Use, has_choice, timeless, uses, whole
+from stlset.core.signals import Signals
+from stlset.logic.formula import Formula, Predicate, Temporal
+from stlset.logic.semantics import duration, span
+from stlset.outcome import Bounds
+
+_SIDES = {"lower": (1,), "upper": (-1,), "both": (1, -1)}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """How to bound a cell. Time is refined until it costs `precision` of the bounds on `side`, and all work may
+    stop for requirements that are above `enough`. `pieces` divides the set on each slice.
+    """
+
+    settings: Settings = field(default_factory=Settings)
+    precision: float = 0.01
+    enough: float | None = None
+    side: str = "lower"
+    pieces: int = 1
+
+    def plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, data: dict[str, Any]) -> Attempt:
+        attempt = cls(**{**data, "settings": Settings(**data["settings"])})
+        if attempt.side not in _SIDES or not 1 <= attempt.pieces <= 4096:
+            raise InputError(f"These are not valid settings: {attempt}.")
+        return attempt
+
+
+class Task:
+    """`claim` has values for its parameters. States on which no requirement depends are left out."""
+
+    def __init__(self, claim: Claim) -> None:
+        self.full, self.claim = claim, claim.reduced()
+        self.formulas, horizon = self.claim.formulas, claim.horizon
+        self.ranges = self.claim.ensemble.ranges
+        self.uses = {key: list(uses(Use(f, 1, Fraction(0), Fraction(0)), horizon)) for key, f in self.formulas.items()}
+        every = [use for found in self.uses.values() for use in found]
+        self.end = max(duration(formula, horizon) for formula in self.formulas.values())
+        self.end = min(self.end, horizon) if claim.hold else self.end
+        self.landmarks = {horizon, *(use.first for use in every), *(use.last for use in every)}
+        windows = [(use, span(use.formula)) for use in every if isinstance(use.formula, Temporal)]
+        self.shifts = {end for use, window in windows if window and use.first < use.last for end in window if end}
+        # All window ends must be whole ticks.
+        self.landmarks |= {end for _, window in windows for end in window or ()}
+
+        # Rows of the margins: each predicate, then each largest timeless subformula that holds a choice.
+        rows = dict.fromkeys((use.formula, 1) for use in every if isinstance(use.formula, Predicate))
+        inner = {operand for use in every if timeless(use.formula) for operand in use.formula.operands}
+        for formula, sign, *_ in every:
+            if timeless(formula) and formula not in inner and has_choice(formula, sign):
+                rows[formula, sign] = None
+        self.expressions: list[tuple[Formula, int]] = list(rows)
+        self.readings = {
+            key: [(self.expressions.index((u.formula, 1)), u) for u in found if isinstance(u.formula, Predicate)]
+            for key, found in self.uses.items()
+        }
+        roots = [whole(formula, sign) for formula, sign in self.expressions]
+        self.model = Model(self.claim.ensemble, roots)
+        self.watch = Watch(self.model, roots, horizon if claim.hold else None)
+        self._token = uuid.uuid4().hex
+
+    def __reduce__(self) -> tuple:
+        return _prepared, (self._token, self.full)
+
+    @property
+    def left_out(self) -> list[str]:
+        return [key for key in self.full.ensemble.system.states if key not in self.claim.ensemble.initial]
+
+    def size(self, requirement: str, margins: Interval) -> float:
+        """The size of the numbers that a requirement compares."""
+        sizes: Array = margins[[row for row, _ in self.readings[requirement]]].magnitude
+        return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+    def signals(self, cell: Cell, attempt: Attempt, deadline: Deadline | None = None) -> Signals:
+        """Bounds that hold for every run in the cell, under every disturbance."""
+        enough = math.inf if attempt.enough is None else attempt.enough
+
+        def decided(tube: Tube) -> bool:
+            so_far = Signals(self, tube)
+            bounds: list[Bounds] = [so_far.bounds(key) for key in self.formulas]
+            return all(lo > enough or hi - lo <= attempt.precision * abs(hi) < math.inf for lo, hi in bounds)
+
+        tube = integrate(self.watch, cell, attempt.settings, self.end, deadline, decided)
+        signals = Signals(self, tube, attempt.pieces)
+        signals.refine(attempt.precision, enough, _SIDES[attempt.side])
+        return signals
+
+    def alone(self, run: Run) -> tuple[Task, Cell]:
+        """The task and cell of one run. Raises InputError unless it is a run of the claim."""
+        single = self.full.ensemble.single(run)
+        if not self.claim.ensemble.system.disturbances:
+            return self, {key: Range(run.values[key], run.values[key]) for key in self.ranges}
+        return Task(Claim(single, self.full.formulas, self.claim.horizon, self.claim.hold, self.claim.scenario)), {}
+
+
+_received: dict[str, Task] = {}
+
+
+def _prepared(token: str, claim: Claim) -> Task:
+    """A worker prepares each task once."""
+    if token not in _received:
+        if len(_received) > 32:
+            _received.clear()
+        task = Task(claim)
+        return _received.setdefault(token, task)
+    return _received[token]

@@ -1,0 +1,87 @@
+"""What search and explanations learn from one attempt, besides its bounds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from reach.core.interval import Array, quietly
+from reach.core.methods import Cell
+from reach.deadline import Deadline
+from stlset.core.proof import Evidence
+from stlset.core.signals import Signals
+from stlset.core.task import Attempt, Task
+from stlset.logic.formula import Formula, Implies
+
+
+class Limit(NamedTuple):
+    """The predicate and time that set a bound, and how the bound changes across the cell.
+
+    `curvature` is how far the margin may be from linear in the cell's coordinates there, errors included.
+    """
+
+    predicate: Formula
+    time: float
+    gradient: Array
+    curvature: float
+
+
+@dataclass(frozen=True)
+class Reading(Evidence):
+    """`truth` has, for each subformula, the times at which its sign changes, and the signs (0: undecided)."""
+
+    limits: dict[str, Limit]
+    truth: dict[Formula, tuple[Array, Array]]
+    idle_premises: frozenset[tuple[str, Formula]]
+    influence: Array
+    failure: str | None
+    reached: float
+    steps: int
+    work: float
+
+
+def read(task: Task, cell: Cell, attempt: Attempt, deadline: Deadline | None = None) -> Reading:
+    signals = task.signals(cell, attempt, deadline)
+    tube, side = signals.tube, -1 if attempt.side == "upper" else 1
+    every = [(key, use) for key, found in task.uses.items() for use in found]
+    premises = [(key, use, use.formula.operands[0]) for key, use in every if isinstance(use.formula, Implies)]
+    return Reading(
+        attempt,
+        {key: signals.bounds(key) for key in task.formulas},
+        {key: _limit(task, signals, key, side) for key in task.formulas},
+        {formula: _truth(signals, formula) for formula in {use.formula for _, use in every}},
+        frozenset((key, f) for key, use, f in premises if (signals.of(f).hi[signals.during(use)] < 0).all()),
+        tube.influence,
+        tube.failure,
+        float(tube.reached),
+        tube.steps,
+        tube.work + signals.work,
+    )
+
+
+@quietly
+def _limit(task: Task, signals: Signals, requirement: str, side: int) -> Limit:
+    """Min and max only select, so a bound is some predicate's bound on some slice."""
+    lo, hi = signals.bounds(requirement)
+    options = []
+    for row, use in task.readings[requirement]:
+        times = signals.during(use)
+        values = (signals.margins.lo if side * use.sign > 0 else -signals.margins.hi)[row, times]
+        bound = lo if side > 0 else -hi
+        distance = np.nan_to_num(abs(values - bound) if np.isfinite(bound) else values, nan=np.inf, posinf=np.inf)
+        options.append((distance.min(), times.start + int(distance.argmin()), row, use))
+    _, index, row, use = min(options, key=lambda option: option[0])
+    covered, slices = signals.slices(signals.grid.ticks, np.array([index]))
+    gradient, curvature = np.zeros(len(task.ranges)), np.inf
+    if covered[0] and slices.curves.slopes.size:
+        gradient, curvature = task.watch.gradient(row, slices)
+    return Limit(use.formula, float(signals.time(index)), use.sign * gradient, curvature)
+
+
+def _truth(signals: Signals, formula: Formula) -> tuple[Array, Array]:
+    bounds = signals.of(formula)
+    sign = (bounds.lo > 0).astype(int) - (bounds.hi < 0)
+    changes = np.flatnonzero(np.diff(sign, prepend=2))
+    return (signals.grid.ticks[changes // 2] / signals.unit).astype(float), sign[changes]

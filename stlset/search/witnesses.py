@@ -1,0 +1,55 @@
+"""Runs that may be the worst, each enclosed on its own for an upper bound."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from reach.core.interval import Array
+from reach.core.methods import Cell, Settings
+from reach.deadline import Deadline
+from reach.decimals import short_decimal
+from reach.ensemble import Run
+from reach.search import strategy
+from stlset.core.task import Attempt, Task
+from stlset.search.reading import Reading, read
+
+
+def guess(task: Task, cell: Cell, gradient: Array | None = None) -> Run:
+    """The corner of the cell against the gradient, or its centre where that is flat."""
+    central, spans = task.full.ensemble.central_run(), task.full.ensemble.ranges | dict(cell)
+    values = {key: short_decimal(float(span.middle), span, _digits(span)) for key, span in spans.items()}
+    for key, slope in zip(task.ranges, () if gradient is None else gradient, strict=False):
+        if abs(slope) > 1e-9 * abs(gradient).max():  # type: ignore[arg-type]
+            end = spans[key].lo if slope > 0 else spans[key].hi
+            outer = end in task.ranges[key]
+            values[key] = end if outer else short_decimal(float(end), spans[key], _digits(spans[key]))
+    return Run(values, central.disturbances)
+
+
+def _digits(span: tuple) -> int:
+    lo, hi = span
+    return 4 if lo == hi else min(15, 3 + max(0, math.ceil(math.log10(max(abs(lo), abs(hi)) / (hi - lo)))))
+
+
+def enclose_run(task: Task, run: Run, settings: Settings, precision: float, deadline: Deadline | None) -> Reading:
+    """Start with the settings at hand, and spend more only while the run's own bounds are loose."""
+    alone, cell = task.alone(run)
+    taylor = strategy.first_taylor(alone.model)
+    if alone is not task and settings.method == "taylor":
+        settings = replace(taylor, max_work=settings.max_work)
+    ladder = [settings, strategy.finer(settings)] + [taylor] * (settings.method == "box")
+    readings: list[Reading] = []
+    for rung in ladder:
+        if readings and rung.method == readings[-1].attempt.settings.method and _looseness(readings[-1]) > 0.5:
+            continue
+        readings.append(read(alone, cell, Attempt(rung, precision, side="both"), deadline))
+        if _looseness(readings[-1]) <= 4 * precision:
+            break
+    best = min(readings, key=lambda reading: min(hi for _, hi in reading.bounds.values()))
+    return replace(best, work=sum(reading.work for reading in readings))
+
+
+def _looseness(reading: Reading) -> float:
+    lo, hi = (min(bounds[side] for bounds in reading.bounds.values()) for side in (0, 1))
+    return (hi - lo) / (abs(hi) + abs(lo) + 1e-300) if math.isfinite(hi - lo) else math.inf
