@@ -103,7 +103,7 @@ def main() -> int:
             row = [
                 path.stem,
                 states,
-                f"`{requirement}`",
+                requirement,
                 verdict,
                 done.seconds,
                 round(done.megabytes),

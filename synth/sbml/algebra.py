@@ -1,9 +1,9 @@
 """The few exact rewritings that import needs: conditions, kinks, and compartments that cancel."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 
-from reach.expression import ONE, ZERO, Expr, apply, evaluate, number, walk
+from reach.expression import ONE, ZERO, Expr, apply, evaluate, names, number, substitute, walk
 
 UNDEFINED = ZERO / ZERO
 
@@ -158,3 +158,21 @@ def weighted_sum(terms: Iterable[tuple[Expr, Expr]]) -> Expr:
             term = product([weight, term])
             result = term if result is ZERO else result + term
     return result
+
+
+def dependents(table: Mapping[str, Expr], sources: Iterable[str]) -> set[str]:
+    """The sources, and the entries that use one of them, directly or not."""
+    users: dict[str, list[str]] = {}
+    for key, value in table.items():
+        for used in names(value):
+            users.setdefault(used, []).append(key)
+    found, stack = set(), list(sources)
+    while stack:
+        if (key := stack.pop()) not in found:
+            found.add(key)
+            stack += users.get(key, ())
+    return found
+
+
+def replaced(table: Mapping[str, Expr], replacements: Mapping[str, Expr]) -> dict[str, Expr]:
+    return dict(zip(table, substitute(table.values(), replacements), strict=True))

@@ -11,29 +11,11 @@ from reach.errors import InputError
 from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name, names, substitute, walk
 from reach.system import resolved
 from synth.sbml import events
-from synth.sbml.algebra import cancelled, kink, product, weighted_sum, without_factor
+from synth.sbml.algebra import cancelled, dependents, kink, product, replaced, weighted_sum, without_factor
 from synth.sbml.elements import Elements, Trigger, inside
 
 Table = dict[str, Expr]
 MAX_NAMED_SETTINGS = 8  # of one quantity; comparing their instants takes a term for each pair
-
-
-def dependents(table: Mapping[str, Expr], sources: Iterable[str]) -> set[str]:
-    """The sources, and the entries that use one of them, directly or not."""
-    users: dict[str, list[str]] = {}
-    for key, value in table.items():
-        for used in names(value):
-            users.setdefault(used, []).append(key)
-    found, stack = set(), list(sources)
-    while stack:
-        if (key := stack.pop()) not in found:
-            found.add(key)
-            stack += users.get(key, ())
-    return found
-
-
-def replaced(table: Mapping[str, Expr], replacements: Mapping[str, Expr]) -> Table:
-    return dict(zip(table, substitute(table.values(), replacements), strict=True))
 
 
 class Equations:
@@ -201,8 +183,11 @@ class Equations:
             if states := self._states_in(timing):
                 raise InputError(
                     f"Events that a state triggers ('{states[0]}') are not supported, only events at known "
-                    "times. Use a time, or a steep smooth switch in the rates."
+                    "times. Use a steep smooth switch in the rates, or [[events]] in the problem file."
                 )
+            for key in self.rules.keys() & self.overrides.keys():
+                if dependents(self.rules, [key]).intersection(names(*events.timing(trigger))):
+                    raise InputError(f"'{key}' decides when this event fires, so it cannot be overridden.")
             values = trigger.assignments
             if delay is not ZERO and trigger.sees_old_values:
                 values = replaced(values, self._meanings)
@@ -260,8 +245,9 @@ class Equations:
                     raise InputError(
                         f"'{key}' sets an event's instant, so it needs one fixed value in all scenarios."
                     )
-                needed[key] = given[key]
-                stack += names(given[key])
+                own = {key: self.constants[key]} if key in self.constants else {}
+                (needed[key],) = substitute([given[key]], own)  # "2*k" doubles the model's k
+                stack += names(needed[key])
         self.pinned = resolved(needed, "constants")
         return self.pinned
 

@@ -60,6 +60,7 @@ def _firings(trigger: Trigger, condition: Expr, delay: Fraction) -> list[Fractio
 
 
 def _thresholds(condition: Expr) -> list[Fraction]:
+    """Every instant at which the condition can change."""
     times = []
     for node in walk([choose(condition, ONE, ZERO)]):
         if node.op == "where":
@@ -67,13 +68,19 @@ def _thresholds(condition: Expr) -> list[Fraction]:
             # `choose` asks whether a number is 0 as -abs(number) >= 0.
             is_zero_test = test.op == "neg" and test.args[0].op == "abs"
             terms = linear(test.args[0].args[0] if is_zero_test else test)
-            if any(term not in (ONE, TIME) and term.op != "where" for term in terms):
-                raise _inexact()
-            if TIME in terms:
-                if not terms.keys() <= {ONE, TIME}:
-                    raise _inexact()
+            if terms.keys() - {ONE} == {TIME}:
                 times.append(-terms.get(ONE, Fraction(0)) / terms[TIME])
+            elif not all(map(_is_stepwise, terms)):
+                raise _inexact()
     return times
+
+
+def _is_stepwise(node: Expr) -> bool:
+    """Whether it only picks among numbers, and so changes only where one of its own tests does."""
+    stepwise: dict[Expr, bool] = {}
+    for part in walk([node]):
+        stepwise[part] = part.is_number or (part.op == "where" and all(map(stepwise.get, part.args[1:])))
+    return stepwise[node]
 
 
 def _inexact() -> InputError:

@@ -206,6 +206,8 @@ class Translator:
                 raise InputError(f"The function '{key}' is not defined.{suggestion(key, self.functions)}")
             if "sbml.org/annotations/distribution" in function.getAnnotationString():
                 raise InputError(f"The function '{key}' draws random numbers. Use a constant with a range.")
+            if "wikipedia.org/wiki/Derivative" in function.getAnnotationString() and len(args) == 1:
+                return apply("rate", *args)  # how rateOf was written before Level 3 Version 2
             if function.getNumArguments() != len(args):
                 raise InputError(f"'{key}' takes {function.getNumArguments()} arguments, not {len(args)}.")
             if depth > MAX_CALL_DEPTH or len(self.calls) > MAX_CALLS:

@@ -157,7 +157,10 @@ def _check_errors(document: Any, with_lines: bool) -> None:
 
 
 def _is_harmless(error: Any) -> bool:
-    if error.getPackage() in ("layout", "render", "groups"):
+    # Some complaints about diagrams come from the core, and name their package only in the text.
+    if error.getPackage() in ("layout", "render", "groups") or re.search(
+        "Package (layout|render)", error.getMessage()
+    ):
         return True
     return error.getErrorId() in _HARMLESS_ERRORS
 

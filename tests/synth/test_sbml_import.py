@@ -195,6 +195,31 @@ def test_an_event_sets_a_concentration_in_the_old_compartment(rule, run):
     assert run(model, "X", [0, 2]) == pytest.approx([1, 6])
 
 
+def test_a_definition_that_times_an_event_cannot_be_overridden(run):
+    with pytest.raises(InputError, match="'age' decides when"):
+        run("x = 0; x' = 1; age := time + 1; at age > 2: x = 0", "x", [3], definitions={"age": "t"})
+
+
+def test_a_trigger_that_holds_for_one_instant_fires(saved):
+    path = saved("x = 0; x' = -x; on := piecewise(1, time > 7, 0); at time == 2 || on > 0.5: x = x + 1")
+    assert read_model(path)["events"][0]["at"] == [2, 7]
+
+
+def test_the_problem_moves_a_dose(run):
+    model = "x = 0; x' = -x; due = 1; at time >= due: x = x + 1"
+    assert run(model, "x", [1.5, 3], constants={"due": 2}) == pytest.approx([0, 1 / math.e])
+    assert run(model, "x", [1.5, 3], constants={"due": "2*due"}) == pytest.approx([0, 1 / math.e])
+    with pytest.raises(InputError, match="'due' sets an event's instant"):
+        run(model, "x", [3], scenarios={"late": {"constants": {"due": 2}}})
+
+
+def test_rate_of_as_older_files_spell_it(run):
+    sbml = as_sbml("function slope(a) 0 end\nx = 1; x' = -2*x; y := slope(x)")
+    mark = '<symbols xmlns="http://sbml.org/annotations/symbols" definition="http://en.wikipedia.org/wiki/Derivative"/>'
+    sbml = sbml.replace("<math", f"<annotation>{mark}</annotation><math", 1)
+    assert run(sbml, "y", [0], ".xml") == pytest.approx([-2])
+
+
 def test_models_without_dynamics(run):
     assert run("k = 2; j := 3*k", "j", [1], constants={"k": 1}) == pytest.approx([3])
     assert run("k = 2; at time > 1: k = 5", "k", [0, 2]) == pytest.approx([2, 5])
@@ -216,6 +241,8 @@ def test_reserved_ids_get_an_underscore(saved):
         ("x = 1; y = 1; x' = 1; 0 = x - y", "Algebraic rules"),
         ("x = 1; x' = 1; E: at x > 2: x = 0", "event 'E': Events that a state triggers"),
         ("x = 1; x' = 1; at sin(time) > 0: x = 0", "not exact numbers"),
+        ("x = 1; x' = 1; at time % 12 == 0: x = 0", "not exact numbers"),
+        ("x = 1; x' = 1; at piecewise(time, time < 9, 0) > 3: x = 0", "not exact numbers"),
         ("x = 1; x' = 1; at 1 after time > 1: x = 2*x", "delay between reading"),
         ("x = 1; x' = 1; at time > 1: x = 2; at time >= 1: x = 3", "different priorities"),
         ("x = 1; x' = piecewise(1, x > 2, 0)", "piecewise .* state"),
