@@ -2,8 +2,8 @@
 
     python benchmarks/monitoring.py [--quick] [monitor] [gradient] [scaling]
 
-Times are CPU seconds, the best of a few runs, without loading the data. `differs` is the largest difference
-from our values, away from the trace's end, where the tools' conventions differ.
+Times are CPU seconds, without loading the data. `differs` is the largest difference from our values,
+away from the trace's end, where the tools' conventions differ.
 """
 
 import argparse
@@ -114,8 +114,12 @@ def timed_gradient(score, batch):
 
     program = jax.jit(jax.vmap(jax.value_and_grad(score)))
     first, _ = best(lambda: jax.block_until_ready(program(batch)), runs=1)
-    later, (values, _) = best(lambda: jax.block_until_ready(program(batch)), runs=20)
-    return first, later, values
+    # A mean over many calls: the CPU time of JAX's threads is booked late, so one short call reads too low.
+    start, calls = time.process_time(), 0
+    while time.process_time() - start < 0.5:
+        values, _ = jax.block_until_ready(program(batch))
+        calls += 1
+    return first, (time.process_time() - start) / calls, values
 
 
 def scorer(formula, times, **options):
@@ -134,7 +138,7 @@ def gradients(quick):
         row(kind, inner, "stlsynth", first, ours, 1, "")
         peers = stljax_scores(kind, 200, inner) if importlib.util.find_spec("stljax") else {}
         for mode, score in peers.items():
-            if (kind, inner, mode) != ("until", 100, "masked"):  # it needs several GB
+            if (kind, mode) != ("until", "masked"):  # by far its slower mode there
                 first, later, theirs = timed_gradient(score, batch)
                 row(
                     kind,
