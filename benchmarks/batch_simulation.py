@@ -1,85 +1,160 @@
-"""A warm batch of 1,000 simulations beside libroadrunner, with starts that vary by 1 %.
+"""A warm batch of simulations beside libroadrunner, at equal accuracy, on the non-stiff models of a folder.
 
-    python benchmarks/batch_simulation.py MODEL.xml:HORIZON ... [--runs 1000] [--points 101] [--out DIR]
-
-Both keep every species at every point, at a relative tolerance of 1e-6, which is libroadrunner's default.
-libroadrunner uses one core, so the ratio of processor times is the fair one.
+Starts vary by 10 %. Each tool gets its loosest tolerance, in steps of sqrt(10), that keeps the error on 20
+runs below the target, as a share of each state's size. The reference is libroadrunner at 1e-12. libroadrunner
+also gets the faster of its Adams and BDF methods. A model is stiff if its fastest decay rate, integrated
+along the central run, exceeds 1e4. Horizons are found as in biomodels.py.
 """
 
-import argparse
+import statistics
+import sys
 import time
-from fractions import Fraction
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import libsbml
 import numpy as np
 import roadrunner
+from biomodels import model_options, uncertain
+from harness import chosen, markdown_head, markdown_row
 
-import synth
 from reach.ensemble import Ensemble
+from reach.errors import InputError
+from reach.expression import floats
+from reach.simulation.accurate import SimulationError, simulate
 from reach.simulation.batched import simulate_many
 
-
-def timed(function):
-    wall, processor = time.perf_counter(), time.process_time()
-    result = function()
-    return result, time.perf_counter() - wall, time.process_time() - processor
-
-
-def compare(path, horizon, runs, points):
-    peer = roadrunner.RoadRunner(str(path))
-    times = np.linspace(0, horizon, points)
-    nominal = synth.load(path, horizon=Fraction(horizon)).claims[0].ensemble
-    central = simulate_many(nominal, [0], {})
-    species = [key for key in peer.model.getFloatingSpeciesIds() if key in central]
-    factors = np.random.default_rng(0).uniform(0.99, 1.01, (len(species), runs))
-    starts = {key: central[key][0, 0] * factor for key, factor in zip(species, factors, strict=True)}
-    ranges = {key: (min(values), max(values) + 1e-300) for key, values in starts.items()}
-    ensemble = Ensemble(nominal.system, nominal.initial | ranges, nominal.fixed)
-    peer.timeCourseSelections = species
-    order = np.array([peer.model.getFloatingSpeciesIds().index(key) for key in species], np.int32)
-    amounts = peer.model.getFloatingSpeciesAmounts(order)
-
-    def theirs():
-        results = []
-        for factor in factors.T:
-            peer.reset()
-            peer.model.setFloatingSpeciesAmounts(order, amounts * factor)
-            results.append(peer.simulate(0, horizon, points))
-        return np.array(results)
-
-    def ours():
-        return simulate_many(ensemble, times, starts, species, tolerance=1e-6)
-
-    _, cold, _ = timed(ours)
-    found, wall, processor = timed(ours)
-    wanted, _, peer_processor = timed(theirs)
-    # Shares of each species' peak, since one tool may report amounts where the other has concentrations.
-    shapes = [a / (np.abs(a).max(axis=(0, 1)) + 1e-300) for a in (np.stack(list(found.values()), -1), wanted)]
-    difference = np.abs(shapes[0] - shapes[1]).max()
-    figures = f"{cold:.2f} | {wall:.3f} | {processor:.3f} | {peer_processor:.3f}"
-    return f"| {path.stem} | {len(species)} | {figures} | {peer_processor / processor:.1f} | {difference:.0e} |"
+STIFF = 1e4
+CHECKED_RUNS = 20
+TOLERANCES = 10 ** -np.arange(3, 11.1, 0.5)
+Batch = Callable[[int, float], np.ndarray]  # (runs, tolerance) -> values by run, time and state
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="+", metavar="MODEL.xml:HORIZON")
+def stiffness(ensemble: Ensemble, horizon: float) -> float:
+    times = np.linspace(0, horizon, 401)
+    path = simulate(ensemble, times) | {"t": times}
+
+    def rates(env: dict[str, Any]) -> np.ndarray:
+        return np.stack(
+            np.broadcast_arrays(times, *floats.values(ensemble.system.dynamics.values(), env))[1:], 1
+        )
+
+    steps = {key: 1e-7 * (np.abs(path[key]).max() or 1) for key in ensemble.system.states}
+    jacobians = np.stack([(rates(path | {k: path[k] + h}) - rates(path)) / h for k, h in steps.items()], 2)
+    decay = -np.linalg.eigvals(np.nan_to_num(jacobians)).real.min(axis=1)
+    return float(np.trapezoid(decay.clip(0), times))
+
+
+def peer(path: Path, states: list[str], times: np.ndarray, starts: dict[str, np.ndarray], bdf: bool) -> Batch:
+    runner = roadrunner.RoadRunner(str(path))
+    runner.integrator.stiff, runner.integrator.maximum_num_steps = bdf, 10**6
+    sbml = libsbml.readSBMLFromFile(str(path))
+    dense = {s.getId() for s in sbml.getModel().getListOfSpecies() if not s.getHasOnlySubstanceUnits()}
+    selection = {key: f"[{key}]" if key in dense else key for key in states}
+    runner.timeCourseSelections = list(selection.values())
+    sizes = np.abs(np.array(runner.simulate(0, times[-1], len(times)))).max(axis=0)
+    varied, rows = [selection[key] for key in starts], np.transpose(list(starts.values())).tolist()
+
+    def batch(runs: int, tolerance: float) -> np.ndarray:
+        runner.integrator.relative_tolerance = tolerance
+        runner.integrator.absolute_tolerance = tolerance * 1e-2 * min(sizes[sizes > 0].min(), 1)
+        results = np.empty((runs, len(times), len(states)))
+        for i in range(runs):
+            runner.resetAll()
+            runner.setValues(varied, rows[i])
+            results[i] = runner.simulate(0, times[-1], len(times))
+        return results
+
+    return batch
+
+
+def tuned(batch: Batch, reference: np.ndarray, target: float, runs: int) -> tuple[float, float]:
+    """The loosest tolerance that meets the target, and its error."""
+    sizes = np.abs(reference).max(axis=(0, 1))
+    for tolerance in TOLERANCES:
+        try:
+            errors = np.abs(batch(runs, tolerance)[: len(reference)] - reference).max(axis=(0, 1))
+        except RuntimeError:
+            continue
+        if (error := (errors[sizes > 0] / sizes[sizes > 0]).max()) <= target:
+            return tolerance, error
+    raise InputError("no tolerance meets the target")
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, float]:
+    """Wall and CPU seconds."""
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - wall, time.process_time() - cpu
+
+
+def compare(path: Path, given: Any) -> list[Any] | None:
+    problem, _ = uncertain(path, given.horizon, Decimal("0.1"))
+    ensemble, horizon = problem.claims[0].ensemble, float(problem.horizon)
+    if not ensemble.ranges or stiffness(ensemble.single(ensemble.central_run()), horizon) > STIFF:
+        return None
+    random, times, states = (
+        np.random.default_rng(0),
+        np.linspace(0, horizon, given.points),
+        ensemble.system.states,
+    )
+    starts = {key: random.uniform(*map(float, span), given.runs) for key, span in ensemble.ranges.items()}
+
+    def ours(runs: int, tolerance: float) -> np.ndarray:
+        values = {key: column[:runs] for key, column in starts.items()}
+        return np.stack(list(simulate_many(ensemble, times, values, tolerance=tolerance).values()), axis=2)
+
+    checked = min(CHECKED_RUNS, given.runs)
+    methods = [peer(path, states, times, starts, bdf) for bdf in (True, False)]
+    reference = methods[0](checked, 1e-12)
+    tolerance, error = tuned(ours, reference, given.error, given.runs)
+    own = min(timed(partial(ours, given.runs, tolerance)) for _ in range(given.repeats))
+    settings = [(method, *tuned(method, reference, given.error, checked)) for method in methods]
+    method, tolerance, their_error = min(settings, key=lambda s: timed(partial(s[0], checked, s[1]))[1])
+    theirs = min(timed(partial(method, given.runs, tolerance)) for _ in range(given.repeats))
+    return [len(states), *own, error, theirs[0], their_error, theirs[0] / own[0], theirs[1] / own[1]]
+
+
+def main() -> int:
+    parser = model_options(__doc__)
     parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--points", type=int, default=101)
-    parser.add_argument("--out", type=Path)
-    options = parser.parse_args()
-    lines = [
-        "| Model | Species | Cold, s | Warm, s | Warm, CPU s | libroadrunner, CPU s | Ratio | Difference |",
-        "|---|---|---|---|---|---|---|---|",
+    parser.add_argument("--points", type=int, default=101, help="output times of each run (101)")
+    parser.add_argument("--error", type=float, default=1e-5, help="the accuracy that both must reach (1e-5)")
+    parser.add_argument("--repeats", type=int, default=3, help="the best of so many timings counts (3)")
+    given = parser.parse_args()
+    roadrunner.Logger.setLevel(roadrunner.Logger.LOG_FATAL)
+    titles = [
+        "Model",
+        "States",
+        "Ours, s",
+        "CPU s",
+        "Error",
+        "libroadrunner, s",
+        "Error",
+        "Speed-up",
+        "By CPU time",
     ]
-    print("\n".join(lines))
-    for entry in options.models:
-        path, _, horizon = entry.rpartition(":")
-        lines.append(compare(Path(path), float(horizon), options.runs, options.points))
-        print(lines[-1], flush=True)
-    if options.out:
-        options.out.mkdir(parents=True, exist_ok=True)
-        (options.out / "batch_simulation.md").write_text("\n".join(lines) + "\n")
+    print(markdown_head(titles), flush=True)
+    ratios, left_out = [], []
+    for path in chosen(given.folder, [".xml", ".sbml"], given.only):
+        try:
+            row = compare(path, given)
+        except (InputError, SimulationError, RuntimeError) as error:
+            print(markdown_row([path.stem, error]), flush=True)
+            continue
+        if row:
+            ratios.append(row[-2])
+            print(markdown_row([path.stem, *row]), flush=True)
+        else:
+            left_out.append(path.stem)
+    if ratios:
+        print(f"\nSpeed-up: least {min(ratios):.3g}, geometric mean {statistics.geometric_mean(ratios):.3g}.")
+    print(f"Stiff, or with no start to vary: {', '.join(left_out) or 'none'}.")
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
