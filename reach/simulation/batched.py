@@ -57,7 +57,7 @@ def _integrator(ensemble: Ensemble, columns: tuple[str, ...]) -> Integrator:
     known = {"t", *ensemble.system.declared, *ensemble.ranges, *ensemble.parameters}
     for key in set(names(*outputs)) - known:
         raise InputError(f"The column uses '{key}', which the model does not have.{suggestion(key, known)}")
-    return Integrator(Model(ensemble, outputs))
+    return Integrator(Model(ensemble, outputs, inline_up_to=300))
 
 
 def _checked(

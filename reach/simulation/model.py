@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from reach.ensemble import Ensemble
 from reach.expression import TIME, Expr, evaluate, name, walk
-from reach.simulation.tape import on_rows
+from reach.simulation.tape import Rows, on_rows
 
 Surroundings = tuple[Array, Array]  # the rows of the drivers and of the constants
 Field = Callable[[Array, Array, Surroundings], Array]  # of the states, the time and the surroundings
@@ -33,7 +33,7 @@ class Model:
     change during a run is computed once, by `prepare`.
     """
 
-    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr], inline_up_to: float = 8) -> None:
+    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr], inline_up_to: float = 80) -> None:
         self.ensemble, self.outputs = ensemble, list(outputs)
         system = ensemble.system
         self.states = system.states
@@ -47,7 +47,7 @@ class Model:
         once = [*(ensemble.equations.start[key] for key in self.states), *self._constants, *self._levels]
         nodes = walk(once)
         self.given = [node.value for node in nodes if node.op == "name"]
-        self._once = on_rows(once, [name(key) for key in self.given])
+        self._once = on_rows(once, [name(key) for key in self.given], inline_up_to=40)
         self.size = sum(bool(node.args) for node in walk(groups[0], set(self._constants).__contains__))
 
     def inlined(self) -> "Model":
@@ -105,14 +105,8 @@ def switches(ensemble: Ensemble, end: float) -> np.ndarray:
     return times[(times >= float(ensemble.start)) & (times <= end)]
 
 
-def _on_parts(function: Callable[[Array], Array], state: Array, time: Array, around: Surroundings) -> Array:
-    # Updates in place are plain copies, where XLA would make a concatenation branch on every element.
-    drivers, constants = around
-    count, runs = state.shape
-    rows = jnp.broadcast_to(time.astype(state.dtype), (count + 1 + len(drivers) + len(constants), runs))
-    for first, part in (0, state), (count + 1, drivers), (count + 1 + len(drivers), constants):
-        rows = lax.dynamic_update_slice(rows, part, (first, 0))
-    return function(rows)
+def _on_parts(function: Rows, state: Array, time: Array, around: Surroundings) -> Array:
+    return function(state, jnp.broadcast_to(time.astype(state.dtype), (1, state.shape[1])), *around)
 
 
 def _constant_parts(roots: list[Expr], moving: set[Expr]) -> list[Expr]:

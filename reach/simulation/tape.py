@@ -4,6 +4,7 @@ A row holds one quantity for every run of a batch. A few nodes are compiled as t
 tape: a table of instructions, each one array operation on rows, that a small compiled loop works through.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -16,22 +17,28 @@ from jax import Array, lax
 from reach.expression import Expr, name, walk
 from reach.expression.floats import evaluator, nearest, values
 
-Rows = Callable[[Array], Array]
+Rows = Callable[..., Array]
 _OPERANDS = ("a", "b", "c")
 
 
-def on_rows(roots: Sequence[Expr], inputs: Sequence[Expr], inline_up_to: float = 8) -> Rows:
-    """The function from the rows of `inputs`, which may be whole subexpressions, to those of `roots`."""
-    given = set(inputs)
-    nodes = [node for node in walk(roots, stop=given.__contains__) if node not in given]
-    if sum(bool(node.args) for node in nodes) > inline_up_to:
-        return _Tape(roots, inputs, nodes).differentiable()
-    evaluate, used = evaluator(roots, jnp, given), set(walk(roots, stop=given.__contains__))
+def on_rows(roots: Sequence[Expr], inputs: Sequence[Expr], inline_up_to: float) -> Rows:
+    """The function from the rows of `inputs`, which may be whole subexpressions, to those of `roots`.
 
-    def inline(rows: Array) -> Array:
-        results = evaluate({node: rows[i] for i, node in enumerate(inputs) if node in used})
-        full = [jnp.broadcast_to(jnp.asarray(result, rows.dtype), rows.shape[1:]) for result in results]
-        return jnp.stack(full) if full else rows[:0]
+    It takes the rows as one or more arrays of (row, run).
+    """
+    given = set(inputs)
+    order = walk(roots, stop=given.__contains__)
+    nodes = [node for node in order if node not in given]
+    if sum(bool(node.args) for node in nodes) + len(roots) > inline_up_to:
+        return _Tape(roots, inputs, nodes).differentiable()
+    evaluate, used = evaluator(roots, jnp, given), set(order)
+
+    def inline(*parts: Array) -> Array:
+        rows = (row for part in parts for row in jnp.unstack(part))
+        results = evaluate({node: row for node, row in zip(inputs, rows, strict=True) if node in used})
+        like = parts[0]
+        full = [jnp.broadcast_to(jnp.asarray(result, like.dtype), like.shape[1:]) for result in results]
+        return jnp.stack(full) if full else like[:0]
 
     return inline
 
@@ -52,6 +59,10 @@ def _perform(kind: Expr, *operands: Array) -> Array:
     return values([kind], dict(zip(_OPERANDS, operands, strict=False)), jnp)[0]
 
 
+def _firsts(parts: Sequence[Array]) -> list[int]:
+    return [0, *itertools.accumulate(map(len, parts))]
+
+
 def _row(table: Array, index: Array) -> Array:
     return lax.dynamic_index_in_dim(table, index, keepdims=False)
 
@@ -69,7 +80,7 @@ class _Tape:
         self.literals = np.array([nearest(node.value) if node.is_number else np.pi for node in literals])
         self.inputs, self.roots = len(inputs), len(roots)
         self.size = len(slot) + len(roots)
-        self.arity = max(len(node.args) for node in computed)
+        self.arity = max((len(node.args) for node in computed), default=1)
         work = [(_kind(node), slot[node], [slot[a] for a in node.args]) for node in computed]
         work += [(name("a"), len(slot) + i, [slot[root]]) for i, root in enumerate(roots)]
         fixed = range(len(inputs), len(inputs) + len(literals))
@@ -85,17 +96,17 @@ class _Tape:
         self.forward, self.backward = np.array(forward, np.uint32), np.array(backward[::-1], np.uint32)
 
     def differentiable(self) -> Rows:
-        def evaluate(rows: Array) -> Array:
-            return self._table(rows)[-self.roots :]
+        def evaluate(*parts: Array) -> Array:
+            return self._table(parts)[-self.roots :]
 
         function = jax.custom_vjp(evaluate)
-        function.defvjp(lambda rows: (evaluate(rows), rows), self._pull_back)
+        function.defvjp(lambda *parts: (evaluate(*parts), parts), self._pull_back)
         return function
 
     def _operands(self, table: Array, indices: Array) -> list[Array]:
         return [_row(table, indices[i]) for i in range(self.arity)]
 
-    def _table(self, rows: Array) -> Array:
+    def _table(self, parts: Sequence[Array]) -> Array:
         def perform(kind: Expr, table: Array, code: Array) -> Array:
             return _perform(kind, *self._operands(table, code[2:]))
 
@@ -103,13 +114,16 @@ class _Tape:
             result = lax.switch(code[0], [partial(perform, kind) for kind in self.kinds], table, code)
             return lax.dynamic_update_index_in_dim(table, result, code[1], 0), None
 
-        blank = np.zeros((self.size, 1), rows.dtype)
+        blank = np.zeros((self.size, 1), parts[0].dtype)
         blank[self.inputs : self.inputs + len(self.literals), 0] = self.literals
-        table = lax.dynamic_update_slice(jnp.broadcast_to(blank, (self.size, rows.shape[1])), rows, (0, 0))
+        table = jnp.broadcast_to(blank, (self.size, parts[0].shape[1]))
+        # Updates in place are plain copies, where XLA would make a concatenation branch on every element.
+        for part, first in zip(parts, _firsts(parts), strict=False):
+            table = lax.dynamic_update_slice(table, part, (first, 0))
         return lax.scan(execute, table, self.forward)[0]
 
-    def _pull_back(self, rows: Array, seeds: Array) -> tuple[Array]:
-        table = self._table(rows)
+    def _pull_back(self, parts: Sequence[Array], seeds: Array) -> tuple[Array, ...]:
+        table = self._table(parts)
 
         def add_share(kind: Expr, operand: int, table: Array, sums: Array, code: Array) -> Array:
             seed = _row(sums, code[2])
@@ -124,4 +138,5 @@ class _Tape:
             return lax.dynamic_update_index_in_dim(sums, total, code[1], 0), None
 
         sums = lax.dynamic_update_slice(jnp.zeros_like(table), seeds, (self.size - self.roots, 0))
-        return (lax.scan(execute, sums, self.backward)[0][: self.inputs],)
+        sums = lax.scan(execute, sums, self.backward)[0] if self.slopes else sums
+        return tuple(sums[first:stop] for first, stop in itertools.pairwise(_firsts(parts)))
