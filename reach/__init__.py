@@ -1,0 +1,18 @@
+"""Rigorous enclosures of all runs of a nonlinear system, with Taylor models, zonotopes and boxes."""
+
+from reach.lazy import exports
+
+__all__, __getattr__ = exports(
+    __name__,
+    {
+        "reach.core.interval": "Interval",
+        "reach.ensemble": "Ensemble Run",
+        "reach.errors": "InputError",
+        "reach.frontends": "flatten from_jax named trace",
+        "reach.pipe": "Flowpipe",
+        "reach.search.enclose": "flowpipe",
+        "reach.system": "Event Steps System",
+        "reach.taylor_model": "TaylorModel",
+        "reach.zonotope": "Zonotope",
+    },
+)

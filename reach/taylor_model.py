@@ -38,7 +38,11 @@ class TaylorModel:
     __array_ufunc__ = None
 
     def __init__(self, monomials: Basis, coefficients: Array, remainder: float = 0.0) -> None:
-        self.basis, self.coefficients, self.remainder = monomials, np.asarray(coefficients, float), float(remainder)
+        self.basis, self.coefficients, self.remainder = (
+            monomials,
+            np.asarray(coefficients, float),
+            float(remainder),
+        )
 
     @classmethod
     def variables(cls, box: Sequence[Any], degree: int) -> list[TaylorModel]:
@@ -62,13 +66,19 @@ class TaylorModel:
             raise InputError(f"'{min(unknown)}' has no Taylor model.")
         if len({part.basis for part in parts}) != 1:
             raise InputError("Taylor models must have the same variables and degree.")
-        variables = Ball(np.stack([p.coefficients for p in parts], axis=1), np.array([p.remainder for p in parts]))
+        variables = Ball(
+            np.stack([p.coefficients for p in parts], axis=1), np.array([p.remainder for p in parts])
+        )
         box = Interval.stack(part.bounds() for part in parts)
-        result, defined = _image(parts[0].basis, lower([root], list(models), {}, slopes=False).tape, box, variables)
+        result, defined = _image(
+            parts[0].basis, lower([root], list(models), {}, slopes=False).tape, box, variables
+        )
         return cls(parts[0].basis, result.mid[:, 0], result.radius[0] if defined else np.nan)
 
     def __repr__(self) -> str:
-        return f"<TaylorModel of degree {self.basis.degree} in {self.bounds()}, remainder {self.remainder:.3g}>"
+        return (
+            f"<TaylorModel of degree {self.basis.degree} in {self.bounds()}, remainder {self.remainder:.3g}>"
+        )
 
     def bounds(self) -> Interval:
         return self._widened(self.basis.bounds(self.coefficients))
@@ -91,7 +101,9 @@ class TaylorModel:
     def _apply(self, op: str, *others: Any, swapped: bool = False) -> TaylorModel:
         operands = [*others, self] if swapped else [self, *others]
         models = {f"m{id(x)}": x for x in operands if isinstance(x, TaylorModel)}
-        return self.of(apply(op, *(name(f"m{id(x)}") if isinstance(x, TaylorModel) else x for x in operands)), models)
+        return self.of(
+            apply(op, *(name(f"m{id(x)}") if isinstance(x, TaylorModel) else x for x in operands)), models
+        )
 
     __add__ = __radd__ = partialmethod(_apply, "add")
     __mul__ = __rmul__ = partialmethod(_apply, "mul")

@@ -37,7 +37,9 @@ class Zonotope:
         return f"<Zonotope in {len(self.centre)} dimensions with {self.generators.shape[1]} generators>"
 
     def bounds(self) -> Interval:
-        return Interval.around(self.centre, abs(self.generators).sum(1) * (1 + roundoff(self.generators.shape[1])))
+        return Interval.around(
+            self.centre, abs(self.generators).sum(1) * (1 + roundoff(self.generators.shape[1]))
+        )
 
     def __add__(self, other: Any) -> Zonotope:
         """The Minkowski sum with a zonotope, or a shift by a vector."""
@@ -62,10 +64,14 @@ class Zonotope:
     def starts(self, states: Sequence[str]) -> tuple[dict[str, Expr], dict[str, tuple[int, int]]]:
         """The same set as a start for each state, and the uncertain constants that those use."""
         if len(states) != len(self.centre):
-            raise InputError(f"The zonotope has {len(self.centre)} dimensions, but there are {len(states)} states.")
+            raise InputError(
+                f"The zonotope has {len(self.centre)} dimensions, but there are {len(states)} states."
+            )
         columns = {f"generator.{i}": column for i, column in enumerate(self.generators.T) if column.any()}
         initial = {
-            key: sum((float(column[row]) * name(h) for h, column in columns.items()), number(self.centre[row]))
+            key: sum(
+                (float(column[row]) * name(h) for h, column in columns.items()), number(self.centre[row])
+            )
             for row, key in enumerate(states)
         }
         return initial, dict.fromkeys(columns, (-1, 1))

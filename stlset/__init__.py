@@ -1,0 +1,18 @@
+"""Signal Temporal Logic on sampled signals, recorded traces and whole sets of runs."""
+
+from reach.lazy import exports
+
+__all__, __getattr__ = exports(
+    __name__,
+    {
+        "stlset.checking": "check",
+        "stlset.claim": "Claim",
+        "stlset.logic.build": "above all_of always any_of at_least at_most below eventually until within",
+        "stlset.logic.formula": "Formula",
+        "stlset.logic.text": "parse",
+        "stlset.outcome": "Outcome Verdict",
+        "stlset.search.prover": "prove",
+        "stlset.traces.monitor": "monitor",
+        "stlset.traces.sampled": "robustness",
+    },
+)

@@ -161,4 +161,13 @@ class _Integration:
         for array in self.parts[0] if len(self.ticks) > 1 else ():
             array[:, :, self.watch.conserved] = array[:1, :1, self.watch.conserved]
         ticks = np.array(self.ticks, dtype=object)
-        return Tube(ticks, self.unit, self.parts[0], failure, self.steps, self.work, self.method.error(), self.method.influence)
+        return Tube(
+            ticks,
+            self.unit,
+            self.parts[0],
+            failure,
+            self.steps,
+            self.work,
+            self.method.error(),
+            self.method.influence,
+        )

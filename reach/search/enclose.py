@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +17,31 @@ from reach.deadline import Deadline
 from reach.ensemble import Ensemble
 from reach.errors import InputError
 from reach.expression import Real, exact
-from reach.flowpipe import Flowpipe, Part, watch_all
+from reach.pipe import Flowpipe, Part, watch_all
 from reach.search import strategy
 from reach.search.pool import spread
-from reach.system import Range
+from reach.system import Range, System
+from reach.zonotope import Zonotope
 
 BUDGET = 30.0  # work, in units of roughly a second of one core
 _TIGHTENING = 3.0  # more work once the horizon is reached
 _NEGLIGIBLE = 1e-6  # a width this far below a quantity's size is not worth work
+
+
+def flowpipe(
+    system: System,
+    initial: Mapping[str, Any] | Zonotope,
+    horizon: Real,
+    *,
+    constants: Mapping[str, Any] | None = None,
+    gap: float = 0.1,
+    time_limit: float | None = None,
+) -> Flowpipe:
+    """Enclose every run of a system. Starts and constants are numbers, (low, high) pairs or expressions."""
+    if isinstance(initial, Zonotope):
+        initial, coordinates = initial.starts(system.states)
+        constants = {**(constants or {}), **coordinates}
+    return enclose(Ensemble(system, initial, constants), horizon, gap=gap, deadline=Deadline(time_limit))
 
 
 def enclose(
@@ -67,7 +85,9 @@ class _Search:
             failed = [piece for piece in pieces if piece.tube.failure]
             if self.progress:
                 reached = float(min(piece.tube.reached for piece in pieces))
-                self.progress(f"Enclosing: reached t = {reached:.4g} in {len(pieces)} cell{'s' * (len(pieces) > 1)}")
+                self.progress(
+                    f"Enclosing: reached t = {reached:.4g} in {len(pieces)} cell{'s' * (len(pieces) > 1)}"
+                )
             if not failed or boxed or self._hopeless(failed):
                 self.limit = min(self.limit, self.work + _TIGHTENING)
             chosen = sorted(failed, key=lambda piece: piece.tube.reached) or self._loose(pieces)
@@ -79,7 +99,9 @@ class _Search:
             if self.deadline.passed or (not failed and any(piece.tube.failure for piece in new)):
                 break
             pieces = [piece for piece in pieces if all(piece is not old for old in chosen)] + new
-        parts = [Part(p.cell, *zip(*((x.settings, x.tube) for x in (p, *boxes)), strict=True)) for p in pieces]
+        parts = [
+            Part(p.cell, *zip(*((x.settings, x.tube) for x in (p, *boxes)), strict=True)) for p in pieces
+        ]
         return Flowpipe(self.watch, self.horizon, parts)
 
     @property
@@ -95,8 +117,13 @@ class _Search:
 
     def _hopeless(self, failed: list[_Piece]) -> bool:
         """A cell that still fails when it is tiny holds a run that blows up, or needs too many steps."""
-        shares = [np.prod([float((p.cell[k].hi - p.cell[k].lo) / (s.hi - s.lo)) for k, s in self.whole.items()]) for p in failed]
-        return min(shares) < 2.0 ** -(8 + 2 * len(self.whole)) or TOO_MANY_STEPS in str(failed[0].tube.failure)
+        shares = [
+            np.prod([float((p.cell[k].hi - p.cell[k].lo) / (s.hi - s.lo)) for k, s in self.whole.items()])
+            for p in failed
+        ]
+        return min(shares) < 2.0 ** -(8 + 2 * len(self.whole)) or TOO_MANY_STEPS in str(
+            failed[0].tube.failure
+        )
 
     @quietly
     def _shorten_steps(self, piece: _Piece) -> _Piece:
@@ -114,7 +141,10 @@ class _Search:
     @quietly
     def _loose(self, pieces: list[_Piece]) -> list[_Piece]:
         """Pieces that stick out beyond the estimated true final range by more than the gap allows, worst first."""
-        lo, hi = (np.array([side[-1, 0] for side in sides]) for sides in zip(*(p.tube.curves[:2] for p in pieces), strict=True))
+        lo, hi = (
+            np.array([side[-1, 0] for side in sides])
+            for sides in zip(*(p.tube.curves[:2] for p in pieces), strict=True)
+        )
         error = np.array([piece.tube.error for piece in pieces])
         if self.model.ensemble.system.disturbances:
             error = error - error.min(0) if len(pieces) > 1 else error * (not strategy.is_linear(self.model))

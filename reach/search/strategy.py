@@ -61,7 +61,9 @@ def finer(settings: Settings) -> Settings:
 
 def cut(whole: Cell, cell: Cell, influence: Array) -> tuple[str, Fraction] | None:
     """Where to halve the cell: across its most influential range, but never leaving one far wider than the rest."""
-    widths = np.array([float((cell[key].hi - cell[key].lo) / (span.hi - span.lo)) for key, span in whole.items()])
+    widths = np.array(
+        [float((cell[key].hi - cell[key].lo) / (span.hi - span.lo)) for key, span in whole.items()]
+    )
     if not widths.max(initial=0) > 2.0**-40:
         return None
     influence = np.nan_to_num(influence, posinf=0)

@@ -27,10 +27,15 @@ def plain_number(value: Fraction) -> list[int]:
 
 def plain_run(run: Run) -> dict[str, Any]:
     signals = {
-        key: [[plain_number(t), plain_number(v.value)] for t, v in zip(steps.times, steps.values, strict=True)]
+        key: [
+            [plain_number(t), plain_number(v.value)] for t, v in zip(steps.times, steps.values, strict=True)
+        ]
         for key, steps in run.disturbances.items()
     }
-    return {"values": {key: plain_number(value) for key, value in run.values.items()}, "disturbances": signals}
+    return {
+        "values": {key: plain_number(value) for key, value in run.values.items()},
+        "disturbances": signals,
+    }
 
 
 def _run(data: Mapping[str, Any]) -> Run:
@@ -72,8 +77,14 @@ def of_cases(cases: Sequence[Case]) -> dict[str, Any]:
         needed = {id(leaf.best(key)) for leaf in case.root.leaves() for key in keys}
         needed |= {id(min(case.root.evidence, key=lambda e: e.bounds[key][1], default=None)) for key in keys}
         worst = {id(case.worst_witness(key)) for key in keys}
-        cells = plain_tree(case.root, lambda n: {"attempts": [e.attempt.plain() for e in n.evidence if id(e) in needed]})
-        runs = [plain_run(w.run) | {"attempt": w.evidence.attempt.plain()} for w in case.witnesses if id(w) in worst]
+        cells = plain_tree(
+            case.root, lambda n: {"attempts": [e.attempt.plain() for e in n.evidence if id(e) in needed]}
+        )
+        runs = [
+            plain_run(w.run) | {"attempt": w.evidence.attempt.plain()}
+            for w in case.witnesses
+            if id(w) in worst
+        ]
         return {"cells": cells, "runs": runs}
 
     return {"claims": [plain(case) for case in cases]}
@@ -84,7 +95,9 @@ def evidence(task: Task, cell: Cell, attempt: Attempt, deadline: Deadline | None
     return Evidence(attempt, {key: signals.bounds(key) for key in task.formulas})
 
 
-def repeat(claims: Sequence[Claim], plan: Mapping[str, Any], spread: Spread, deadline: Deadline | None) -> Outcome:
+def repeat(
+    claims: Sequence[Claim], plan: Mapping[str, Any], spread: Spread, deadline: Deadline | None
+) -> Outcome:
     """The outcome of a plan for claims whose parameters have values. `spread` maps a function over jobs."""
     tasks = [Task(claim) for claim in claims if claim.requirements]
     if len(tasks) != len(plan["claims"]):
@@ -98,7 +111,9 @@ def repeat(claims: Sequence[Claim], plan: Mapping[str, Any], spread: Spread, dea
             node.evidence.append(found)
         runs = [(_run(data), Attempt.from_plain(data["attempt"])) for data in part["runs"]]
         results = spread(evidence, [(*task.alone(run), attempt, deadline) for run, attempt in runs])
-        cases.append(Case(task, cells[0][0], [Witness(run, e) for (run, _), e in zip(runs, results, strict=True)]))
+        cases.append(
+            Case(task, cells[0][0], [Witness(run, e) for (run, _), e in zip(runs, results, strict=True)])
+        )
     return conclude(cases)
 
 
@@ -121,7 +136,9 @@ def conclude_infeasible(leaves: Sequence[tuple[Task, Evidence]]) -> Outcome:
         worst[task.claim.label(key)] = max(upper, worst.get(task.claim.label(key), upper))
     upper, names = max(worst.values()), [f"'{label}'" for label in sorted(worst)]
     if not upper < 0:
-        return Outcome(Verdict.UNKNOWN, (-float("inf"), reported(upper)), {}, "Some parameters were not ruled out.")
+        return Outcome(
+            Verdict.UNKNOWN, (-float("inf"), reported(upper)), {}, "Some parameters were not ruled out."
+        )
     what = f"meet {names[0]}" if len(names) == 1 else f"meet {', '.join(names[:-1])} and {names[-1]} together"
     bounds = -float("inf"), reported(upper)
     requirements = dict.fromkeys(worst, bounds) if len(worst) == 1 else {}
@@ -138,7 +155,14 @@ def repeat_infeasible(
     tasks = parameter_tasks(claims, parameters)
     leaves = [(node, data) for node, data in _tree(parameters, plan["boxes"]) if not node.parts]
     jobs = [
-        (task := tasks[data["claim"]], failing_cell(task, node.cell, _run(data)), Attempt.from_plain(data["attempt"]), deadline)
+        (
+            task := tasks[data["claim"]],
+            failing_cell(task, node.cell, _run(data)),
+            Attempt.from_plain(data["attempt"]),
+            deadline,
+        )
         for node, data in leaves
     ]
-    return conclude_infeasible([(job[0], found) for job, found in zip(jobs, spread(evidence, jobs), strict=True)])
+    return conclude_infeasible(
+        [(job[0], found) for job, found in zip(jobs, spread(evidence, jobs), strict=True)]
+    )

@@ -39,7 +39,9 @@ class Node:
         if span is None or not span.lo <= at <= span.hi:
             raise InputError(f"A cell cannot be cut at {key} = {at}.")
         self.cut = key, at
-        self.parts = tuple(Node({**self.cell, key: half}, self) for half in (Range(span.lo, at), Range(at, span.hi)))
+        self.parts = tuple(
+            Node({**self.cell, key: half}, self) for half in (Range(span.lo, at), Range(at, span.hi))
+        )
         return self.parts
 
     def leaves(self) -> Iterator[Node]:
@@ -102,7 +104,9 @@ def conclude(cases: Sequence[Case]) -> Outcome:
         if (witness := case.worst_witness(key)) and witness.evidence.bounds[key][1] < 0
     ]
     if lower > upper:
-        raise ArithmeticError(f"The proved bounds [{lower}, {upper}] contradict each other. Please report this.")
+        raise ArithmeticError(
+            f"The proved bounds [{lower}, {upper}] contradict each other. Please report this."
+        )
     return Outcome(
         Verdict.PROVED if lower > 0 else Verdict.REFUTED if broken else Verdict.UNKNOWN,
         (reported(lower), reported(upper)),

@@ -32,9 +32,14 @@ class Signals:
 
     def __init__(self, task: Task, tube: Tube, pieces: int = 1) -> None:
         self.task, self.tube, self.pieces = task, tube, pieces
-        self.unit = math.lcm(tube.unit, *(time.denominator for time in task.landmarks | task.shifts)) * _PARTS**_ROUNDS
+        self.unit = (
+            math.lcm(tube.unit, *(time.denominator for time in task.landmarks | task.shifts))
+            * _PARTS**_ROUNDS
+        )
         self.known_until = tube.ticks[-1] * (self.unit // tube.unit)
-        ticks = self._grid([*tube.ticks * (self.unit // tube.unit), *(int(t * self.unit) for t in task.landmarks)])
+        ticks = self._grid(
+            [*tube.ticks * (self.unit // tube.unit), *(int(t * self.unit) for t in task.landmarks)]
+        )
         self.work = 0.0
         self._update(ticks, self._margins(ticks, np.arange(2 * len(ticks))))
 
@@ -72,7 +77,9 @@ class Signals:
             for key in pending:
                 hope = signal(self.task.formulas[key], kind)
                 for side in sides:
-                    now, best = (self.bounds(key)[0], hope.lo[0]) if side > 0 else (-self.bounds(key)[1], -hope.hi[0])
+                    now, best = (
+                        (self.bounds(key)[0], hope.lo[0]) if side > 0 else (-self.bounds(key)[1], -hope.hi[0])
+                    )
                     tolerance = precision * min(abs(now), abs(best))
                     if not best - now > tolerance + 1e-13 * self.task.size(key, self.margins):
                         continue
@@ -111,7 +118,10 @@ class Signals:
         target = np.concatenate([2 * at, 2 * at[whole] + 1])
         new = np.setdiff1d(np.arange(2 * len(ticks)), target)
         fresh, ends = self._margins(ticks, new), np.empty((2, len(self.margins.lo), 2 * len(ticks)))
-        ends[:, :, target], ends[:, :, new] = (self.margins.lo[:, source], self.margins.hi[:, source]), (fresh.lo, fresh.hi)
+        ends[:, :, target], ends[:, :, new] = (
+            (self.margins.lo[:, source], self.margins.hi[:, source]),
+            (fresh.lo, fresh.hi),
+        )
         self._update(ticks, Interval(*ends))
 
     def _grid(self, ticks: Iterable[int]) -> Array:

@@ -55,7 +55,9 @@ def _untimed_until(hold: Array, goal: Array) -> Array:
     """u[i] = min(hold[i], max(goal[i], u[i + 1])), by composing these clamps in doubling blocks."""
     ceiling, floor, k = hold.copy(), np.minimum(hold, goal), 1
     while k < len(hold):
-        ceiling[:-k], floor[:-k] = (np.minimum(ceiling[:-k], np.maximum(floor[:-k], x[k:])) for x in (ceiling, floor))
+        ceiling[:-k], floor[:-k] = (
+            np.minimum(ceiling[:-k], np.maximum(floor[:-k], x[k:])) for x in (ceiling, floor)
+        )
         k *= 2
     return floor
 

@@ -60,13 +60,17 @@ class Task:
         self.full, self.claim = claim, claim.reduced()
         self.formulas, horizon = self.claim.formulas, claim.horizon
         self.ranges = self.claim.ensemble.ranges
-        self.uses = {key: list(uses(Use(f, 1, Fraction(0), Fraction(0)), horizon)) for key, f in self.formulas.items()}
+        self.uses = {
+            key: list(uses(Use(f, 1, Fraction(0), Fraction(0)), horizon)) for key, f in self.formulas.items()
+        }
         every = [use for found in self.uses.values() for use in found]
         self.end = max(duration(formula, horizon) for formula in self.formulas.values())
         self.end = min(self.end, horizon) if claim.hold else self.end
         self.landmarks = {horizon, *(use.first for use in every), *(use.last for use in every)}
         windows = [(use, span(use.formula)) for use in every if isinstance(use.formula, Temporal)]
-        self.shifts = {end for use, window in windows if window and use.first < use.last for end in window if end}
+        self.shifts = {
+            end for use, window in windows if window and use.first < use.last for end in window if end
+        }
         # All window ends must be whole ticks.
         self.landmarks |= {end for _, window in windows for end in window or ()}
 
@@ -78,7 +82,9 @@ class Task:
                 rows[formula, sign] = None
         self.expressions: list[tuple[Formula, int]] = list(rows)
         self.readings = {
-            key: [(self.expressions.index((u.formula, 1)), u) for u in found if isinstance(u.formula, Predicate)]
+            key: [
+                (self.expressions.index((u.formula, 1)), u) for u in found if isinstance(u.formula, Predicate)
+            ]
             for key, found in self.uses.items()
         }
         roots = [whole(formula, sign) for formula, sign in self.expressions]
@@ -117,7 +123,9 @@ class Task:
         single = self.full.ensemble.single(run)
         if not self.claim.ensemble.system.disturbances:
             return self, {key: Range(run.values[key], run.values[key]) for key in self.ranges}
-        return Task(Claim(single, self.full.formulas, self.claim.horizon, self.claim.hold, self.claim.scenario)), {}
+        return Task(
+            Claim(single, self.full.formulas, self.claim.horizon, self.claim.hold, self.claim.scenario)
+        ), {}
 
 
 _received: dict[str, Task] = {}

@@ -11,7 +11,9 @@ from stlset.search.reading import Reading
 
 
 def _leaf_readings(case: Case, requirement: str) -> list[Reading]:
-    found = {id(best): best for leaf in case.root.leaves() if isinstance(best := leaf.best(requirement), Reading)}
+    found = {
+        id(best): best for leaf in case.root.leaves() if isinstance(best := leaf.best(requirement), Reading)
+    }
     return list(found.values())
 
 
@@ -52,7 +54,12 @@ def hollow(cases: Sequence[Case]) -> list[str]:
     found = []
     for case in cases:
         per_leaf = [
-            {idle for reading in leaf.inherited() if isinstance(reading, Reading) for idle in reading.idle_premises}
+            {
+                idle
+                for reading in leaf.inherited()
+                if isinstance(reading, Reading)
+                for idle in reading.idle_premises
+            }
             for leaf in case.root.leaves()
         ]
         for key, premise in sorted(set.intersection(*per_leaf), key=str):

@@ -77,7 +77,9 @@ def prove_infeasible(
 
     def describe(node: Node) -> dict:
         _, claim, run, reading = found[node]
-        return {} if node.parts else plan.plain_run(run) | {"claim": claim, "attempt": reading.attempt.plain()}
+        return (
+            {} if node.parts else plan.plain_run(run) | {"claim": claim, "attempt": reading.attempt.plain()}
+        )
 
     outcome = plan.conclude_infeasible([(tasks[found[n].claim], found[n].reading) for n in root.leaves()])
     return replace(outcome, plan={"boxes": plan.plain_tree(root, describe)}, work=work)
@@ -94,14 +96,20 @@ def _bad_runs(task: Task, parameters: Mapping[str, Range], deadline: Deadline) -
     return list({tuple(run.values[key] for key in own): run for run in runs}.values())
 
 
-def _refuse(tasks: list[Task], runs: list[list[Run]], box: Mapping, deadline: Deadline) -> tuple[_Refusal, float]:
+def _refuse(
+    tasks: list[Task], runs: list[list[Run]], box: Mapping, deadline: Deadline
+) -> tuple[_Refusal, float]:
     options: list[_Refusal] = []
     for method in "box", "taylor":
         for i, task in enumerate(tasks):
             settings = strategy.BOX if method == "box" else strategy.first_taylor(task.model)
             for run in runs[i]:
-                reading = read(task, plan.failing_cell(task, box, run), Attempt(settings, side="upper"), deadline)
+                reading = read(
+                    task, plan.failing_cell(task, box, run), Attempt(settings, side="upper"), deadline
+                )
                 options.append(_Refusal(min(hi for _, hi in reading.bounds.values()), i, run, reading))
         if min(option.upper for option in options) < 0:
             break
-    return min(reversed(options), key=lambda option: option.upper), sum(option.reading.work for option in options)
+    return min(reversed(options), key=lambda option: option.upper), sum(
+        option.reading.work for option in options
+    )

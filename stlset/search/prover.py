@@ -71,8 +71,14 @@ class _Piece:
 
     def own(self, method: str | None = None) -> Reading | None:
         """Its best reading by a method, or by any."""
-        found = [e for e in self.node.evidence if isinstance(e, Reading) and method in (None, e.attempt.settings.method)]
-        return max(found, key=lambda e: (e.bounds[self.requirement][0], e.attempt.settings.method), default=None)
+        found = [
+            e
+            for e in self.node.evidence
+            if isinstance(e, Reading) and method in (None, e.attempt.settings.method)
+        ]
+        return max(
+            found, key=lambda e: (e.bounds[self.requirement][0], e.attempt.settings.method), default=None
+        )
 
 
 class _Search:
@@ -100,12 +106,16 @@ class _Search:
         self.settled = False
 
     def run(self, hints: list[tuple[str | None, Run]]) -> Outcome:
-        roots = [_Piece(c, c.root, strategy.BOX if strategy.suits_box(c.task.model) else None) for c in self.cases]
+        roots = [
+            _Piece(c, c.root, strategy.BOX if strategy.suits_box(c.task.model) else None) for c in self.cases
+        ]
         self._attempt([(piece, piece.box) for piece in roots if piece.box])
         self._start_taylor([piece for piece in roots if not piece.lower > 0])
         for piece in roots:
             hinted = [run for scenario, run in hints if scenario == piece.case.task.claim.scenario]
-            self._witness(piece, hinted[:3] + self._guesses(piece, piece.case.task.formulas)[: 1 if hinted else 4])
+            self._witness(
+                piece, hinted[:3] + self._guesses(piece, piece.case.task.formulas)[: 1 if hinted else 4]
+            )
             self._push(piece)
         while not self._finished():
             self._round()
@@ -129,7 +139,9 @@ class _Search:
             self.limit = min(math.inf if self.settled else self.limit, self.work + allowance)
         if self.progress:
             cells = len(self.heap) + len(self.exhausted)
-            self.progress(f"Proving: robustness in [{lower:.4g}, {upper:.4g}], {cells} cell{'s' * (cells > 1)}")
+            self.progress(
+                f"Proving: robustness in [{lower:.4g}, {upper:.4g}], {cells} cell{'s' * (cells > 1)}"
+            )
         endless = upper < 0 and self.obstacle is not None and bool(self.obstacle[1].failure)
         closed = not self.heap or self.heap[0][0] > self.target or (self.settled and lower >= self.target)
         return closed or endless or self.work >= self.limit or self.deadline.passed
@@ -201,7 +213,9 @@ class _Search:
         influence = np.zeros(len(task.ranges))
         if taylor:
             limit = taylor.limits[piece.requirement]
-            linear, curved, slopes = (x / (x.max(initial=0) + 1e-300) for x in (*taylor.influence, abs(limit.gradient)))
+            linear, curved, slopes = (
+                x / (x.max(initial=0) + 1e-300) for x in (*taylor.influence, abs(limit.gradient))
+            )
             flat = limit.curvature < 0.3 * (self.target - taylor.bounds[piece.requirement][0]) < math.inf
             influence = slopes if flat and slopes.any() else curved + 0.1 * linear + 0.3 * slopes
         return strategy.cut(task.ranges, piece.node.cell, influence)
@@ -217,13 +231,17 @@ class _Search:
         """Compile a higher degree once the present one has used up as much work as that costs."""
         if case in self.taylor and self.degree_work[case] > 2 * strategy.COMPILING:
             self.degree_work[case] = 0.0
-            self.taylor[case] = strategy.higher_degree(case.task.model, self.taylor[case]) or self.taylor[case]
+            self.taylor[case] = (
+                strategy.higher_degree(case.task.model, self.taylor[case]) or self.taylor[case]
+            )
 
     def _attempt(self, jobs: list[tuple[_Piece, Settings]]) -> None:
         def attempt(piece: _Piece, settings: Settings) -> Attempt:
             enough = self.target if piece.depth and math.isfinite(self.target) else None
             settings = replace(settings, max_work=min(settings.max_work, max(0.5, self.limit - self.work)))
-            return Attempt(settings, self.precision, enough, pieces=16**piece.level if piece.level < 3 else 1024)
+            return Attempt(
+                settings, self.precision, enough, pieces=16**piece.level if piece.level < 3 else 1024
+            )
 
         calls = [(p.case.task, p.node.cell, attempt(p, settings), self.deadline) for p, settings in jobs]
         for (piece, settings), reading in zip(jobs, spread(read, calls), strict=True):
@@ -302,7 +320,11 @@ class _Search:
             return f"The margin of {which} is too close to 0 to call. Leave some slack in the requirement."
         if reading and reading.failure:
             return f"'{label}' is undecided: {reading.failure}. Narrow the ranges, or shorten the horizon."
-        where = f" at '{(limit := reading.limits[piece.requirement]).predicate}', t = {limit.time:.6g}" if reading else ""
+        where = (
+            f" at '{(limit := reading.limits[piece.requirement]).predicate}', t = {limit.time:.6g}"
+            if reading
+            else ""
+        )
         return (
             f"'{label}' is undecided{where}: the bounds stayed too wide and no run was found to break it. "
             "Narrow the ranges, leave more slack in the requirement, or raise the effort."

@@ -70,7 +70,9 @@ def _limit(task: Task, signals: Signals, requirement: str, side: int) -> Limit:
         times = signals.during(use)
         values = (signals.margins.lo if side * use.sign > 0 else -signals.margins.hi)[row, times]
         bound = lo if side > 0 else -hi
-        distance = np.nan_to_num(abs(values - bound) if np.isfinite(bound) else values, nan=np.inf, posinf=np.inf)
+        distance = np.nan_to_num(
+            abs(values - bound) if np.isfinite(bound) else values, nan=np.inf, posinf=np.inf
+        )
         options.append((distance.min(), times.start + int(distance.argmin()), row, use))
     _, index, row, use = min(options, key=lambda option: option[0])
     covered, slices = signals.slices(signals.grid.ticks, np.array([index]))

@@ -32,7 +32,9 @@ def _digits(span: tuple) -> int:
     return 4 if lo == hi else min(15, 3 + max(0, math.ceil(math.log10(max(abs(lo), abs(hi)) / (hi - lo)))))
 
 
-def enclose_run(task: Task, run: Run, settings: Settings, precision: float, deadline: Deadline | None) -> Reading:
+def enclose_run(
+    task: Task, run: Run, settings: Settings, precision: float, deadline: Deadline | None
+) -> Reading:
     """Start with the settings at hand, and spend more only while the run's own bounds are loose."""
     alone, cell = task.alone(run)
     taylor = strategy.first_taylor(alone.model)
@@ -41,7 +43,11 @@ def enclose_run(task: Task, run: Run, settings: Settings, precision: float, dead
     ladder = [settings, strategy.finer(settings)] + [taylor] * (settings.method == "box")
     readings: list[Reading] = []
     for rung in ladder:
-        if readings and rung.method == readings[-1].attempt.settings.method and _looseness(readings[-1]) > 0.5:
+        if (
+            readings
+            and rung.method == readings[-1].attempt.settings.method
+            and _looseness(readings[-1]) > 0.5
+        ):
             continue
         readings.append(read(alone, cell, Attempt(rung, precision, side="both"), deadline))
         if _looseness(readings[-1]) <= 4 * precision:

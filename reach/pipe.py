@@ -55,14 +55,18 @@ class Flowpipe:
             "the horizon."
         )
         system = self.ensemble.system
-        self._rows = {key: i for i, key in enumerate([*map(name, system.states), *system.definitions.values()])}
+        self._rows = {
+            key: i for i, key in enumerate([*map(name, system.states), *system.definitions.values()])
+        }
         self._views: dict[Expr | None, tuple[Watch, Sequence[Part]]] = {None: (watch, parts)}
         self._found: dict[tuple, Interval] = {}
 
     def __repr__(self) -> str:
         return f"<Flowpipe over [0, {float(self.reached):g}] in {len(self.parts)} cell(s)>"
 
-    def bounds(self, quantity: Any, start: Real | None = None, end: Real | None = None) -> tuple[float, float]:
+    def bounds(
+        self, quantity: Any, start: Real | None = None, end: Real | None = None
+    ) -> tuple[float, float]:
         """Bounds on an expression over [start, end], at `start` alone, or by default over all that was reached.
 
         At a jump it is the value after it. At the end of an incomplete flowpipe it is the limit from the left.
@@ -82,7 +86,9 @@ class Flowpipe:
         result = self._found[key][self._rows.get(root, -1)]
         return float(result.lo), float(result.hi)
 
-    def plot(self, quantity: Any, against: Any = None, ax: Axes | None = None, slices: int = 200, **style: Any) -> Axes:
+    def plot(
+        self, quantity: Any, against: Any = None, ax: Axes | None = None, slices: int = 200, **style: Any
+    ) -> Axes:
         """Draw the enclosure of an expression against time, or in the plane with `against` along the x axis."""
         from matplotlib import pyplot
         from matplotlib.collections import PolyCollection
@@ -120,7 +126,10 @@ def over_window(watch: Watch, tubes: Sequence[Tube], first: Fraction, last: Frac
         unit = math.lcm(tube.unit, first.denominator, last.denominator) * _SLICES
         ticks, begin, end = tube.ticks * (unit // tube.unit), int(first * unit), int(last * unit)
         even = range(0, ticks[-1], max(1, ticks[-1] // _SLICES))
-        inner = [*ticks[np.searchsorted(ticks, begin) : np.searchsorted(ticks, end)], *(t for t in even if begin < t < end)]
+        inner = [
+            *ticks[np.searchsorted(ticks, begin) : np.searchsorted(ticks, end)],
+            *(t for t in even if begin < t < end),
+        ]
         cuts = np.array([*sorted({begin, end, *inner}), end], dtype=object)
         found = watch.bounds(tube, tube.cut(cuts[:-1], cuts[1:], unit))
         found = EVERYTHING.where(found.undefined, found)

@@ -1,0 +1,34 @@
+"""Check formulas on the runs of a flowpipe."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from reach.deadline import Deadline
+from reach.pipe import Flowpipe
+from stlset.claim import Claim
+from stlset.logic.build import formula_of
+from stlset.logic.formula import Formula
+from stlset.logic.lint import review
+from stlset.outcome import Outcome
+from stlset.search.prover import prove
+
+
+def check(
+    formulas: Formula | str | Mapping[str, Formula | str],
+    pipe: Flowpipe,
+    *,
+    hold: bool = False,
+    gap: float = 0.1,
+    effort: float = 1.0,
+    seed: int = 0,
+    time_limit: float | None = None,
+) -> Outcome:
+    """Prove or refute a formula, or several by name, for every run of the flowpipe.
+
+    The runs are enclosed again as the formula needs: in smaller cells, or past the flowpipe's horizon.
+    """
+    named = formulas if isinstance(formulas, Mapping) else {"formula": formulas}
+    claim = Claim(pipe.ensemble, {key: formula_of(value) for key, value in named.items()}, pipe.horizon, hold)
+    warnings = [text for formula in claim.formulas.values() for text in review(formula, pipe.horizon, hold)]
+    outcome = prove([claim], gap=gap, effort=effort, seed=seed, deadline=Deadline(time_limit))
+    return replace(outcome, warnings=warnings + outcome.warnings)
