@@ -111,7 +111,9 @@ def plot_truth(result: Result, requirement: str, ax: Axes | None = None) -> Axes
     colours = {True: GREEN, False: RED, None: "#d9d9d9"}
     for i, (part, spans) in enumerate(truth.items()):
         shown = [(start, end - start, colours[value]) for start, end, value in spans if np.isfinite(end)]
-        ax.broken_barh([s[:2] for s in shown], (i - 0.05, 0.35), color=[s[2] for s in shown], lw=1.5)
+        # Decided spans go on top, with an outline, so that one of a single instant still shows.
+        shown.sort(key=lambda span: (span[2] != colours[None], -span[1]))
+        ax.broken_barh([s[:2] for s in shown], (i - 0.05, 0.35), color=[s[2] for s in shown], lw=2)
         place: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "va": "bottom", "fontsize": 8.5}
         ax.text(0.01, i - 0.1, clipped(part, 72), **place, **LITERAL)
     ax.set(yticks=[], ylim=(len(truth) - 0.5, -0.7))
@@ -127,7 +129,7 @@ def plot_training(result: Result, ax: Axes | None = None, *, curve: str = "margi
         raise InputError(f"The result has no training curve '{curve}'.{suggestion(curve, curves)}")
     ax, rows = axes(ax, "step", f"sampled {curve}"), np.asarray(curves[curve], dtype=float)
     rows = np.where(np.abs(rows) < 1e300, rows, np.nan)
-    ax.plot(rows, color=GREY, lw=0.6, alpha=0.6)
+    ax.plot(rows, color=GREY, lw=0.5, alpha=float(np.clip(20 / rows.shape[1], 0.2, 0.7)))
     if (chosen := result.history.get("chosen")) is not None:
         ax.plot(rows[:, chosen], color=BLUE, lw=2)
     ax.axhline(0, color=INK, lw=0.8)

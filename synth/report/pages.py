@@ -122,7 +122,8 @@ def _result(result: Result, seed: int) -> Iterator[Element]:
         explained = {label: why.truth for label, why in result.outcome.explanations.items() if why.truth}
         if explained:
             yield tag(
-                "p.note", "A part of a formula is green when it is true on every run, and red when false."
+                "p.note",
+                "A part of a formula is green when true on every run, red when false on every run, and otherwise grey.",
             )
         height = 0.9 + 0.3 * min(len(result.requirements), 100)
         drawings: list[Callable[[], Element]] = [

@@ -12,9 +12,10 @@ import numpy as np
 
 from reach.deadline import Deadline
 from reach.ensemble import Ensemble, Run
-from reach.expression import Expr, name, walk
+from reach.expression import Expr, name, names, walk
 from reach.simulation.accurate import SimulationError, simulate
-from reach.system import Range, Steps
+from reach.simulation.accurate.run import without_rates
+from reach.system import Range, Steps, System
 from synth.enclosure import Enclosure
 from synth.report.limits import Limit, limits
 from synth.result import Result
@@ -33,7 +34,7 @@ class Scene:
         self, ensemble: Ensemble, end: Fraction, quantities: list[Expr], seed: int, pipe: Any = None
     ) -> None:
         self.ensemble, self.end, self.seed, self._pipe = ensemble, end, seed, pipe
-        self.quantities = dict(zip(quantities, ensemble.written_out(quantities), strict=True))
+        self.quantities = dict(zip(quantities, without_rates(ensemble, quantities), strict=True))
         self.times = np.linspace(0, float(end), POINTS)
         self.limits: dict[Expr, list[Limit]] = {}
         self.witness: Run | None = None
@@ -45,13 +46,21 @@ class Scene:
             return self._pipe
         from reach.search.enclose import enclose
 
-        part = self.ensemble.influencing(self.quantities.values())
-        return enclose(part, self.end, deadline=Deadline(SECONDS))
+        # As definitions, all the quantities are bounded in one pass.
+        shown = {
+            f"shown.{i}": root for i, root in enumerate(filter(self._has_tube, self.quantities.values()))
+        }
+        part = self.ensemble.influencing(shown.values())
+        old = part.system
+        system = System(old.dynamics, shown, old.disturbances, old.inputs, old.events)
+        return enclose(
+            Ensemble(system, part.initial, part.uncertain, part.start), self.end, deadline=Deadline(SECONDS)
+        )
 
     def tube(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray] | None:
-        """Slice edges, and proved (lower, upper) on each slice. One with at() or rate() has none."""
+        """Slice edges, and proved (lower, upper) on each slice."""
         root = self.quantities[quantity]
-        if any(node.op in ("at", "rate") for node in walk([root])) or not self.pipe.reached > 0:
+        if not self._has_tube(root) or not self.pipe.reached > 0:
             return None
         edges = [Fraction(self.pipe.reached) * i / SLICES for i in range(SLICES + 1)]
         bounds = [self.pipe.bounds(root, a, b) for a, b in itertools.pairwise(edges)]
@@ -69,6 +78,14 @@ class Scene:
     @cached_property
     def counterexample(self) -> dict[Expr, np.ndarray] | None:
         return self._run(self.witness, Deadline(SECONDS)) if self.witness else None
+
+    def _has_tube(self, root: Expr) -> bool:
+        """A flowpipe cannot look at other times, nor follow the rate of a state across a kink."""
+        nodes, system = walk([root]), self.ensemble.system
+        deciding = names(*(node.args[0] for node in nodes if node.op in ("where", "floor")))
+        return all(node.op != "at" for node in nodes) and {*system.states, *system.disturbances}.isdisjoint(
+            deciding
+        )
 
     def _run(self, run: Run, deadline: Deadline) -> dict[Expr, np.ndarray]:
         columns = {str(i): root for i, root in enumerate(self.quantities.values())}

@@ -1,10 +1,13 @@
 import json
 import math
+import re
+import shlex
 import signal
 import subprocess
 import sys
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -192,3 +195,14 @@ def test_printed_bounds_are_rounded_outward():
     assert outward((0.12349, 0.12351)) == "[0.1234, 0.1236]"
     assert outward((-math.inf, -1.00001e-20)) == "[-inf, -1e-20]"
     assert [exact_text(Fraction(text)) for text in ("1200", "-1e-30", "2/3")] == ["1200", "-1e-30", "2/3"]
+
+
+def test_the_session_in_the_manual(command, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "commands.md").read_text(encoding="utf-8")
+    for line in re.search("```sh\n(.*?)```", manual, re.DOTALL)[1].splitlines():
+        line, _, target = line.partition(" > ")
+        code, out, _ = command("", *shlex.split(line)[1:])
+        assert code == 0
+        (tmp_path / (target or "printed")).write_text(out)
+    assert float(out.splitlines()[-1].split(",")[1]) >= 0.9
+    assert "The margin during training" in (tmp_path / "quadrotor.html").read_text(encoding="utf-8")

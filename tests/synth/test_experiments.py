@@ -126,3 +126,17 @@ def test_a_scenario_calls_the_problem_base():
 def test_a_misspelt_comparison_is_refused():
     with pytest.raises(InputError, match=r"Did you mean 'mutant\.x'"):
         compared({"r": "always (mutnat.x <= x)"})
+
+
+def test_a_comparison_after_preparation_is_proved_for_each_run():
+    # The two tubes overlap, so this holds only because both runs share their decay.
+    both = problem(
+        dynamics={"x": "k*(1 + stimulus) - decay*x"},
+        constants={"k": 1, "stimulus": 1, "decay": [0.5, 2]},
+        prepare={"duration": 2, "constants": {"stimulus": 0}},
+        spec={"lower": "always (mutant.x <= 0.75*x)"},
+        scenarios={"mutant": {"constants": {"k": "k/2"}}},
+    )
+    result = synth.verify(both)
+    assert result.verdict == "proved"
+    assert result.robustness[0] <= (1 - math.exp(-4)) / 8 <= result.robustness[1]

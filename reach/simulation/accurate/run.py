@@ -47,7 +47,7 @@ def simulate(
     if not isinstance(columns, Mapping):
         given = {key: name(key) for key in single.system.declared}
         columns = given if columns is None else {str(column): column for column in columns}
-    roots = _without_rates(single, [expression(column) for column in columns.values()])
+    roots = without_rates(single, [expression(column) for column in columns.values()])
     pinned = [node for node in walk(roots) if node.op == "at"]
     asked = np.asarray(times, dtype=float).ravel()
     instants, back = np.unique(
@@ -72,7 +72,8 @@ def simulate(
     return values
 
 
-def _without_rates(ensemble: Ensemble, roots: list[Expr]) -> list[Expr]:
+def without_rates(ensemble: Ensemble, roots: list[Expr]) -> list[Expr]:
+    """The expressions written out, with each rate() replaced by that derivative."""
     direction = ensemble.system.dynamics | {"t": ONE}
 
     def visit(node: Expr, *args: Expr) -> Expr:
