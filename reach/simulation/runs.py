@@ -60,9 +60,9 @@ class RunSpace:
             point[where] = np.array([_share(span, level.value) for level in steps.values])[current]
         return point
 
-    def run(self, point: np.ndarray, digits: int = 4) -> Run:
+    def run(self, point: np.ndarray) -> Run:
         """The run near a point whose values are short decimals. Equal pieces of a signal are merged."""
-        values = {key: _decimal(span, point[i], digits) for i, (key, span) in enumerate(self.ranges.items())}
+        values = {key: _decimal(span, point[i], 5) for i, (key, span) in enumerate(self.ranges.items())}
         signals = {}
         for key, span, where in self._signals():
             levels = [_decimal(span, share, 2) for share in point[where]]

@@ -32,7 +32,7 @@ def falsify(claim: Claim, seed: int = 0, deadline: Deadline | None = None) -> li
     space, keys = scorer.space, list(claim.requirements)
     pilot = scorer.simulate({}, space.draw(random, RUNS))
     if not space.size:
-        points, margins = np.zeros((1, 0)), scorer.scores({}, pilot).margins
+        points, margins = np.zeros((RUNS, 0)), scorer.scores({}, pilot).margins
     else:
         grid = scorer.grid(pilot, least=2 * PIECES, density=1.5)
         probes = 8 if grid.method == "implicit" else int(np.clip(STEPS // grid.steps, 8, 40))
@@ -42,12 +42,11 @@ def falsify(claim: Claim, seed: int = 0, deadline: Deadline | None = None) -> li
             return margins, pull_back(jax.nn.one_hot(aims, len(keys), dtype=margins.dtype))[0]
 
         points, margins = _search(compiled(probe), scorer, random, probes, deadline or Deadline())
-    central, found = claim.ensemble.central_run(), []
-    for key, column in zip(keys, margins.T, strict=True):
-        if not np.isnan(column).all():
-            run = space.run(points[np.nanargmin(column)] if space.size else points[0], digits=5)
-            whole = Run(central.values | run.values, central.disturbances | run.disturbances)
-            found.append((float(np.nanmin(column)), key, whole))
+    found = [
+        (float(np.nanmin(column)), key, scorer.run(points[np.nanargmin(column)]))
+        for key, column in zip(keys, margins.T, strict=True)
+        if not np.isnan(column).all()
+    ]
     return sorted(found, key=lambda entry: entry[0])
 
 
@@ -65,7 +64,7 @@ def _search(
     points = np.concatenate(drawn)[ranks[np.arange(RUNS) // count, aims]]
     points, slopes = _descend(probe, points, aims, probes, deadline)
     finals = [space.simplified(points, slopes), points] if space.disturbances else [points]
-    finals = [np.array([space.point(space.run(point, digits=5)) for point in batch]) for batch in finals]
+    finals = [np.array([space.point(space.run(point)) for point in batch]) for batch in finals]
     margins = np.concatenate([probe(batch, aims)[0] for batch in finals])
     if space.disturbances:
         # Every switch lengthens the proof, so a signal that is not bang-bang must be clearly worse.

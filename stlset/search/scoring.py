@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from reach.ensemble import Run
 from reach.expression import Expr, name, number, substitute, walk
 from reach.runtime import compiled
 from reach.simulation.adaptive import RUNS, Accuracy, Batch, Integrator, Status
@@ -74,6 +75,11 @@ class Scorer:
         self.times = even_times(self.landmarks, 500)
         self.stiff = False
         self._integrator = Integrator(self.model)
+
+    def run(self, point: np.ndarray) -> Run:
+        """The run at a point, with the middle of every range and disturbance that cannot matter."""
+        run, central = self.space.run(point), self.claim.ensemble.central_run()
+        return Run(central.values | run.values, central.disturbances | run.disturbances)
 
     def simulate(self, parameters: Mapping[str, Any], points: np.ndarray) -> Batch:
         """Adaptive runs at `times`. The implicit solver is compiled only once most runs have needed it."""

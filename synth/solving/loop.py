@@ -111,7 +111,7 @@ class _Loop:
             if finalist.margin < 0:
                 outcome, following = self._without_candidate()
             else:
-                hints = [run for point in finalist.worst for run in self.search.objective.runs(point)]
+                hints = [self.search.objective.run(i, finalist.worst[i]) for i in finalist.margins.argsort()]
                 outcome = self._prove(finalist.parameters, effort=effort, hints=hints)
                 following = self._after_proof(finalist, outcome)
             if outcome:

@@ -54,7 +54,7 @@ def paper_method(epochs: int = 500, rate: float = 0.005, candidates: int = 12, *
 
 
 _BREED = Stage(Schedule(30, (0.04, 0.015), (0.3, 0.1), (0.3, 0.1)), keep=16, offspring=32, optional=True)
-_POLISH = Stage(Schedule(100, (0.015, 0.0005), (0.1, 0.02), (0.1, 0.005)), keep=16)
+_POLISH = Stage(Schedule(150, (0.02, 0.0005), (0.1, 0.02), (0.1, 0.005)), keep=16)
 METHODS = {
     "default": Method(
         DEFAULT,

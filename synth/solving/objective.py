@@ -62,14 +62,11 @@ class Objective:
                 point[part] = scorer.space.point(run)
         return point
 
-    def runs(self, point: np.ndarray) -> list[tuple[str | None, Run]]:
-        """The run that a point stands for in each scenario, with the middle of every range that cannot matter."""
-        found = []
-        for scorer, part in zip(self.scorers, self._parts, strict=True):
-            run, central = scorer.space.run(point[part]), scorer.claim.ensemble.central_run()
-            whole = Run(central.values | run.values, central.disturbances | run.disturbances)
-            found.append((scorer.claim.scenario, whole))
-        return found
+    def run(self, requirement: int, point: np.ndarray) -> tuple[str | None, Run]:
+        """The scenario of one of `labels`, and the run that a point stands for there."""
+        owner = [i for i, scorer in enumerate(self.scorers) for _ in scorer.claim.requirements][requirement]
+        scorer = self.scorers[owner]
+        return scorer.claim.scenario, scorer.run(point[self._parts[owner]])
 
     def score(
         self, grids: Sequence[Grid], values: Array, fixed: Any, runs: Array, residuals: Sequence[Any] = ()
