@@ -64,7 +64,7 @@ def _curve(source: complex, target: complex, radius: float, bend: int) -> np.nda
     else:
         along = target - source
         # On a crowded circle a straight chord would graze the species that it skips, so it bows inward.
-        bow = 0.4j * bend * along / abs(along) - (radius < _RADIUS) * 0.4 * abs(along) * (source + target)
+        bow = 0.5j * bend * along - (radius < _RADIUS) * 0.4 * abs(along) * (source + target)
         points = source + along * share + bow * share * (1 - share)
     return points[(abs(points - source) >= radius) & ((abs(points - target) >= 1.2 * radius) | (share < 0.5))]
 

@@ -123,7 +123,7 @@ def _result(result: Result, seed: int) -> Iterator[Element]:
         if explained:
             yield tag(
                 "p.note",
-                "A part of a formula is green when true on every run, red when false on every run, and otherwise grey.",
+                "A part of a formula is green when true on every run, red when false on all, or else grey.",
             )
         height = 0.9 + 0.3 * min(len(result.requirements), 100)
         drawings: list[Callable[[], Element]] = [

@@ -24,6 +24,7 @@ RUNS = 12
 POINTS = 601
 SLICES = 300
 SECONDS = 15  # for a scene's tube, and again for its runs: a picture must not cost more than the proof
+_GAP = 1.0  # tighter final widths take longer, and hardly show
 _SWITCHES = 12
 
 
@@ -54,7 +55,10 @@ class Scene:
         old = part.system
         system = System(old.dynamics, shown, old.disturbances, old.inputs, old.events)
         return enclose(
-            Ensemble(system, part.initial, part.uncertain, part.start), self.end, deadline=Deadline(SECONDS)
+            Ensemble(system, part.initial, part.uncertain, part.start),
+            self.end,
+            gap=_GAP,
+            deadline=Deadline(SECONDS),
         )
 
     def tube(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import ROUND_FLOOR, Context
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
@@ -103,10 +104,15 @@ def summary(result: Result) -> str:
     return _joined([*blocks, warnings_block(result.warnings)])
 
 
+def _reached(enclosure: Enclosure) -> str:
+    time = Fraction(enclosure.pipe.reached)
+    return f"{float(Context(prec=6, rounding=ROUND_FLOOR).divide(time.numerator, time.denominator)):g}"
+
+
 def enclosure_meaning(enclosure: Enclosure) -> str:
     if enclosure.complete:
-        return f"Every run stays within these bounds up to t = {enclosure.reached:g}."
-    return f"The bounds hold only up to t = {enclosure.reached:g}. {enclosure.reason}"
+        return f"Every run stays within these bounds up to t = {_reached(enclosure)}."
+    return f"The bounds hold only up to t = {_reached(enclosure)}. {enclosure.reason}"
 
 
 def enclosure_rows(enclosure: Enclosure) -> list[tuple[str, str, str]]:
@@ -114,7 +120,7 @@ def enclosure_rows(enclosure: Enclosure) -> list[tuple[str, str, str]]:
         (key, outward(both["overall"], 6), outward(both["final"], 6))
         for key, both in enclosure.bounds.items()
     ]
-    return [("name", "overall", f"at t = {enclosure.reached:g}"), *rows]
+    return [("name", "overall", "final"), *rows]
 
 
 def enclosure_summary(enclosure: Enclosure) -> str:
