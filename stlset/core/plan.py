@@ -3,7 +3,9 @@
 A plan holds no bounds. Whatever it says, repeating it can only prove what is true.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
@@ -19,6 +21,24 @@ from stlset.core.task import Attempt, Task
 from stlset.outcome import Outcome, Verdict
 
 Spread = Callable[[Callable[..., Evidence], Iterable[tuple]], list[Evidence]]
+
+# Each is far beyond what search asks for.
+MAX_CUTS = 2_000  # on the way to one cell
+MAX_WORK = 10_000  # of one attempt
+MAX_PRODUCT = 500_000  # terms in a product of two polynomials
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    """A plan may come from a file. Only read in here, or our own faults would pass for the file's."""
+    try:
+        yield
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"The plan lacks the entry {error}.") from None
+    except (TypeError, ValueError, AttributeError, ArithmeticError):
+        raise InputError("The plan has an entry of the wrong form.") from None
 
 
 def plain_number(value: Fraction) -> list[int]:
@@ -38,12 +58,33 @@ def plain_run(run: Run) -> dict[str, Any]:
     }
 
 
-def _run(data: Mapping[str, Any]) -> Run:
-    signals = {
-        key: Steps([Fraction(*time) for time, _ in rows], [Fraction(*value) for _, value in rows])
-        for key, rows in data["disturbances"].items()
-    }
-    return Run({key: Fraction(*value) for key, value in data["values"].items()}, signals)
+def _number(pair: Sequence[int]) -> Fraction:
+    numerator, denominator = pair
+    if abs(numerator) > abs(denominator) * 10**308:
+        raise InputError("The plan has a number beyond 1e308.")
+    return Fraction(numerator, denominator)
+
+
+def _run(task: Task, data: Mapping[str, Any]) -> Run:
+    """Only the claim's own names are read, so that a counterexample shows nothing that was not proved."""
+    ensemble, signals = task.full.ensemble, {}
+    for key in ensemble.system.disturbances:
+        rows = data["disturbances"][key]
+        signals[key] = Steps([_number(time) for time, _ in rows], [_number(value) for _, value in rows])
+    return Run({key: _number(data["values"][key]) for key in ensemble.ranges}, signals)
+
+
+def _attempt(task: Task, data: dict[str, Any]) -> Attempt:
+    attempt = Attempt.from_plain(data)
+    degree, work = attempt.settings.degree, attempt.settings.max_work
+    numbers = work, attempt.precision, 0 if attempt.enough is None else attempt.enough
+    if not (all(map(math.isfinite, numbers)) and attempt.precision >= 0 and type(attempt.pieces) is int):
+        raise InputError(f"These are not valid settings: {attempt}.")
+    if not 0 < work <= MAX_WORK:
+        raise InputError(f"An attempt's work must be above 0 and at most {MAX_WORK:,}, not {work:g}.")
+    if math.comb(len(task.ranges) + degree, degree) * 2**degree > MAX_PRODUCT:
+        raise InputError(f"Polynomials of degree {degree} in {len(task.ranges)} ranges are too large.")
+    return attempt
 
 
 def plain_tree(root: Node, describe: Callable[[Node], dict[str, Any]]) -> list[dict[str, Any]]:
@@ -57,13 +98,18 @@ def plain_tree(root: Node, describe: Callable[[Node], dict[str, Any]]) -> list[d
 
 
 def _tree(whole: Cell, cells: Sequence[Mapping[str, Any]]) -> list[tuple[Node, Mapping[str, Any]]]:
-    stack, found = [Node(whole)], []
+    """Cells are made by cutting `whole`, never read, so those without parts cover it."""
+    stack, found = [(Node(whole), 0)], []
     for data in cells:
         if not stack:
             raise InputError("The plan has more cells than its cuts make.")
-        found.append((stack.pop(), data))
+        node, depth = stack.pop()
+        found.append((node, data))
+        if depth > MAX_CUTS:
+            raise InputError(f"A cell of the plan lies below more than {MAX_CUTS:,} cuts.")
         if "cut" in data:
-            stack += reversed(found[-1][0].split(data["cut"][0], Fraction(*data["cut"][1])))
+            key, at = data["cut"]
+            stack += [(part, depth + 1) for part in reversed(node.split(key, _number(at)))]
     if stack:
         raise InputError("The plan's cells do not cover the whole set.")
     return found
@@ -100,20 +146,22 @@ def repeat(
 ) -> Outcome:
     """The outcome of a plan for claims whose parameters have values. `spread` maps a function over jobs."""
     tasks = [Task(claim) for claim in claims if claim.requirements]
-    if len(tasks) != len(plan["claims"]):
-        raise InputError("The plan does not have one part for each scenario.")
-    cases = []
-    for task, part in zip(tasks, plan["claims"], strict=True):
-        cells = _tree(task.ranges, part["cells"])
-        jobs = [(node, Attempt.from_plain(attempt)) for node, data in cells for attempt in data["attempts"]]
-        results = spread(evidence, [(task, node.cell, attempt, deadline) for node, attempt in jobs])
-        for (node, _), found in zip(jobs, results, strict=True):
-            node.evidence.append(found)
-        runs = [(_run(data), Attempt.from_plain(data["attempt"])) for data in part["runs"]]
-        results = spread(evidence, [(*task.alone(run), attempt, deadline) for run, attempt in runs])
-        cases.append(
-            Case(task, cells[0][0], [Witness(run, e) for (run, _), e in zip(runs, results, strict=True)])
-        )
+    cases, cells, runs = [], [], []
+    with _reading():
+        if len(tasks) != len(plan["claims"]):
+            raise InputError("The plan does not have one part for each scenario.")
+        for task, part in zip(tasks, plan["claims"], strict=True):
+            tree = _tree(task.ranges, part["cells"])
+            cases.append(case := Case(task, tree[0][0]))
+            cells += [(task, node, _attempt(task, each)) for node, data in tree for each in data["attempts"]]
+            runs += [(case, _run(task, data), _attempt(task, data["attempt"])) for data in part["runs"]]
+    jobs = [(task, node.cell, attempt, deadline) for task, node, attempt in cells]
+    jobs += [(*case.task.alone(run), attempt, deadline) for case, run, attempt in runs]
+    results = iter(spread(evidence, jobs))
+    for _, node, _ in cells:
+        node.evidence.append(next(results))
+    for case, run, _ in runs:
+        case.witnesses.append(Witness(run, next(results)))
     return conclude(cases)
 
 
@@ -152,17 +200,13 @@ def repeat_infeasible(
     spread: Spread,
     deadline: Deadline | None,
 ) -> Outcome:
-    tasks = parameter_tasks(claims, parameters)
-    leaves = [(node, data) for node, data in _tree(parameters, plan["boxes"]) if not node.parts]
-    jobs = [
-        (
-            task := tasks[data["claim"]],
-            failing_cell(task, node.cell, _run(data)),
-            Attempt.from_plain(data["attempt"]),
-            deadline,
-        )
-        for node, data in leaves
-    ]
+    tasks, jobs = dict(enumerate(parameter_tasks(claims, parameters))), []
+    with _reading():
+        for node, data in _tree(parameters, plan["boxes"]):
+            if not node.parts:
+                task = tasks[data["claim"]]
+                cell = failing_cell(task, node.cell, _run(task, data))
+                jobs.append((task, cell, _attempt(task, data["attempt"]), deadline))
     return conclude_infeasible(
         [(job[0], found) for job, found in zip(jobs, spread(evidence, jobs), strict=True)]
     )

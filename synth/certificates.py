@@ -1,0 +1,208 @@
+"""Saved proofs, and their repetition by the trusted core.
+
+A certificate states a problem, parameters, a verdict and bounds, and holds the plan of the proof. `check`
+computes every bound again, and gives the verdict only if all that the file states follows.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from decimal import ROUND_FLOOR, Context, Decimal
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from reach.deadline import Deadline
+from reach.errors import InputError
+from reach.expression import names
+from reach.search.pool import spread
+from stlset.logic.formula import Temporal
+from stlset.outcome import Bounds, Outcome, Verdict
+from synth.files.numbers import exact_text, outward, quantity, to_json
+from synth.files.parameters import complete, read_record
+from synth.files.source import MAX_BYTES, Source
+from synth.problem import Problem
+from synth.result import Result
+
+KIND, FORMAT = "stlsynth certificate", 1
+_SLACK = 0.02  # by which stated bounds are widened, since another machine may take other steps
+_BATCH = 64  # jobs between two reports of progress
+_VERDICTS = Verdict.PROVED, Verdict.REFUTED, Verdict.INFEASIBLE
+_SHAPE = {"problem": dict, "parameters": dict, "requirements": dict, "attempts": list, "plan": dict}
+_ADVICE = "Save the certificate again with --certificate."
+
+Progress = Callable[[str], None] | None
+
+
+def save(result: Result, path: str | Path) -> None:
+    """Write the proof of a result that is proved, refuted or infeasible."""
+    # Imported here because that package trains, and `check` must not load it.
+    from synth.solving.storage import write_atomically
+
+    if result.verdict not in _VERDICTS or not result.outcome.plan:
+        raise InputError(f"{path} is not written: the result holds no proof.")
+    numbers: dict[str, int] = {}
+    plan = _with_attempts(result.outcome.plan, lambda a: numbers.setdefault(json.dumps(a), len(numbers)))
+    record = {
+        "kind": KIND,
+        "format": FORMAT,
+        "verdict": str(result.verdict),
+        "robustness": _widened(result.robustness),
+        "requirements": {label: _widened(bounds) for label, bounds in result.requirements.items()},
+        "parameters": {} if result.verdict == Verdict.INFEASIBLE else result.parameters,
+        "tolerance": result.extras.get("tolerance"),
+        "problem": _without_observations(result.problem.document),
+        "attempts": list(map(json.loads, numbers)),
+        "plan": plan,
+    }
+    lines = ",\n".join(f'"{key}": {to_json(value)}' for key, value in record.items())
+    if len(lines) > MAX_BYTES - 10:
+        raise InputError(f"{path} is not written: it would pass {MAX_BYTES // 10**6} MB. Try a larger --gap.")
+    write_atomically(Path(path), f"{{\n{lines}\n}}\n".encode())
+
+
+def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progress = None) -> Result:
+    """Repeat a saved proof. The result is `unknown` unless the file's verdict and all its bounds follow."""
+    source, deadline = Source(Path(path)), deadline or Deadline()
+    record = read_record(Path(path))
+    with source.locating():
+        _check_shape(record)
+        verdict, share = Verdict(record["verdict"]), _share(record.get("tolerance"))
+        stated = {None: record.get("robustness"), **record["requirements"]}
+        bounds = {label: _bounds(ends) for label, ends in stated.items()}
+        problem, plan = Problem(source, **_without_observations(record["problem"])), _plan(record)
+        problem.require_spec()
+        from stlset.core.plan import repeat, repeat_infeasible
+
+        jobs = partial(_in_batches, progress)
+        if verdict == Verdict.INFEASIBLE:
+            if record["parameters"] or share is not None:
+                raise InputError(f"A proof that no parameters work has none, and no tolerance. {_ADVICE}")
+            values, warnings = {}, []
+            outcome = repeat_infeasible(problem.claims, problem.parameters, plan, jobs, deadline)
+        else:
+            values = complete(problem, record["parameters"])
+            warnings = [*problem.bound(values)[1], *_outside(problem, values)]
+            box = values if share is None else _box(problem, values, share)
+            outcome = repeat([claim.bind(box) for claim in problem.claims], plan, jobs, deadline)
+    if shortfall := next(_shortfalls(outcome, verdict, bounds), None):
+        reason = f"The certificate does not hold: {shortfall}. Prove the problem again."
+        if deadline.passed:
+            reason = f"{deadline.cause} before the proof was repeated. Allow more time."
+        outcome = replace(outcome, verdict=Verdict.UNKNOWN, reason=reason)
+    extras = {} if share is None else {"tolerance": share}
+    return Result(replace(outcome, warnings=warnings), values, problem, extras)
+
+
+def _shortfalls(found: Outcome, verdict: Verdict, stated: Mapping[str | None, tuple]) -> Iterator[str]:
+    if found.verdict != verdict:
+        yield (
+            f"it states '{verdict}', but its plan gives '{found.verdict}', "
+            f"with robustness in {outward(found.robustness)}"
+        )
+    for label, (lower, upper) in stated.items():
+        what = "the robustness" if label is None else f"the margin of {label!r}"
+        proved = found.robustness if label is None else found.requirements.get(label)
+        if proved is None:
+            yield f"it states {what}, of which its plan proves nothing"
+        elif not lower <= proved[0] <= proved[1] <= upper:
+            yield (
+                f"its plan gives '{verdict}', but with {what} in {outward(proved, 6)}, "
+                f"not in the stated [{float(lower):g}, {float(upper):g}]"
+            )
+
+
+def _widened(bounds: Bounds) -> list[Decimal | None]:
+    """Short decimals around the bounds, with the same signs."""
+    width = bounds[1] - bounds[0] if math.isfinite(bounds[1] - bounds[0]) else 0.0
+
+    def below(end: float) -> Decimal:
+        wider = end - _SLACK * max(abs(end), width)
+        return Context(3, ROUND_FLOOR).create_decimal(max(wider, end / 2) if end >= 0 else wider)
+
+    return [end if abs(end) < 1e300 else None for end in (below(bounds[0]), -below(-bounds[1]))]
+
+
+def _check_shape(record: Mapping[str, Any]) -> None:
+    if record.get("kind") != KIND or type(record.get("format")) is not int or record["format"] < 1:
+        raise InputError("This is not a certificate. Save one with --certificate FILE.")
+    if record["format"] > FORMAT:
+        raise InputError("A newer stlsynth wrote this certificate. Upgrade to check it.")
+    damaged = [key for key, kind in _SHAPE.items() if not isinstance(record.get(key), kind)]
+    if damaged := damaged + ["verdict"] * (record.get("verdict") not in _VERDICTS):
+        raise InputError(f"Its '{damaged[0]}' is missing or damaged. {_ADVICE}")
+    if strange := record.keys() - {"kind", "format", "verdict", "robustness", "tolerance", *_SHAPE}:
+        raise InputError(f"It states {min(strange)!r}, which cannot be checked. {_ADVICE}")
+    if any(key.lower() == "model" for key in record["problem"]):
+        raise InputError(f"Its problem names a model file in place of the equations. {_ADVICE}")
+
+
+def _bounds(ends: Any) -> tuple[Decimal, Decimal]:
+    if not (isinstance(ends, list) and len(ends) == 2 and set(map(type, ends)) <= {int, Decimal, type(None)}):
+        raise InputError(f"Its bounds are not pairs of numbers. {_ADVICE}")
+    lower, upper = ends
+    return Decimal("-inf" if lower is None else lower), Decimal("inf" if upper is None else upper)
+
+
+def _share(tolerance: Any) -> Fraction | None:
+    share = None if tolerance is None else quantity(tolerance)
+    if share is not None and not 0 <= share < 1:
+        raise InputError(f"Its tolerance is not a share from 0 to below 1. {_ADVICE}")
+    return share
+
+
+def _without_observations(layer: Any) -> Any:
+    """No proof reads them, and a certificate must not make us open another file."""
+    if not isinstance(layer, dict):
+        return layer
+    kept = {key: value for key, value in layer.items() if key.lower() != "observations"}
+    for key, value in kept.items():
+        if key.lower() == "scenarios" and isinstance(value, dict):
+            kept[key] = {name: _without_observations(scenario) for name, scenario in value.items()}
+    return kept
+
+
+def _with_attempts(part: Any, convert: Callable[[Any], Any]) -> Any:
+    """A plan with each attempt converted. Many cells share one, so a file lists each once, and numbers it."""
+    if isinstance(part, list):
+        return [_with_attempts(item, convert) for item in part]
+    if not isinstance(part, dict):
+        return part
+    if isinstance(part.get("attempts"), list):
+        return part | {"attempts": list(map(convert, part["attempts"]))}
+    if "attempt" in part:
+        return part | {"attempt": convert(part["attempt"])}
+    return {key: _with_attempts(value, convert) for key, value in part.items()}
+
+
+def _plan(record: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        attempts = dict(enumerate(json.loads(json.dumps(record["attempts"], default=float))))
+        return _with_attempts(record["plan"], attempts.__getitem__)
+    except (KeyError, TypeError, RecursionError):
+        raise InputError(f"Its plan does not match its list of attempts. {_ADVICE}") from None
+
+
+def _box(problem: Problem, values: Mapping[str, Fraction], share: Fraction) -> dict[str, Any]:
+    """Each parameter within that share of its value, except those that end a window."""
+    parts = [
+        part for c in problem.claims for formula in c.formulas.values() for part in formula.subformulas()
+    ]
+    exact = names(*(end for part in parts if isinstance(part, Temporal) for end in part.window or ()))
+    return {k: v if k in exact else (v - share * abs(v), v + share * abs(v)) for k, v in values.items()}
+
+
+def _outside(problem: Problem, values: Mapping[str, Fraction]) -> list[str]:
+    outside = [key for key, span in problem.parameters.items() if not span.lo <= values[key] <= span.hi]
+    return [f"{key} = {exact_text(values[key])} is outside its range." for key in outside]
+
+
+def _in_batches(progress: Progress, function: Callable[..., Any], jobs: Iterable[tuple]) -> list[Any]:
+    jobs, results = list(jobs), []
+    for done in range(0, len(jobs), _BATCH):
+        if progress:
+            progress(f"Checking: {done} of {len(jobs)} cells and runs")
+        results += spread(function, jobs[done : done + _BATCH])
+    return results
