@@ -1,6 +1,7 @@
 """Where independent jobs run: on this machine's cores, or on whatever executor is set."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,15 +11,19 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _chosen: ContextVar[Executor | None] = ContextVar("executor", default=None)
+_thread = threading.local()
 
 
 @cache
-def _threads() -> Executor:
-    return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+def _threads() -> Executor | None:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    mark = {"initializer": setattr, "initargs": (_thread, "pooled", True)}
+    return ThreadPoolExecutor(min(8, cores), **mark) if cores > 1 else None  # type: ignore[call-overload]
 
 
 @contextmanager
-def using(executor: Executor) -> Iterator[None]:
+def using(executor: Executor | None) -> Iterator[None]:
+    """Send the jobs that this thread spreads to an executor. None stands for this machine's cores."""
     token = _chosen.set(executor)
     try:
         yield
@@ -29,7 +34,14 @@ def using(executor: Executor) -> Iterator[None]:
 def spread(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> list[T]:
     """`function(*job)` for each job, in order. The results do not depend on the executor."""
     jobs, executor = list(jobs), _chosen.get()
-    if executor is None and len(jobs) < 2:
+    # A job that waited for its own pool could wait forever, so it does its jobs itself.
+    if executor is None and len(jobs) > 1 and not hasattr(_thread, "pooled"):
+        executor = _threads()
+    if executor is None:
         return [function(*job) for job in jobs]
-    futures = [(executor or _threads()).submit(function, *job) for job in jobs]
-    return [future.result() for future in futures]
+    futures = [executor.submit(function, *job) for job in jobs]
+    try:
+        return [future.result() for future in futures]
+    finally:
+        for future in futures:
+            future.cancel()

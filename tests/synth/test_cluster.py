@@ -1,0 +1,135 @@
+"""A real scheduler and worker processes, all on loopback, give the answers of this machine alone."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import pytest
+
+import synth
+from reach.search.pool import spread
+from synth import cli, cluster
+
+distributed = pytest.importorskip("distributed")
+
+PROBLEM = synth.Problem(
+    horizon=2,
+    initial={"x": ["0.5", 2]},
+    dynamics={"x": "-x"},
+    spec={"passes": "eventually (0.4 <= x <= 0.45)"},
+)
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+
+@contextmanager
+def running(folder, workers):
+    """The address and the processes, of which the scheduler is the first."""
+    processes, file = [], folder / "scheduler.json"
+
+    def start(role, *arguments):
+        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *LOOPBACK, *arguments]
+        processes.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+
+    try:
+        start("scheduler", "--port", "0", "--scheduler-file", file)
+        while not (file.exists() and file.read_text().endswith("}")):
+            assert processes[0].poll() is None
+            time.sleep(0.05)
+        address = json.loads(file.read_text())["address"]
+        for _ in range(workers):
+            start("worker", address, "--no-nanny", "--nthreads", "1", "--local-directory", folder)
+        with distributed.Client(address, set_as_default=False) as client:
+            while len(client.nthreads()) < workers:
+                assert all(process.poll() is None for process in processes)
+                time.sleep(0.05)
+        yield address, processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with running(tmp_path_factory.mktemp("cluster"), 2) as found:
+        yield found
+
+
+def test_commands_answer_as_they_do_locally(shared, tmp_path, capsys):
+    problem, proof = tmp_path / "p.toml", tmp_path / "proof.json"
+    problem.write_text(PROBLEM.to_toml())
+    for command in f"verify {problem} --gap 0.5 --certificate {proof}", f"check {proof}", f"reach {problem}":
+        answers = []
+        for more in [], ["--cluster", shared[0]]:
+            assert cli.run([*command.split(), "--json", *more]) == 0
+            answers.append(capsys.readouterr().out)
+        assert answers[0] == answers[1]
+
+
+def test_jobs_run_on_the_workers_and_their_errors_come_back(shared):
+    address, processes = shared
+    with cluster.connected(address):
+        assert set(spread(os.getpid, [()] * 8)) <= {process.pid for process in processes[1:]}
+        with pytest.raises(synth.InputError, match="no example"):
+            spread(synth.example, [("missing",)])
+    assert spread(os.getpid, [()]) == [os.getpid()]
+
+
+def test_workers_of_another_release_are_refused(shared, monkeypatch):
+    monkeypatch.setattr(cluster, "version", lambda _: "99")
+    with cluster.connected(shared[0]), pytest.raises(synth.InputError, match="Install 99"):
+        synth.verify(PROBLEM)
+
+
+def test_a_worker_may_be_killed_midway(shared, caplog):
+    address, processes = shared
+    with cluster.connected(address):
+        killed = []
+
+        def kill(text):
+            if not killed and "cells" in text:
+                killed.append(threading.Timer(0.02, processes[1].kill))
+                killed[0].start()
+
+        remote = synth.verify(PROBLEM, gap=0.5, progress=kill)
+        assert processes[1].poll() is not None
+        assert set(spread(os.getpid, [()] * 4)) == {processes[2].pid}
+    assert remote.verdict == "proved"
+    assert remote.outcome == synth.verify(PROBLEM, gap=0.5).outcome
+    assert "was lost" not in caplog.text
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["scheduler", "last worker"])
+def test_work_goes_on_here_when_the_cluster_is_lost(victim, tmp_path, caplog):
+    with running(tmp_path, 1) as (address, processes), cluster.connected(address, patience=1):
+        processes[victim].kill()
+        processes[victim].wait()
+        assert spread(os.getpid, [()] * 3) == [os.getpid()] * 3
+    assert "was lost" in caplog.text
+
+
+def test_a_cluster_without_workers_is_refused(tmp_path):
+    with running(tmp_path, 0) as (address, _), pytest.raises(synth.InputError, match="no workers"):
+        cluster.connected(address, patience=1).__enter__()
+
+
+def test_a_wrong_address_is_refused():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{closed.getsockname()[1]}"
+        for address, words in (
+            (place, "No scheduler"),
+            (f"nonsense://{place}", "cannot be used"),
+            (" ", "no add"),
+        ):
+            with pytest.raises(synth.InputError, match=words):
+                cluster.connected(address, patience=0.3).__enter__()
+
+
+def test_a_job_may_spread_jobs_of_its_own():
+    assert spread(spread, [(abs, [(-1,), (-2,)])] * 20) == [[1, 2]] * 20
