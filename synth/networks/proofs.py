@@ -1,0 +1,117 @@
+"""Proofs of the best few networks, and the result that holds them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from reach.deadline import Deadline
+from stlset.outcome import Outcome, Verdict
+from stlset.search.prover import prove
+from synth.networks.equations import ordinary_problem
+from synth.networks.ranking import Standing, preferred, standing
+from synth.networks.search import Candidate, Search
+from synth.result import Result
+from synth.solving import METHODS, solve
+from synth.solving.objective import Objective
+from synth.training import ParameterSpace
+
+OFFERED = 3
+TRIED = 5  # at most, while none is proved
+KEPT = 0.9  # a proof that keeps less of the sampled margin sends the network back to training
+# The loop of `solve` on one graph: it learns from counterexamples, but starts no new search.
+REPAIR = replace(METHODS["default"], explore=METHODS["default"].polish, rounds=4)
+
+
+@dataclass
+class Examiner:
+    """With `repair`, the first network that is proved may go through the counterexample loop on the way."""
+
+    search: Search
+    gap: float
+    repair: bool
+
+    def results(self) -> list[Result]:
+        """The best few, each with its own verdict. There is always one."""
+        ranked = self.search.ranked()
+        hopeful = [one for one in ranked if one.margin >= 0][:TRIED]
+        found: list[Result] = []
+        for one in hopeful or ranked[:1]:
+            proved = any(result.verdict == Verdict.PROVED for result in found)
+            if found and (self.deadline.passed or (proved and len(found) >= OFFERED)):
+                break
+            found.append(self._examined(one, self.repair and not proved and bool(hopeful)))
+        return preferred(self.search.network.problem, found, _standing)[:OFFERED]
+
+    @property
+    def deadline(self) -> Deadline:
+        return self.search.deadline
+
+    def _examined(self, one: Candidate, repair: bool) -> Result:
+        search, edges = self.search, [str(edge) for edge in one.graph]
+        problem = ordinary_problem(search.network, one.graph)
+        space, values = ParameterSpace(problem.parameters), search.bench.values(one.graph, one.position)
+        parameters = space.exact(space.positions([values[key] for key in space.names]))
+        report = _prefixed(search.report, f"{', '.join(edges[:4]) or 'No edges'}{', ...' * (len(edges) > 4)}")
+        report("proving")
+        claims, warnings = problem.bound(parameters)
+        gap = self.gap if one.margin >= 0 else math.inf
+        if self.deadline.passed:
+            everything = (-math.inf, math.inf)
+            outcome = Outcome(
+                Verdict.UNKNOWN, everything, dict.fromkeys(search.bench.objective.labels, everything)
+            )
+        else:
+            outcome = prove(claims, gap=gap, seed=search.seed, deadline=self.deadline, progress=report)
+        has_goal = search.bench.objective.has_goal
+        goals = Objective(problem).goals(parameters) if has_goal else {}
+        result = Result(replace(outcome, warnings=[*outcome.warnings, *warnings]), parameters, problem, goals)
+        enough = result.verdict == Verdict.PROVED and (has_goal or result.robustness[0] >= KEPT * one.margin)
+        if repair and not enough and not self.deadline.passed and parameters:
+            again = solve(
+                problem,
+                seed=search.seed,
+                method=REPAIR,
+                gap=self.gap,
+                deadline=self.deadline,
+                progress=report,
+                start=parameters,
+            )
+            if again.verdict == Verdict.PROVED:
+                result = max(result, again, key=_standing)
+        extras = {"edges": edges} | {key: result.extras[key] for key in goals}
+        return replace(result, outcome=self._settled(result, one), extras=extras)
+
+    def _settled(self, result: Result, one: Candidate) -> Outcome:
+        """Without a proof the verdict is `unknown`: that one network fails says nothing about the others."""
+        outcome = result.outcome
+        if outcome.verdict == Verdict.PROVED:
+            return outcome
+        if self.deadline.passed:
+            reason = (
+                f"{self.deadline.cause} before a proof. This is the best network so far. Allow more time."
+            )
+        elif outcome.verdict == Verdict.UNKNOWN and one.margin >= 0:
+            reason = (
+                f"This network met the requirements on sampled runs, but the proof stopped. {outcome.reason}"
+            )
+        else:
+            blocking = self.search.bench.objective.labels[one.margins.argmin()]
+            if example := outcome.counterexample:
+                blocking = result.problem.claim(example.scenario).label(example.requirement)
+            reason = (
+                f"The best of {len(self.search.archive):,} graphs is blocked by '{blocking}'. "
+                "Widen the rates, raise extra_species, relax that requirement, or try another seed."
+            )
+        return replace(outcome, verdict=Verdict.UNKNOWN, reason=reason)
+
+
+def _prefixed(report: Callable[[str], None], prefix: str) -> Callable[[str], None]:
+    return lambda text: report(f"{prefix}: {text}")
+
+
+def _standing(result: Result) -> Standing:
+    """By the proved margin. Without a proof, one that may still hold comes before one that fails."""
+    proved, (lower, upper) = result.verdict == Verdict.PROVED, result.robustness
+    cost = result.extras.get("misfit", 0) + result.extras.get("minimized", 0)
+    edges = len(result.extras.get("edges", ()))
+    return standing(result.problem, proved, lower if proved else min(upper, 0), cost, edges)

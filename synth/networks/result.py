@@ -1,0 +1,53 @@
+"""The answer of `discover`: the first network's result, with the best few beside it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from stlset.outcome import Verdict
+from synth.files.numbers import outward
+from synth.report.text import table
+from synth.result import Result
+
+_BRIEF = ("verdict", "reason", "robustness", "parameters")
+
+
+@dataclass(frozen=True, repr=False)
+class Discovery(Result):
+    """`networks` are the best few, this one first. Each has its ordinary problem, and `extras["edges"]`."""
+
+    networks: Sequence[Result] = ()
+
+    @classmethod
+    def of(cls, networks: Sequence[Result], graphs: int, generations: int) -> "Discovery":
+        first = networks[0]
+        proved = [set(each.extras["edges"]) for each in networks if each.verdict == Verdict.PROVED]
+        shared = sorted(set.intersection(*proved)) if proved else []
+        extras = first.extras | {"shared_edges": shared, "graphs_trained": graphs, "generations": generations}
+        return cls(first.outcome, first.parameters, first.problem, extras, first.history, networks)
+
+    @property
+    def edges(self) -> list[str]:
+        return self.extras["edges"]
+
+    def record(self) -> dict[str, Any]:
+        records = [(each.extras, each.record()) for each in self.networks]
+        return super().record() | {
+            "networks": [own | {key: all[key] for key in _BRIEF} for own, all in records]
+        }
+
+    def __repr__(self) -> str:
+        if len(self.networks) < 2:
+            return super().__repr__()
+        goals = [key for key in ("misfit", "minimized") if key in self.extras]
+        rows = [
+            (
+                str(i),
+                str(each.verdict),
+                outward(each.robustness),
+                *(f"{each.extras[key]:.4g}" for key in goals),
+                ", ".join(each.extras["edges"]) or "none",
+            )
+            for i, each in enumerate(self.networks, 1)
+        ]
+        return f"{super().__repr__()}\n\n{table([('network', '', 'margin', *goals, 'edges'), *rows])}"

@@ -1,0 +1,73 @@
+"""What every search over graphs keeps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from reach.deadline import Deadline
+from synth.networks.edges import Graph
+from synth.networks.ranking import Standing, preferred, standing
+from synth.networks.training import GraphTrainer
+from synth.training import Population
+
+
+class Child(NamedTuple):
+    """A graph to train. `position` is NaN for the rates that it does not inherit."""
+
+    graph: Graph
+    position: np.ndarray
+
+
+class Candidate(NamedTuple):
+    """A trained graph, with the sampled margin of each requirement at its position."""
+
+    graph: Graph
+    position: np.ndarray
+    margins: np.ndarray
+    cost: float
+
+    @property
+    def margin(self) -> float:
+        return float(self.margins.min())
+
+
+def candidates(graphs: Sequence[Graph], population: Population) -> list[Candidate]:
+    rows = population.measured, population.margins, population.cost.tolist()
+    return [Candidate(*row) for row in zip(graphs, *rows, strict=True)]
+
+
+class Search(ABC):
+    """`archive` holds the best record of each graph, and `log` the leader of each generation."""
+
+    def __init__(
+        self, bench: GraphTrainer, seed: int, deadline: Deadline, report: Callable[[str], None]
+    ) -> None:
+        self.bench, self.seed, self.deadline, self.report = bench, seed, deadline, report
+        self.network, self.trainer, self.space = bench.network, bench.trainer, bench.space
+        self.archive: dict[Graph, Candidate] = {}
+        self.log: list[Standing] = []
+        self.done = False
+
+    @abstractmethod
+    def step(self, seeds: Sequence[Child] = ()) -> None:
+        """Go on to the next point from which the search can resume. `seeds` join the first generation."""
+
+    def ranked(self) -> list[Candidate]:
+        return preferred(self.network.problem, self.archive.values(), self.standing)
+
+    def standing(self, one: Candidate) -> Standing:
+        return standing(self.network.problem, one.margin > 0, one.margin, one.cost, len(one.graph))
+
+    def random(self) -> np.random.Generator:
+        """Random numbers for this generation, which are the same after resuming."""
+        return np.random.default_rng([self.seed, len(self.network.species), len(self.log)])
+
+    def close_generation(self, leader: Candidate) -> None:
+        self.log.append(self.standing(leader))
+        cost = f" and cost {leader.cost:.4g}" * self.bench.objective.has_goal
+        self.report(
+            f"Generation {len(self.log)}, {len(self.archive):,} graphs: "
+            f"the best has {len(leader.graph)} edges, margin {leader.margin:.4g}{cost}"
+        )
