@@ -9,10 +9,11 @@ import numpy as np
 from reach.ensemble import Ensemble
 from reach.errors import InputError, suggestion
 from reach.expression import expression, names
-from reach.simulation.adaptive import Accuracy, Integrator
+from reach.simulation.adaptive import Integrator
 from reach.simulation.fixed import simulate_on_grid
 from reach.simulation.grid import Grid
 from reach.simulation.model import Model, switches
+from reach.simulation.stepping import Accuracy
 
 __all__ = ["Grid", "Model", "simulate_many", "simulate_on_grid"]
 
@@ -55,9 +56,9 @@ def simulate_many(
 def _integrator(ensemble: Ensemble, columns: tuple[str, ...]) -> Integrator:
     outputs = ensemble.written_out(map(expression, columns))
     known = {"t", *ensemble.system.declared, *ensemble.ranges, *ensemble.parameters}
-    for key in set(names(*outputs)) - known:
+    for key in sorted(set(names(*outputs)) - known):
         raise InputError(f"The column uses '{key}', which the model does not have.{suggestion(key, known)}")
-    return Integrator(Model(ensemble, outputs, inline_up_to=300))
+    return Integrator(Model(ensemble, outputs, inline_up_to=300), precise=True)
 
 
 def _checked(

@@ -11,6 +11,7 @@ from jax import Array, lax
 from reach.simulation.grid import Grid
 from reach.simulation.kernel import one_kernel
 from reach.simulation.model import Field, Model, Timetable
+from reach.simulation.rosenbrock import differentiable_step
 
 # For each stage: its time within the step, how far along its slope the next one looks, and its weight.
 _STAGES = {
@@ -33,13 +34,12 @@ def simulate_on_grid(
     """
     table = model.timetable(grid.times)
     table = table._replace(time=table.time.astype(given.dtype), wait=table.wait.astype(given.dtype))
+    advance: Callable[..., Array] = partial(_explicit_steps, model.rate, grid)
     if grid.method == "implicit":
-        from reach.simulation.implicit import differentiable_step
-
-        advance = partial(differentiable_step, model.inlined().rate)
-    else:
-        advance = partial(_explicit_steps, model.rate, grid)
-        advance = one_kernel(advance) if extra_rate else advance
+        advance = partial(differentiable_step, model.rate)
+    elif grid.substeps * len(model.states) > 64:
+        advance = jax.checkpoint(advance, prevent_cse=False)  # to keep one state a sample, not one a stage
+    advance = one_kernel(advance) if extra_rate else advance
 
     def run(start: Array, constants: Array, drivers: Array) -> Array:
         def sample(state: Array, row: Timetable) -> tuple[Array, Array]:
@@ -52,9 +52,8 @@ def simulate_on_grid(
 
         return lax.scan(sample, start, table._replace(levels=drivers))[1]
 
-    # Library calls, for linear solves and matrix products, cannot be part of one kernel.
-    plain = grid.method != "implicit" and extra_rate is None
-    return (one_kernel(run) if plain else run)(*model.prepare(given, table, disturbances))
+    # The matrix products of a network are library calls, which cannot be part of one kernel.
+    return (run if extra_rate else one_kernel(run))(*model.prepare(given, table, disturbances))
 
 
 def _explicit_steps(rate: Field, grid: Grid, state: Array, time: Array, wait: Array, around: tuple) -> Array:

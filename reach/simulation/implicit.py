@@ -1,17 +1,14 @@
 """Steps for stiff systems, by diffrax's implicit solver."""
 
-from functools import partial
 from typing import Any
 
 import diffrax
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from reach.simulation.adaptive import Accuracy, Progress, Status
 from reach.simulation.model import Field, Surroundings
-
-_TRAINING = Accuracy(relative=1e-3, floor=3e-2)
+from reach.simulation.stepping import Accuracy, Progress, Status
 
 
 def implicit_steps(
@@ -57,22 +54,6 @@ def implicit_steps(
     step = jnp.where(steps > 0, 2 * wait / steps, progress.step).astype(state.dtype)
     status = jnp.where(fine, progress.status, float(Status.FAILED))
     return Progress(jnp.where(fine, state, jnp.nan), step, peak, progress.strain, status, progress.need)
-
-
-def differentiable_step(rate: Field, state: Array, time: Array, wait: Array, around: Surroundings) -> Array:
-    """An accurate step, with the derivative of an implicit Euler step that ends at the same state.
-
-    That derivative is stable at any stiffness, is close enough to guide a search, and spares compiling one
-    of the whole solver.
-    """
-    frozen, still = lax.stop_gradient((state, around))
-    zero = jnp.zeros_like(frozen[0])
-    progress = Progress(frozen, zero + wait, frozen, zero, zero, zero)
-    after = implicit_steps(rate, progress, time, wait, still, _TRAINING, None).state
-    jacobians = jax.vmap(jax.jacfwd(partial(_alone, rate)), (-1, None, -1))(after, time + wait, still)
-    inverses = jnp.linalg.inv(jnp.eye(len(state), dtype=state.dtype) - wait * jacobians)
-    push = state + wait * rate(after, time + wait, around)
-    return after + jnp.einsum("rij,jr->ir", inverses, push - lax.stop_gradient(push))
 
 
 def _alone(rate: Field, state: Array, time: Array, around: Surroundings) -> Array:

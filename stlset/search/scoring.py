@@ -14,12 +14,13 @@ from jax import Array
 from reach.ensemble import Run
 from reach.expression import Expr, name, number, substitute, walk
 from reach.runtime import compiled
-from reach.simulation.adaptive import RUNS, Accuracy, Batch, Integrator, Status
+from reach.simulation.adaptive import RUNS, Batch, Integrator
 from reach.simulation.fixed import simulate_on_grid
 from reach.simulation.grid import Grid, even_times, fitted_grid, landmarks
 from reach.simulation.kernel import in_parallel, one_kernel
 from reach.simulation.model import Model
 from reach.simulation.runs import RunSpace
+from reach.simulation.stepping import Accuracy, Status
 from reach.simulation.tape import on_rows
 from reach.system import Range
 from stlset.claim import Claim
@@ -62,7 +63,7 @@ class Scorer:
     ) -> None:
         self.claim, self._watched = claim, watched
         outputs: dict[Expr, Expr] = {}
-        self._formulas = [_on_outputs(formula, outputs) for formula in claim.formulas.values()]
+        self._formulas = [on_outputs(formula, outputs) for formula in claim.formulas.values()]
         self._windows = list(dict.fromkeys(key for f in self._formulas for key in window_parameters(f)))
         self._signals = [signal.value for signal in outputs.values()]
         roots = [*outputs, *watched.expressions]
@@ -86,7 +87,7 @@ class Scorer:
         given = self.model.rows({**parameters, **self.space.values(points)}, len(points), np)
         arguments = self.times, given, self.space.signals(points, self.times), ACCURACY
         batch = self._integrator(*arguments, self.stiff)
-        if not self.stiff and (batch.status == Status.STIFF).sum() > 3 * (batch.status == Status.FINE).sum():
+        if not self.stiff and (batch.status == Status.STIFF).sum() > (batch.status == Status.FINE).sum():
             self.stiff = True
             batch = self._integrator(*arguments, self.stiff)
         return batch
@@ -156,10 +157,10 @@ class Scorer:
         return outputs[:, len(self._signals) :][np.searchsorted(times, self._watched.times)]
 
 
-def _on_outputs(formula: Formula, outputs: dict[Expr, Expr]) -> Formula:
+def on_outputs(formula: Formula, outputs: dict[Expr, Expr]) -> Formula:
     """The formula over named outputs of the simulation, which `outputs` collects. Only at() stays outside."""
     if not isinstance(formula, Predicate):
-        operands = tuple(_on_outputs(operand, outputs) for operand in formula.operands)
+        operands = tuple(on_outputs(operand, outputs) for operand in formula.operands)
         return replace(formula, operands=operands)  # type: ignore[type-var]
     pinned: dict[Expr, Expr] = {}
 

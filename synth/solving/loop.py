@@ -25,7 +25,7 @@ from synth.solving.storage import Folder
 RESTARTS = 3  # of the search, while nothing meets the requirements
 MAX_REFINEMENTS = 2  # of the grid
 # For each proof that was too hard: the share of the best margin that may go for an easier one, and the effort.
-RETREATS = [(0.3, 1.0), (0.8, 3.0)]
+RETREATS = [(0.15, 1.0), (0.7, 2.0)]
 
 
 def solve(
@@ -122,18 +122,15 @@ class _Loop:
 
     def _after_attack(self, finalist: Finalist) -> str | None:
         """Return to training if it was misled, by its grid or by runs that it never met."""
-
-        def misled(promised: float, found: float, share: float) -> bool:
-            slack = 0.9 if self.search.objective.has_goal else share
-            return promised > 0 and found < (1 - slack) * promised
-
-        if self.state.refinements < MAX_REFINEMENTS and (
-            misled(finalist.promised, finalist.own, 0.15) or finalist.promised == -math.inf < finalist.own
-        ):
+        own, error, goal = finalist.own, finalist.error, self.search.objective.has_goal
+        # A goal leaves next to no margin, so there only a loss of most of it counts.
+        coarse = error > (1 if goal else 0.2) * abs(own) and own + error > 0
+        if self.state.refinements < MAX_REFINEMENTS and (coarse or not math.isfinite(error)):
             self.search.refine(finalist.batches)
-            self.state.plan = list(self.method.polish if finalist.promised > 0 else self.method.explore)
+            self.state.plan = list(self.method.polish if own + error > 0 else self.method.explore)
             return "refine"
-        if self._count("attack") < 2 + (finalist.margin < 0) and misled(finalist.own, finalist.margin, 0.03):
+        attacks = 4 if finalist.margin < 0 else 2
+        if self._count("attack") < attacks and own > 0 and finalist.margin < (0.1 if goal else 0.96) * own:
             self.search.learn_from(finalist.worst[np.argsort(-finalist.margins)], lasting=False)
             self.state.plan = list(self.method.polish[-1:])
             return "attack"

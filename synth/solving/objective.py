@@ -17,15 +17,10 @@ from synth.problem import Problem
 
 
 class Measured(NamedTuple):
-    """Accurate results for each candidate. `margins` is (candidate, run, requirement), -inf where a run fails.
-
-    `steps` is how many RK4 steps its runs need, and `spread` how far apart they drift, summed over time.
-    """
+    """Accurate results. `margins` is (candidate, run, requirement), and -inf where a run fails."""
 
     margins: np.ndarray
     cost: np.ndarray
-    steps: np.ndarray
-    spread: np.ndarray
     batches: list[Batch]
 
 
@@ -91,12 +86,10 @@ class Objective:
             scorer.scores(parameters, batch) for scorer, batch in zip(self.scorers, batches, strict=True)
         ]
         margins = np.concatenate([score.margins for score in scores], axis=1).reshape(*shape, -1)
-        steps = sum(batch.need.sum(axis=0).reshape(shape).max(axis=1) for batch in batches)
         with np.errstate(all="ignore"):
-            spread = sum(np.ptp(b.outputs.reshape(-1, *shape), axis=2).mean(axis=0) for b in batches)
             cost = self._cost(values, scores, np) + np.zeros(len(values))
         margins[np.isnan(margins) | ~np.isfinite(cost)[:, None, None]] = -np.inf
-        return Measured(margins, cost, np.asarray(steps), np.asarray(spread), batches)
+        return Measured(margins, cost, batches)
 
     def goals(self, parameters: Mapping[str, Any]) -> dict[str, float]:
         """The value of `minimize`, and the mean squared difference from the observations in units of sigma."""

@@ -43,7 +43,9 @@ class Search:
                 len(objective.labels),
                 self.method.settings,
                 [len(scorer.model.states) for scorer in objective.scorers],
-                np.float64 if state.refinements else np.float32,
+                np.float64
+                if state.refinements or any(g.method == "implicit" for g in state.grids)
+                else np.float32,
             )
             if state.scales:
                 self._trainer.scales, self._trainer.cost_scale = np.array(state.scales[:-1]), state.scales[-1]
@@ -171,7 +173,7 @@ class Search:
             self.method.settings.runs
             * grid.steps
             * (scorer.model.size + 10)
-            * (200 if grid.method == "implicit" else 4)
+            * (40 if grid.method == "implicit" else 4)
             for scorer, grid in zip(self.objective.scorers, self.state.grids, strict=True)
         )
         share, block = min(USUAL_WORK / work, 1), self.method.settings.block

@@ -1,21 +1,22 @@
 """Choosing what to prove: finalists are rounded, simulated accurately, attacked, and compared."""
 
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from reach.simulation.adaptive import Batch
-from synth.solving.objective import Measured
 from synth.solving.search import Search
 
-TESTED = 4  # finalists that meet the whole test set
+TESTED = 3  # finalists that meet the whole test set
+EASING = 5, 16  # generations and children of the search for an easier neighbour
 
 
 class Finalist(NamedTuple):
-    """`margins` has the least of each requirement, and `worst` the run that gave it.
+    """`margins` has the least of each requirement on the test runs, and `worst` the run that gave it.
 
-    `promised` is the margin on the training grid, and `own` the accurate one on those same runs.
+    `own` is the margin on the runs that training knew, and `error` how much of that its grid overstated.
     """
 
     number: int
@@ -23,9 +24,8 @@ class Finalist(NamedTuple):
     margins: np.ndarray
     worst: np.ndarray
     cost: float
-    difficulty: float
-    promised: float
     own: float
+    error: float
     batches: list[Batch]
 
     @property
@@ -33,72 +33,112 @@ class Finalist(NamedTuple):
         return float(self.margins.min())
 
 
+class _Field(NamedTuple):
+    """Contenders, on the first axis of each array. Their `runs` have these `margins`."""
+
+    ids: Any
+    positions: Any
+    runs: Any
+    margins: Any
+    cost: Any
+    difficulty: Any
+
+    def take(self, index: Any) -> "_Field":
+        return _Field(*(column[index] for column in self))
+
+    def joined(self, other: "_Field") -> "_Field":
+        return jax.tree.map(lambda *columns: np.concatenate(columns), self, other)
+
+
 def choose(search: Search, tie: float, tried: list[dict[str, Fraction]]) -> Finalist | None:
-    """The best candidate not yet `tried`. Of those within a share `tie` of it, the easiest to prove.
+    """The best candidate not yet `tried`, or one within a share `tie` of its margin that is easier to prove.
 
     The residual network plays no part here.
     """
-    state, random = search.state, search.random()
+    state, random, goal = search.state, search.random(), search.objective.has_goal
     assert state.pool is not None
     everyone = state.pool.take(search.trainer.ranking(state.pool)[:16])
     everyone = everyone.joined(state.reserve) if state.reserve and tie else everyone
-    rounded = [search.space.exact(position) for position in everyone.measured]
-    new = [i for i, values in enumerate(rounded) if values not in tried and values not in rounded[:i]]
-    if not new:
-        return None
-    everyone, rounded = everyone.take(np.array(new)), [rounded[i] for i in new]
-    values = np.array([[float(value) for value in each.values()] for each in rounded])
     own = everyone.memory.hardest()
     witnesses = np.array(state.witnesses[-16:]).reshape(len(state.witnesses[-16:]), own.shape[2])
-    first = _with(own, witnesses)
-    measured = search.objective.measure(values, first)
-    margins, difficulty = measured.margins.min(axis=1), _difficulty(measured)
-    own_margins = measured.margins[:, : own.shape[1]].min(axis=(1, 2))
-    order = _order(margins.min(axis=1), measured.cost, difficulty, tie, search.objective.has_goal)
-    shortlist = order[: TESTED if tie else None]
+    field = _judged(search, everyone.ids, everyone.measured, _with(own, witnesses))
+    leader = field.margins[0, : own.shape[1]].min()
+    error = 0.0 if leader == everyone.margin[0] else everyone.margin[0] - leader
+    if tie and not goal and search.space.names:
+        field = _eased(search, field, tie, random)
+    order = _order(field.margins.min(axis=(1, 2)), field, tie, goal)
+    fresh = [i for i in order if search.space.exact(field.positions[i]) not in tried]
+    if not fresh:
+        return None
 
     # Runs that are hard for one candidate are often hard for the others.
-    rivals = np.take_along_axis(first, measured.margins.argmin(axis=1)[..., None], axis=1)
-    rivals = np.unique(rivals.reshape(rivals.shape[0] * rivals.shape[1], -1), axis=0)
-    rivals = random.permutation(rivals)[: search.method.test_runs // 2]
+    rivals = np.concatenate(np.take_along_axis(field.runs, field.margins.argmin(axis=1)[..., None], axis=1))
+    rivals = random.permutation(np.unique(rivals, axis=0))[: search.method.test_runs // 2]
     drawn = search.objective.draw_runs(random, search.method.test_runs - len(rivals))
-    runs = _with(first[shortlist], np.concatenate([rivals, drawn]))
-    tests = [search.objective.measure(values[[i]], runs[[k]]) for k, i in enumerate(shortlist)]
-    margins = np.array([test.margins[0].min(axis=0) for test in tests])
-    k = _order(
-        margins.min(axis=1), measured.cost[shortlist], difficulty[shortlist], tie, search.objective.has_goal
-    )[0]
-    i, worst = shortlist[k], runs[k, tests[k].margins[0].argmin(axis=0)]
+    field = field.take(np.array(fresh[: TESTED if tie else None]))
+    runs = _with(field.runs, np.concatenate([rivals, drawn]))
+    tests = [
+        search.objective.measure(_values(search, [at]), own[None])
+        for at, own in zip(field.positions, runs, strict=True)
+    ]
+    margins = np.concatenate([test.margins for test in tests])
+    i = _order(margins.min(axis=(1, 2)), field, tie, goal)[0]
     return Finalist(
-        int(everyone.ids[i]),
-        rounded[i],
-        margins[k],
-        worst,
-        float(measured.cost[i]),
-        float(difficulty[i]),
-        float(everyone.margin[i]),
-        float(own_margins[i]),
-        tests[k].batches,
+        number=int(field.ids[i]),
+        parameters=search.space.exact(field.positions[i]),
+        margins=margins[i].min(axis=0),
+        worst=runs[i, margins[i].argmin(axis=0)],
+        cost=float(field.cost[i]),
+        own=float(field.margins[i].min()),
+        error=float(error),
+        batches=tests[i].batches,
     )
+
+
+def _judged(search: Search, ids: np.ndarray, positions: np.ndarray, runs: np.ndarray) -> _Field:
+    """With a guess at each proof's work: it grows with the steps, and with how nonlinearly runs drift apart."""
+    probes = search.objective.draw_runs(np.random.default_rng(0), 2, 1.0)
+    probes = np.concatenate([probes, 1 - probes, 0 * probes[:1] + 0.5])
+    measured = search.objective.measure(_values(search, positions), _with(runs, probes))
+    steps, drift = np.full(len(ids), 10.0), np.full(len(ids), 1e-300)
+    for batch in measured.batches:
+        steps += batch.need.sum(axis=0).reshape(len(ids), -1).max(axis=1)
+        outputs = batch.outputs.reshape(*batch.outputs.shape[:2], len(ids), -1)[..., -5:]
+        ahead, behind = outputs[..., :2] - outputs[..., 4:], outputs[..., 2:4] - outputs[..., 4:]
+        drift += (np.abs(ahead + behind) + 0.1 * np.abs(ahead - behind)).mean(axis=(0, 1, 3))
+    difficulty = np.nan_to_num(np.log(steps * drift), nan=np.inf)
+    return _Field(ids, positions, runs, measured.margins[:, : runs.shape[1]], measured.cost, difficulty)
+
+
+def _eased(search: Search, field: _Field, tie: float, random: np.random.Generator) -> _Field:
+    """The field, and neighbours of its favourite that trade a little margin for an easier proof."""
+    generations, count = EASING
+    space = search.space
+    for _ in range(generations if field.margins.min(axis=(1, 2)).max() > 0 else 0):
+        parent = field.take(_order(field.margins.min(axis=(1, 2)), field, tie, False)[[0] * count])
+        moved = random.random(parent.positions.shape) < random.uniform(1 / len(space.names), 1, (count, 1))
+        strides = np.geomspace(0.01, 0.3, count)[:, None] * (space.high - space.low)
+        positions = parent.positions + moved * strides * random.standard_normal(moved.shape)
+        field = field.joined(
+            _judged(search, parent.ids, np.clip(positions, space.low, space.high), parent.runs)
+        )
+    return field
+
+
+def _order(margin: np.ndarray, field: _Field, tie: float, goal: bool) -> np.ndarray:
+    """From best to worst. Giving up the whole `tie` must lower the difficulty by about a fifth."""
+    if goal:
+        return np.lexsort((-margin, np.where(margin >= 0, field.cost, np.inf)))
+    if not (tie and 0 < margin.max() < np.inf):
+        return np.argsort(-margin, kind="stable")
+    spent = (1 - margin / margin.max()) / tie
+    return np.lexsort((-margin, np.where(spent <= 1, field.difficulty + 0.2 * spent, np.inf)))
+
+
+def _values(search: Search, positions: Any) -> np.ndarray:
+    """The parameters as they would be proved and printed."""
+    return np.array([list(map(float, search.space.exact(position).values())) for position in positions])
 
 
 def _with(own: np.ndarray, shared: np.ndarray) -> np.ndarray:
     return np.concatenate([own, np.tile(shared, (len(own), 1, 1))], axis=1)
-
-
-def _difficulty(measured: Measured) -> np.ndarray:
-    """A guess at a proof's work: it grows with the steps, and with how far runs drift apart."""
-    spread = np.nan_to_num(measured.spread, nan=np.inf)
-    usual = np.median(spread[np.isfinite(spread)]) if np.isfinite(spread).any() else 0
-    return (measured.steps + 10) * (spread + 0.1 * usual + 1e-300)
-
-
-def _order(
-    margin: np.ndarray, cost: np.ndarray, difficulty: np.ndarray, tie: float, goal: bool
-) -> np.ndarray:
-    holds = margin >= 0
-    if not holds.any():
-        return np.argsort(-margin, kind="stable")
-    if goal:
-        return np.lexsort((-margin, np.where(holds, cost, np.inf)))
-    return np.lexsort((-margin, np.where(margin >= (1 - tie) * margin.max(), difficulty, np.inf)))

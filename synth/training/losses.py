@@ -48,7 +48,7 @@ def levelled(margins: Any, scales: Any, xp: Any = jnp) -> Any:
     margins keep their common unit, in which the result is judged, except that a requirement on a far larger
     scale must also hold by a share of it that a proof can resolve.
     """
-    return xp.arcsinh(margins / xp.where(margins < 0, scales, xp.maximum(scales.min(), scales / 10)))
+    return xp.arcsinh(margins / xp.where(margins < 0, scales, xp.maximum(scales.min(), scales / 50)))
 
 
 def _soft_loss(levels: Array, cost: Array | None, dials: Dials) -> Array:
