@@ -1,7 +1,7 @@
 """Accurate simulation of a batch of runs. One compiled program serves any number of runs and samples."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from reach.runtime import compiled
 from reach.simulation.kernel import in_parallel, one_kernel
 from reach.simulation.model import Model, Timetable
 from reach.simulation.rosenbrock import rosenbrock
-from reach.simulation.stepping import Accuracy, Progress, Status, advance, dormand_prince
+from reach.simulation.stepping import Accuracy, Progress, Status, Trial, advance, dormand_prince
 
 RUNS, SAMPLES = 64, 64  # what one call of the compiled program covers
 
@@ -26,23 +26,13 @@ class Batch(NamedTuple):
 
 
 class Integrator:
-    """Runs `model` in float64, explicitly as far as that is cheap.
+    """Runs `model` in float64, explicitly as far as that is cheap."""
 
-    Stiff runs go to diffrax's solver of order 5 if they must be `precise`. Otherwise they take Rosenbrock
-    steps, which compile and run many times sooner at the loose tolerances of a search.
-    """
-
-    def __init__(self, model: Model, precise: bool = False) -> None:
-        self.model, self._precise = model, precise
-        self._explicit = compiled(partial(_chunk, model, partial(advance, dormand_prince), one_kernel))
-
-    @cached_property
-    def _implicit(self) -> Callable[..., Any]:
-        if not self._precise:
-            return compiled(partial(_chunk, self.model, partial(advance, rosenbrock), one_kernel))
-        from reach.simulation.implicit import implicit_steps
-
-        return compiled(partial(_chunk, self.model.inlined(), implicit_steps, lambda loop: loop))
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._explicit, self._implicit = (
+            compiled(partial(_chunk, model, m)) for m in (dormand_prince, rosenbrock)
+        )
 
     def __call__(
         self, times: np.ndarray, given: np.ndarray, disturbances: np.ndarray, accuracy: Accuracy, stiff: bool
@@ -94,8 +84,7 @@ def _in_blocks(
 
 def _chunk(
     model: Model,
-    steps: Callable[..., Progress],
-    wrapped: Callable[..., Any],
+    method: Callable[..., Trial],
     progress: Progress,
     first: Array,
     given: Array,
@@ -111,11 +100,11 @@ def _chunk(
             seen = jnp.where(progress.status == Status.FINE, model.observe(state, row.time, around), jnp.nan)
             progress = progress._replace(state=state, need=jnp.zeros_like(progress.need))
             if model.states:
-                progress = steps(model.rate, progress, row.time, row.wait, around, accuracy, span)
+                progress = advance(method, model.rate, progress, row.time, row.wait, around, accuracy, span)
             return progress, (seen, progress.need)
 
         return lax.scan(sample, progress, table)
 
     start, constants, drivers = model.prepare(given, table, disturbances)
     progress = progress._replace(state=jnp.where(first, start, progress.state))
-    return wrapped(run)(progress, table._replace(levels=drivers), constants, accuracy, span)
+    return one_kernel(run)(progress, table._replace(levels=drivers), constants, accuracy, span)

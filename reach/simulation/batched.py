@@ -58,7 +58,7 @@ def _integrator(ensemble: Ensemble, columns: tuple[str, ...]) -> Integrator:
     known = {"t", *ensemble.system.declared, *ensemble.ranges, *ensemble.parameters}
     for key in sorted(set(names(*outputs)) - known):
         raise InputError(f"The column uses '{key}', which the model does not have.{suggestion(key, known)}")
-    return Integrator(Model(ensemble, outputs, inline_up_to=300), precise=True)
+    return Integrator(Model(ensemble, outputs, inline_up_to=300))
 
 
 def _checked(

@@ -1,4 +1,4 @@
-"""Linearly implicit steps for stiff runs in a search. Matrices are (row, column, run), and all is float64."""
+"""Linearly implicit steps for stiff runs. Matrices are (row, column, run), and all is float64."""
 
 from collections.abc import Callable
 

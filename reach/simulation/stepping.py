@@ -40,7 +40,7 @@ class Accuracy(NamedTuple):
 
     relative: float = 1e-7
     floor: float = 1e-4
-    shortest: float = 5e-6
+    shortest: float = 2e-5
 
 
 class Progress(NamedTuple):
