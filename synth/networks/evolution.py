@@ -24,6 +24,8 @@ POLISH = [
     Schedule(30, (0.03, 0.008), (0.15, 0.08), (0.3, 0.05)),
     Schedule(50, (0.008, 0.0004), (0.06, 0.015), (0.05, 0.005)),
 ]
+PRUNED = 5  # edges of a leader whose removal is tried in one generation
+BUDGET = 1e9  # nodes of the equations times steps times runs, summed over the generations
 EDGE_PRICE = 0.02  # in units of merit
 
 
@@ -51,15 +53,16 @@ class Evolution(Search):
             self.done = True
             return
         veterans = self._veterans(random)
-        children = self._children(mutator, self.width - len(veterans), [*seeds, *self._pruned(mutator)])
-        self._train([*self._screened(children, random), *veterans], [GENERATION], random)
+        room, pruned = self.width - len(veterans), self._screened(self._pruned(mutator), random)
+        children = self._screened(self._children(mutator, room - len(pruned), seeds), random)
+        self._train([*pruned, *children, *veterans], [GENERATION], random)
         self.close_generation(self.ranked()[0])
 
     def _settled(self) -> bool:
         """Whether the budget is spent, or a network that holds has led for long enough."""
         size = len(self.network.species)
-        patience = 5 + size
-        if len(self.log) >= 40 + 10 * size:
+        patience = 6 + 2 * size // 3
+        if len(self.log) >= min(40 + 10 * size, max(BUDGET / (self.width * self.bench.work), 12)):
             return True
         if len(self.log) <= patience:
             return False
@@ -101,13 +104,30 @@ class Evolution(Search):
         return chosen
 
     def _pruned(self, mutator: Mutator) -> list[Child]:
-        """The leaders, each without one of its edges."""
-        return [
-            self._heir(mutator.tidy(without(one.graph, edge)), one)
-            for one in self.ranked()[:2]
-            for edge in one.graph
-            if dispensable(self.network, one.graph, edge)
-        ][: self.width // 2]
+        """The two leaders without each edge that they miss least, and without several of those at once."""
+        found: dict[Graph, Child] = {}
+        for one in self.ranked()[:2]:
+            edges = [edge for edge in one.graph if dispensable(self.network, one.graph, edge)]
+            if len(edges) > PRUNED:
+                graphs = [without(one.graph, edge) for edge in edges]
+                merits = self._merits(
+                    self._measured(graphs, np.tile(one.position, (len(edges), 1)), mutator.random)
+                )
+                edges = [edges[i] for i in np.argsort(-merits, kind="stable")[:PRUNED]]
+            rest = one.graph
+            for edge in edges:
+                rest = without(rest, edge) if dispensable(self.network, rest, edge) else rest
+                for graph in map(mutator.tidy, [without(one.graph, edge), rest]):
+                    found.setdefault(graph, self._heir(graph, one))
+        return list(found.values())
+
+    def _measured(
+        self, graphs: Sequence[Graph], positions: np.ndarray, random: np.random.Generator
+    ) -> list[Candidate]:
+        population = self.trainer.measure(self.bench.start(graphs, positions, random), random)
+        if not self.archive:
+            self.trainer.calibrate(population)
+        return candidates(graphs, population)
 
     def _heir(self, graph: Graph, parent: Candidate) -> Child:
         return Child(graph, np.where(self.bench.uses(parent.graph), parent.position, np.nan))
@@ -146,10 +166,7 @@ class Evolution(Search):
             random.random(positions.shape) < 0.25 * (np.arange(len(graphs)) % STARTS >= STARTS // 2)[:, None]
         )
         positions = np.where(np.isnan(positions) | shaken, self._draw(random, len(graphs)), positions)
-        population = self.trainer.measure(self.bench.start(graphs, positions, random), random)
-        if not self.archive:
-            self.trainer.calibrate(population)
-        starts = candidates(graphs, population)
+        starts = self._measured(graphs, positions, random)
         best = self._merits(starts).reshape(-1, STARTS).argmax(axis=1) + STARTS * np.arange(len(children))
         return [Child(*starts[i][:2]) for i in best if self._improves(starts[i])]
 

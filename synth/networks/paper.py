@@ -15,7 +15,7 @@ from synth.training import NETWORK_PAPER, Curves, Schedule
 POPULATION, TOP, GENERATIONS = 15, 5, 10
 MUTATION = 0.7  # the chance of each of the three [alpha]
 SOBOL_STARTS = 20
-SCHEDULE = Schedule(200, (0.04, 0.04))  # the paper gives no limit, and reports about 75 steps
+SCHEDULE = Schedule(80, (0.04, 0.04))  # the paper names no limit, but its table suggests this one
 
 
 def paper_trainer(network: Network, **settings: object) -> GraphTrainer:

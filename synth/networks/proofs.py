@@ -17,6 +17,7 @@ from synth.training import ParameterSpace
 
 OFFERED = 3
 TRIED = 5  # at most, while none is proved
+LOOSE_GAP = 0.1  # for the runners-up
 KEPT = 0.9  # a proof that keeps less of the sampled margin sends the network back to training
 # The loop of `solve` on one graph: it learns from counterexamples, but starts no new search.
 REPAIR = replace(METHODS["default"], explore=METHODS["default"].polish, rounds=4)
@@ -39,14 +40,14 @@ class Examiner:
             proved = any(result.verdict == Verdict.PROVED for result in found)
             if found and (self.deadline.passed or (proved and len(found) >= OFFERED)):
                 break
-            found.append(self._examined(one, self.repair and not proved and bool(hopeful)))
+            found.append(self._examined(one, runner_up=proved))
         return preferred(self.search.network.problem, found, _standing)[:OFFERED]
 
     @property
     def deadline(self) -> Deadline:
         return self.search.deadline
 
-    def _examined(self, one: Candidate, repair: bool) -> Result:
+    def _examined(self, one: Candidate, runner_up: bool) -> Result:
         search, edges = self.search, [str(edge) for edge in one.graph]
         problem = ordinary_problem(search.network, one.graph)
         space, values = ParameterSpace(problem.parameters), search.bench.values(one.graph, one.position)
@@ -54,7 +55,9 @@ class Examiner:
         report = _prefixed(search.report, f"{', '.join(edges[:4]) or 'No edges'}{', ...' * (len(edges) > 4)}")
         report("proving")
         claims, warnings = problem.bound(parameters)
-        gap = self.gap if one.margin >= 0 else math.inf
+        # A single run is cheap to bound tightly, and close rivals are ranked by their bounds.
+        gap = max(self.gap, LOOSE_GAP * runner_up) if search.bench.has_ranges else self.gap / 5
+        gap = math.inf if one.margin < 0 else gap
         if self.deadline.passed:
             everything = (-math.inf, math.inf)
             outcome = Outcome(
@@ -66,7 +69,12 @@ class Examiner:
         goals = Objective(problem).goals(parameters) if has_goal else {}
         result = Result(replace(outcome, warnings=[*outcome.warnings, *warnings]), parameters, problem, goals)
         enough = result.verdict == Verdict.PROVED and (has_goal or result.robustness[0] >= KEPT * one.margin)
-        if repair and not enough and not self.deadline.passed and parameters:
+        if (
+            self.repair
+            and parameters
+            and one.margin >= 0
+            and not (enough or runner_up or self.deadline.passed)
+        ):
             again = solve(
                 problem,
                 seed=search.seed,

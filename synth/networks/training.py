@@ -43,8 +43,14 @@ class GraphTrainer:
             lo, hi = ranges[key]
             ranges[key] = Range(lo, max(lo, min(hi, round(hi.from_float(1.001 * STABLE / step), 9))))
         self.space = ParameterSpace(ranges, settings.scale)
-        if not any(scorer.space.size for scorer in objective.scorers):
+        self.has_ranges = any(scorer.space.size for scorer in objective.scorers)
+        if not self.has_ranges:
             settings = replace(settings, runs=1, adversaries=False)
+        sizes = [
+            grid.steps * (scorer.model.size + 10)
+            for grid, scorer in zip(self.grids, objective.scorers, strict=True)
+        ]
+        self.work = settings.runs * sum(sizes)  # of one candidate in one epoch
         self.block = max(lanes // settings.runs, 16)
         settings = replace(settings, block=self.block)
         self.trainer = Trainer(self._score, self.space, objective.draw_runs, len(objective.labels), settings)
