@@ -9,7 +9,22 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from reach.errors import InputError, suggestion
-from reach.expression import ZERO, Expr, Real, exact, expression, name, names, number, substitute
+from reach.expression import (
+    ONE,
+    ZERO,
+    Expr,
+    Real,
+    apply,
+    derivative,
+    evaluate,
+    exact,
+    expression,
+    name,
+    names,
+    number,
+    substitute,
+    walk,
+)
 from reach.system import Event, Range, Steps, System, converted, resolved
 
 
@@ -61,6 +76,8 @@ class Ensemble:
         given = converted("constants", constants, _range_or_expression)
         _check_names(system, starts, given)
         self.start = exact(start)
+        if self.start > 0:
+            raise InputError("Runs start at 0, or earlier to prepare the model.")
         self.fixed = resolved({k: v for k, v in given.items() if isinstance(v, Expr)}, "constants")
         self.uncertain: dict[str, Range] = {k: v for k, v in given.items() if isinstance(v, Range)}
         self.system = system.substituted(self.fixed) if self.fixed else system
@@ -102,8 +119,20 @@ class Ensemble:
         )
 
     def written_out(self, roots: Iterable[Expr]) -> list[Expr]:
-        """Expressions with the definitions and fixed constants replaced by what they stand for."""
-        return substitute(roots, self.fixed | self.system.definitions)
+        """Expressions with the definitions, fixed constants and rate() replaced by what they stand for."""
+        system = self.system
+
+        def visit(node: Expr, *args: Expr) -> Expr:
+            if node.op != "rate":
+                return apply(node.op, *args) if args else node
+            if rough := system.disturbances.keys() & set(names(*args)):
+                raise InputError(f"The disturbance '{min(rough)}' has no rate. Take rate() of a state.")
+            (rate,) = derivative(args, system.dynamics | {"t": ONE})
+            # The rate of log(x) exists only where log(x) does.
+            partial = any(part.op in ("log", "sqrt", "div", "pow", "tan") for part in walk(args))
+            return rate + ZERO * args[0] if partial else rate
+
+        return evaluate(substitute(roots, self.fixed | system.definitions), visit)
 
     def bind(self, parameters: Mapping[str, Any]) -> Ensemble:
         """Give parameters values. A range makes one an uncertain constant."""

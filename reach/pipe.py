@@ -81,7 +81,8 @@ class Flowpipe:
             if len(self._found) > 1000:
                 self._found.clear()
             watch, parts = self._view(key[0])
-            found = Interval.stack(over_window(watch, part.tubes, first, last) for part in parts)
+            left = last == self.reached and not self.complete
+            found = Interval.stack(over_window(watch, part.tubes, first, last, left) for part in parts)
             self._found[key] = Interval(found.lo.min(0), found.hi.max(0))
         result = self._found[key][self._rows.get(root, -1)]
         return float(result.lo), float(result.hi)
@@ -117,11 +118,14 @@ class Flowpipe:
         return self._views[root]
 
 
-def over_window(watch: Watch, tubes: Sequence[Tube], first: Fraction, last: Fraction) -> Interval:
-    """Bounds on each watched expression over a window, from the tubes of one cell."""
+def over_window(watch: Watch, tubes: Sequence[Tube], first: Fraction, last: Fraction, left: bool) -> Interval:
+    """Bounds on each watched expression over a window, from the tubes of one cell.
+
+    With `left`, the window ends in the limit from the left.
+    """
     result = Interval(*np.outer([-math.inf, math.inf], np.ones(len(watch.roots))))
     for tube in tubes:
-        if last > tube.reached or len(tube.ticks) < 2:
+        if last > tube.reached or (last == 0 if left else last == tube.reached and tube.failure):
             continue
         unit = math.lcm(tube.unit, first.denominator, last.denominator) * _SLICES
         ticks, begin, end = tube.ticks * (unit // tube.unit), int(first * unit), int(last * unit)
@@ -130,7 +134,8 @@ def over_window(watch: Watch, tubes: Sequence[Tube], first: Fraction, last: Frac
             *ticks[np.searchsorted(ticks, begin) : np.searchsorted(ticks, end)],
             *(t for t in even if begin < t < end),
         ]
-        cuts = np.array([*sorted({begin, end, *inner}), end], dtype=object)
+        cuts = sorted({begin, end, end - left, *inner}) + [end] * (not left)
+        cuts = np.array(cuts, dtype=object)
         found = watch.bounds(tube, tube.cut(cuts[:-1], cuts[1:], unit))
         found = EVERYTHING.where(found.undefined, found)
         result = result.meet(Interval(found.lo.min(1), found.hi.max(1)))

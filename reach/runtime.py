@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
-# The older CPU emitters compile our many small loops several times sooner. The other two options stop
-# XLA from regrouping arithmetic and from dropping NaN in reductions.
+# The older CPU emitters compile and run our many small loops several times sooner. The second option stops
+# XLA from dropping NaN in reductions. No proof relies on either.
 _OPTIONS = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_experimental_ynn_fusion_type": "",

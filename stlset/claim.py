@@ -9,8 +9,6 @@ from functools import cached_property
 from typing import Any
 
 from reach.ensemble import Ensemble
-from reach.errors import InputError
-from reach.expression import ONE, Expr, apply, derivative, evaluate, names
 from reach.system import entry
 from stlset.logic.formula import Formula
 from stlset.logic.semantics import duration
@@ -38,7 +36,7 @@ class Claim:
         result = {}
         for key, formula in self.requirements.items():
             with entry("spec", key):
-                result[key] = formula.rewritten(self._written_out)
+                result[key] = formula.rewritten(self.ensemble.written_out)
         return result
 
     @cached_property
@@ -60,15 +58,3 @@ class Claim:
         """The same claim without the states and ranges on which no requirement depends."""
         roots = [root for formula in self.formulas.values() for root in formula.expressions()]
         return replace(self, ensemble=self.ensemble.influencing(roots), requirements=self.formulas)
-
-    def _written_out(self, roots: list[Expr]) -> list[Expr]:
-        system = self.ensemble.system
-
-        def visit(node: Expr, *args: Expr) -> Expr:
-            if node.op != "rate":
-                return apply(node.op, *args) if args else node
-            if rough := system.disturbances.keys() & set(names(*args)):
-                raise InputError(f"The disturbance '{min(rough)}' has no rate. Take rate() of a state.")
-            return derivative(args, system.dynamics | {"t": ONE})[0]
-
-        return evaluate(self.ensemble.written_out(roots), visit)

@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from reach.core.interval import Array, quietly
-from reach.core.methods import BoxMethod, Cell, Settings, TaylorMethod
+from reach.core.methods import METHODS, Cell, Settings
 from reach.core.stepping import SHORTEST, TICKS, Pace, Progress
 from reach.core.tube import Curves, Tube
 from reach.core.watch import Watch
@@ -50,9 +50,7 @@ class _Integration:
         self.deadline, self.enough = deadline, enough
         ensemble = self.model.ensemble
         cell = {key: cell[key] for key in ensemble.ranges}
-        self.method = (BoxMethod if settings.method == "box" else TaylorMethod)(
-            self.model, watch.matrix, cell, settings
-        )
+        self.method = METHODS[settings.method](self.model, watch.matrix, cell, settings)
         self.jumps: dict[Fraction, list[int]] = defaultdict(list)
         for time, event in ensemble.equations.schedule(ensemble.start, end):
             self.jumps[time].append(event)
@@ -63,7 +61,7 @@ class _Integration:
         self.ticks, self.steps, self.work, self.next_look = [0], 0, 0.0, 512
         blank = self.method.now()
         self.parts = [Curves(*(x[:0] for x in blank))]
-        self.most_segments = int(np.clip(_MEMORY // max(1, sum(x.size for x in blank)), 128, 4096))
+        self.most_segments = int(np.clip(_MEMORY // max(1, sum(x.size for x in blank)), 128, 8192))
 
     def run(self) -> Tube:
         failure = self._jump(self.method.assignments)
@@ -113,7 +111,10 @@ class _Integration:
     def _reason_to_stop(self) -> str | None:
         if self.deadline.passed:
             return f"{self.deadline.cause.lower()} at t = {self.time:.6g}"
-        share, done = self.work / self.settings.max_work, 1 - (float(self.end) - self.time) / self.span
+        share = max(
+            self.work / self.settings.max_work, self.steps / (self.settings.max_steps + 4 * len(self.times))
+        )
+        done = 1 - (float(self.end) - self.time) / self.span
         if share >= 1 or share > max(0.05, 20 * done):
             return f"{TOO_MANY_STEPS} at t = {self.time:.6g}, after {self.steps:,}"
         if self.enough and self.steps >= self.next_look:

@@ -35,13 +35,14 @@ def namespace(*arrays: Array) -> Any:
 
 
 def down(x: Array, error: float = ROUNDING) -> Array:
+    if getattr(x, "dtype", np.float64) != np.float64:
+        raise TypeError(f"Intervals need float64, not {x.dtype}. Under JAX, use `with jax.enable_x64(True)`.")
     x = namespace(x).minimum(x, LARGEST)
     return x - (abs(x) * error + UNDERFLOW)
 
 
 def up(x: Array, error: float = ROUNDING) -> Array:
-    x = namespace(x).maximum(x, -LARGEST)
-    return x + (abs(x) * error + UNDERFLOW)
+    return -down(-x, error)
 
 
 def floor_float(value: Fraction) -> float:
@@ -135,7 +136,7 @@ class Interval:
     def __add__(self, other: Any) -> Interval:
         a, b = self, _lifted(other)
         total = Interval(down(a.lo + b.lo), up(a.hi + b.hi))
-        return total._signed((a.lo >= 0) & (b.lo >= 0), (a.hi <= 0) & (b.hi <= 0))
+        return total._signed(a.lo >= -b.lo, a.hi <= -b.hi)
 
     def __sub__(self, other: Any) -> Interval:
         return self + -_lifted(other)
@@ -215,7 +216,9 @@ class Interval:
         return self._odd(self.xp.atan)
 
     def tan(self) -> Interval:
-        return UNDEFINED.where(self._passes(0.25) | self._passes(0.75), self._odd(self.xp.tan))
+        branch = self._rising(self.xp.tan)
+        branch = branch._signed((self.lo >= 0) & (self.hi <= 1.5), (self.hi <= 0) & (self.lo >= -1.5))
+        return UNDEFINED.where(self._passes(0.25) | self._passes(0.75), branch)
 
     def sin(self) -> Interval:
         wave = self._wave(self.xp.sin, peak=0.25)

@@ -1,20 +1,21 @@
-"""The two ways to carry a cell through time, behind one interface."""
+"""The ways to carry a cell through time, behind one interface."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from reach.core import box_step, taylor_step
+from reach.core import box_step, linear_step, taylor_step
 from reach.core.generators import fold
 from reach.core.interval import Array, Interval, enclose, quietly
 from reach.core.model import Model
 from reach.core.monomials import basis
 from reach.core.ranges import TINY
 from reach.core.series import Ball
+from reach.core.sets import Set, Step
 from reach.core.stepping import Pace, Progress
 from reach.core.tape import MAX_DEGREE, Program, roundoff
 from reach.core.tube import Curves
@@ -28,24 +29,23 @@ Cell = Mapping[str, Range]
 @dataclass(frozen=True)
 class Settings:
     """`segments` and `rough_segments` are the fewest steps over the whole time, the second while a disturbance
-    or a kink acts. `tolerance` is a step's relative error (Taylor) or relative movement (box).
+    or a kink acts. `tolerance` is a step's relative error (relative movement, for a box).
     Work is counted from the size and number of steps, in units of roughly a second.
     """
 
-    method: Literal["taylor", "box"] = "taylor"
+    method: Literal["taylor", "linear", "box"] = "taylor"
     degree: int = 1
     order: int = 7
     tolerance: float = 1e-9
     segments: int = 24
     rough_segments: int = 256
     max_work: float = 20.0
+    max_steps: int = 10**7
 
     def __post_init__(self) -> None:
         counts = [(self.degree, 1, MAX_DEGREE), (self.order, 2, 30)]
-        counts += [(self.segments, 1, 10**8), (self.rough_segments, 1, 10**8)]
-        known = (
-            self.method in ("taylor", "box") and isinstance(self.tolerance, float) and 0 < self.tolerance < 1
-        )
+        counts += [(self.segments, 1, 10**8), (self.rough_segments, 1, 10**8), (self.max_steps, 1, 10**8)]
+        known = self.method in METHODS and isinstance(self.tolerance, float) and 0 < self.tolerance < 1
         if not (known and all(type(n) is int and least <= n <= most for n, least, most in counts)):
             raise InputError(f"These are not valid settings: {self}.")
 
@@ -63,17 +63,15 @@ class TaylorMethod:
         self.program = model.flow
         self.basis = basis(len(cell), settings.degree if cell else 1)
         states, signals = len(model.states), self.program.tape.rough.size
-        self.count = int(np.clip(512 // (states + signals), 4, 128))
+        self.count = int(np.clip(512 // self._new_generators(states, signals), 4, 128))
         # A disturbance's generators are the set itself, not an error, so many more are worth keeping.
-        self.kept = max(8 * states, 32, min(2048, 8192 // states) if signals else 0)
-        self.capacity = self.kept + self.count * (states + signals)
+        self.kept = max(8 * states, 32, min(2048, 8192 // states) if model.disturbed else 0)
+        self.capacity = self.kept + self.count * self._new_generators(states, signals)
         self.influence = np.zeros((2, len(cell)))
         self.widest = np.zeros(states)
-        pairs, rows = self.basis.factors[0].size, 1 + states + signals
-        per_order = 6 + node_cost(self.program) * (
-            self.order * (pairs + 12 * rows) / 1000 + self.basis.size / 300
+        self.cost = 1e-6 * (
+            self._step_cost(states, signals) + self.capacity * states * (2 + states / 4) / 1000
         )
-        self.cost = 1e-6 * (20 + self.order * per_order + self.capacity * states * (2 + states / 4) / 1000)
 
         constant = {key: value for key, value in model.start.items() if not names(value)}
         values = dict(zip(constant, enclose(constant.values()), strict=True))
@@ -87,12 +85,24 @@ class TaylorMethod:
         self.polynomial, self.generators, self.margin = polynomial, np.diag(radius), np.zeros(states)
         self.assignments = {key: value for key, value in model.start.items() if key not in constant}
 
-    def _set(self, capacity: int) -> taylor_step.Set:
+    def _new_generators(self, states: int, signals: int) -> int:
+        return states + signals
+
+    def _step_cost(self, states: int, signals: int) -> float:
+        pairs, rows = self.basis.factors[0].size, 1 + states + signals
+        per_node = self.order * (pairs + 12 * rows) / 1000 + self.basis.size / 300
+        return 20 + self.order * (6 + node_cost(self.program) * per_node)
+
+    def _steps(self, pace: Pace, progress: Progress, start: Set) -> tuple[Progress, Set, Array, Step]:
+        static = self.basis, self.order, self.count
+        return taylor_step.advance(*static, self.program.tape, self.channels, pace, progress, start)
+
+    def _set(self, capacity: int) -> Set:
         rows = fold(self.generators, self.kept)
         generators = np.concatenate([rows, np.zeros((capacity - len(rows), rows.shape[1]))])
-        return taylor_step.Set(self.polynomial, generators, np.int32(len(rows)), self.margin)
+        return Set(self.polynomial, generators, np.int32(len(rows)), self.margin)
 
-    def _keep(self, new: taylor_step.Set) -> None:
+    def _keep(self, new: Set) -> None:
         self.polynomial, self.generators, self.margin = new.polynomial, new.generators[: new.used], new.margin
 
     def jump(self, assignments: dict[str, Expr]) -> Expr | None:
@@ -110,13 +120,9 @@ class TaylorMethod:
         return bool(np.isfinite(self.polynomial).all() and np.isfinite(self.generators).all())
 
     def advance(self, pace: Pace, progress: Progress) -> tuple[Progress, Array, Curves]:
-        static = self.basis, self.order, self.count
-        start = self._set(self.capacity)
-        progress, new, ends, steps = taylor_step.advance(
-            *static, self.program.tape, self.channels, pace, progress, start
-        )
+        progress, new, ends, steps = self._steps(pace, progress, self._set(self.capacity))
         self._keep(new)
-        steps = taylor_step.Step(*(x[: progress.count] for x in steps))
+        steps = Step(*(x[: progress.count] for x in steps))
         self._note_influence(
             steps.control[:, -1], np.diff(ends[: progress.count], prepend=ends[:1]) * pace.length
         )
@@ -135,7 +141,7 @@ class TaylorMethod:
     def now(self) -> Curves:
         spread, states = self.error()[None], len(self.margin)
         control = np.broadcast_to(self.polynomial, (1, self.order + 1, *self.polynomial.shape))
-        return self._curves(taylor_step.Step(control, spread, spread, np.zeros((1, states))))
+        return self._curves(Step(control, spread, spread, np.zeros((1, states))))
 
     @quietly
     def looseness(self) -> Array:
@@ -144,7 +150,7 @@ class TaylorMethod:
         return abs(self.generators).sum(0) / (size + 1e-6 * size.max() + TINY)
 
     @quietly
-    def _curves(self, steps: taylor_step.Step) -> Curves:
+    def _curves(self, steps: Step) -> Curves:
         order, variables, (mid, error) = self.order, self.basis.variables, self.channels
         control = mid.T @ steps.control.swapaxes(-1, -2)
         j = np.arange(order + 1)[:, None]
@@ -166,6 +172,32 @@ class TaylorMethod:
         weights = durations @ (sizes / (self.widest + TINY)).sum(-1)
         top = degrees == self.basis.degree
         self.influence += [(weights * chosen) @ self.basis.exponents[1:] for chosen in (degrees == 1, top)]
+
+
+class LinearMethod(TaylorMethod):
+    """A zonotope under the linearised flow, for stiff systems."""
+
+    def __init__(self, model: Model, channels: Ball, cell: Cell, settings: Settings) -> None:
+        super().__init__(model, channels, cell, replace(settings, degree=1, order=2))
+        states = len(model.states)
+        # Slightly mixed, so that inverse iteration is free to reorder them.
+        self.covectors = np.eye(states) + 1e-6 * np.cos(np.arange(states**2) ** 2).reshape(states, states)
+
+    def _new_generators(self, states: int, signals: int) -> int:
+        return 2 * states
+
+    def _step_cost(self, states: int, signals: int) -> float:
+        return (
+            120
+            + node_cost(self.program) * (states + self.program.tape.nodes.kind.size) / 100
+            + states**3 / 25
+        )
+
+    def _steps(self, pace: Pace, progress: Progress, start: Set) -> tuple[Progress, Set, Array, Step]:
+        progress, (new, self.covectors), ends, steps = linear_step.advance(
+            self.basis, self.count, self.program.tape, self.channels, pace, progress, (start, self.covectors)
+        )
+        return progress, new, ends, steps
 
 
 class BoxMethod:
@@ -220,3 +252,10 @@ class BoxMethod:
         slack = boxes.magnitude @ error * 2 + TINY
         lo, hi = boxes.lo @ plus + boxes.hi @ minus, boxes.hi @ plus + boxes.lo @ minus
         return Curves.flat((Interval(lo, hi) + Interval(-slack, slack))[:, None])
+
+
+METHODS: dict[str, type[TaylorMethod | BoxMethod]] = {
+    "taylor": TaylorMethod,
+    "linear": LinearMethod,
+    "box": BoxMethod,
+}

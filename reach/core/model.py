@@ -1,6 +1,7 @@
 """An ensemble, prepared once for all its cells."""
 
 from collections.abc import Iterable, Sequence
+from fractions import Fraction
 from functools import cached_property
 
 from reach.core import signs
@@ -9,9 +10,11 @@ from reach.core.linear import Form, scaled, summed
 from reach.core.tape import Program, lower
 from reach.ensemble import Ensemble
 from reach.errors import InputError
-from reach.expression import ONE, ZERO, Expr, derivative, name, names, number, substitute
+from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name, names, number, substitute
+from reach.system import Range
 
 MAX_STATES = 1000
+_SHIFT = Fraction(1, 10**9)
 
 
 class Model:
@@ -46,6 +49,7 @@ class Model:
         start = start | {"t": number(ensemble.start)}
         self.start = {key: start[key] for key in self.states if key not in ensemble.ranges}
         self.invariant = Interval.stack(self.limits[key] for key in self.states)
+        self.disturbed = not ensemble.system.disturbances.keys().isdisjoint(used)
         self._maps: dict[tuple, Program] = {}
 
     def written_out(self, roots: Iterable[Expr]) -> list[Expr]:
@@ -81,7 +85,26 @@ class Model:
         def nonnegative(base: Expr) -> bool:
             return bool(enclose([base], self._known_limits)[0].lo >= 0)
 
-        return lower(roots, self.states, self.ensemble.system.disturbances, nonnegative, slopes)
+        noise = dict(self.ensemble.system.disturbances)
+
+        def visit(node: Expr, *args: Expr) -> Expr:
+            if node.op == "pow" and names(node.args[1]) and self._starts_at_zero(node.args[0]):
+                (exponent,) = enclose(node.args[1:], self._known_limits)
+                if exponent.lo > 0 and exponent.finite:
+                    # A varying power has no series at 0. With u = (x + e)^n, 0 <= u - x^n <= max(e^n, n e) (1 + u).
+                    most = max((Interval.of(_SHIFT) ** exponent).hi, (exponent * _SHIFT).hi)
+                    noise[key := f"~{len(noise)}"] = Range(Fraction(0), Fraction(most))
+                    shifted = (args[0] + _SHIFT) ** args[1]
+                    return shifted - name(key) * (1 + shifted)
+            return apply(node.op, *args) if args else node
+
+        return lower(evaluate(roots, visit), self.states, noise, nonnegative, slopes)
+
+    def _starts_at_zero(self, base: Expr) -> bool:
+        """True if it is never negative, and may be 0 at the start."""
+        ranges = {name(key): Interval.of(*span) for key, span in self.ensemble.ranges.items()}
+        (first,) = enclose(substitute([base], self.start), self._known_limits | ranges)
+        return bool(enclose([base], self._known_limits)[0].lo >= 0 and not first.lo > 0)
 
     def _still_states(self) -> dict[str, Expr]:
         ensemble = self.ensemble

@@ -79,8 +79,12 @@ def function(kinds: tuple[str, ...], nodes: Nodes, a: Interval, otherwise: Inter
     return otherwise
 
 
-def ranges(tape: Tape, box: Interval, lines: Lines | None = None, smooth: bool = True) -> Ranges:
-    """Ranges over `box`. If `smooth`, they are those of the stand-ins (chosen here unless given), d included."""
+def ranges(
+    tape: Tape, box: Interval, lines: Lines | None = None, smooth: bool = True, deviating: bool = True
+) -> Ranges:
+    """Ranges over `box`. If `smooth`, they are those of the stand-ins (chosen here unless given),
+    with d if `deviating`.
+    """
     width, first = tape.shape[1], 1 + box.lo.shape[-1]
     stand_in = smooth and tape.rough.size > 0
 
@@ -99,7 +103,7 @@ def ranges(tape: Tape, box: Interval, lines: Lines | None = None, smooth: bool =
             slope = _slope(nodes, real, value) if line is None else line.slope
             gap = _gap(tape.kinds, nodes, real, value, slope)
             line = Lines(active, slope, gap.ball()[0]) if line is None else line
-            deviation = jnp.where(active, (gap - line.offset).magnitude, 0.0)
+            deviation = jnp.where(active & deviating, (gap - line.offset).magnitude, 0.0)
             value = (a * slope + Interval.around(line.offset, deviation)).where(active, value)
         start = first + index * width
         slots = jax.tree.map(lambda x, new: lax.dynamic_update_slice_in_dim(x, new, start, -1), slots, value)

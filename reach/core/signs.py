@@ -11,9 +11,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from reach.core.interval import Interval, enclose
-from reach.core.linear import enclosed, linearise
 from reach.ensemble import Ensemble
-from reach.expression import ONE, Expr, name, names, walk
+from reach.expression import Expr, name, names, walk
 
 
 def invariant(ensemble: Ensemble) -> dict[str, Interval]:
@@ -46,9 +45,10 @@ def invariant(ensemble: Ensemble) -> dict[str, Interval]:
             for key, value in zip(event.set, enclose(event.set.values(), known), strict=True):
                 above[states.index(key)] &= value.lo >= 0
                 below[states.index(key)] &= value.hi <= 0
-        for base in _steep_bases(list(dynamics.values()), known):
-            alone = _only_state(base)
-            for key in set(names(base)) & set(states):
+        claimed = [dynamics[key] for i, key in enumerate(states) if above[i] or below[i]]
+        for base in _steep_bases(claimed, known):
+            alone = _only_state(base, known)
+            for key in set(names(base) if alone is None else [alone]) & set(states):
                 above[states.index(key)] &= key == alone
                 below[states.index(key)] = False
         if above.sum() + below.sum() == before:
@@ -66,10 +66,11 @@ def _steep_bases(roots: list[Expr], known: Mapping[Expr, Interval]) -> list[Expr
     ]
 
 
-def _only_state(base: Expr) -> str | None:
+def _only_state(base: Expr, known: Mapping[Expr, Interval]) -> str | None:
     """The name of which `base` is a positive multiple, if any."""
-    (form,) = linearise([base], str, lambda node, *_: {node: ONE})
-    if len(form) > 1:
-        return None
-    ((term, factor),) = form.items()
-    return term if isinstance(term, str) and enclosed([factor]).lo[0] > 0 else None
+    while base.op in ("mul", "div"):
+        first, second = (value.lo > 0 for value in enclose(base.args, known))
+        if not second and not (first and base.op == "mul"):
+            return None
+        base = base.args[0 if second else 1]
+    return base.value if base.op == "name" else None

@@ -1,4 +1,4 @@
-"""The loop that both methods share: attempt a step, keep it if it is proved, and choose the next.
+"""The loop that all methods share: attempt a step, keep it if it is proved, and choose the next.
 
 Time runs from 0 to 1 between two jumps, in multiples of 2^-52, so that positions add up exactly.
 """
@@ -14,7 +14,7 @@ from reach.core.interval import Array
 
 TICKS = 2**52
 SHORTEST = 2.0**-50
-_FORCED = 2.0**-32  # a valid step this short is kept however inaccurate: a singular start has no better one
+FORCED = 2.0**-32  # a valid step this short is kept however inaccurate: a singular start has no better one
 
 
 class Pace(NamedTuple):
@@ -31,6 +31,11 @@ class Progress(NamedTuple):
     attempts: Array
     culprit: Array
 
+    def blaming(self, on_set: Array, on_box: Array) -> "Progress":
+        """Note a node that may be undefined. If that is so on the set itself, no shorter step can help."""
+        stride = jnp.where(on_set < 0, self.stride, 0)
+        return self._replace(culprit=jnp.where(on_set < 0, on_box, on_set), stride=stride)
+
 
 def stride_of(progress: Progress, longest: Array) -> Array:
     wanted, left = jnp.minimum(progress.stride, longest), 1 - progress.position
@@ -42,8 +47,8 @@ def next_stride(
     progress: Progress, stride: Array, valid: Array, inside: Array, excess: Array
 ) -> tuple[Progress, Array]:
     """`excess` is the factor by which the step was too long to be accurate."""
-    accepted = valid & inside & ((excess <= 1) | (stride <= _FORCED))
-    accurate = jnp.maximum(stride * jnp.clip(0.9 / excess, 0.2, 2.0), jnp.minimum(2 * stride, _FORCED))
+    accepted = valid & inside & ((excess <= 1) | (stride <= FORCED))
+    accurate = jnp.maximum(stride * jnp.clip(0.9 / excess, 0.2, 2.0), jnp.minimum(2 * stride, FORCED))
     shorter = jnp.where(valid & (excess < jnp.inf), jnp.minimum(accurate, 0.8 * stride), 0.4 * stride)
     return progress._replace(
         position=progress.position + jnp.where(accepted, stride, 0.0),

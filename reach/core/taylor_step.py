@@ -1,4 +1,4 @@
-"""Validated steps of a set P(e) + h G: a polynomial in e in [-1, 1]^v plus a zonotope of errors.
+"""Validated Taylor steps of a set P(e) + h G.
 
 Let T(x, s) be the Taylor polynomial of the flow over a step, 0 <= s <= 1. While a run stays in a box B,
 
@@ -9,7 +9,6 @@ can leave B first, so every run exists over the step and is enclosed.
 """
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,47 +21,10 @@ from reach.core.monomials import Basis
 from reach.core.polynomials import Polynomials
 from reach.core.ranges import TINY, Ranges, ranges, with_lines
 from reach.core.series import Ball, outputs, series
-from reach.core.stepping import Pace, Progress, next_stride, repeat, stride_of
+from reach.core.sets import Set, Step, along, blank_step, hull_of, magnitude_of, moved, size_of
+from reach.core.stepping import FORCED, Pace, Progress, next_stride, repeat, stride_of
 from reach.core.tape import Tape, roundoff
 from reach.runtime import compiled
-
-_SMALLEST_SCALE = 1e-6  # a state this far below the largest is no longer resolved relative to itself
-
-
-class Set(NamedTuple):
-    polynomial: Array  # [monomial, state]
-    generators: Array  # [generator, state]; rows from `used` on are zero
-    used: Array
-    margin: Array  # a guess of how far runs stray from the polynomial in the next step
-
-
-class Step(NamedTuple):
-    """At s, runs lie within (1 - s) before + s after + s (1 - s) bulge of the Bernstein curve `control`."""
-
-    control: Array  # [control point, monomial, state]
-    before: Array  # [channel]
-    after: Array  # [channel]
-    bulge: Array  # [state]
-
-
-def _size(generators: Array) -> Array:
-    return abs(generators).sum(0) * (1 + roundoff(len(generators))) + TINY
-
-
-def _hull(basis: Basis, polynomial: Array, spread: Array) -> Interval:
-    mid, radius = basis.ball(polynomial)
-    return Interval.around(mid, (radius + spread) * (1 + roundoff(1)) + TINY)
-
-
-def _moved(old: Set, spread: Array, jacobian: Ball, error: Array, signals: Ball) -> tuple[Array, Array]:
-    """The generators after a map with this Jacobian, shaped [by, of], and their new count."""
-    states = len(spread)
-    error += spread @ (jacobian.radius + roundoff(states) * abs(jacobian.mid)) + signals.radius.sum(0)
-    error = error * (1 + roundoff(states + len(signals.mid) + 16)) + TINY
-    new = jnp.concatenate([jnp.diag(error), signals.mid])
-    return lax.dynamic_update_slice_in_dim(old.generators @ jacobian.mid, new, old.used, 0), old.used + len(
-        new
-    )
 
 
 def _drift(slopes: Array, signals: Ball, floor: Array) -> tuple[Array, Array]:
@@ -90,8 +52,8 @@ def _attempt(
     basis: Basis, order: int, tape: Tape, channels: Ball, pace: Pace, progress: Progress, old: Set
 ) -> tuple[Progress, Array, Set, Step]:
     states, rough = old.polynomial.shape[1], tape.rough.size > 0
-    spread = _size(old.generators)
-    hull = _hull(basis, old.polynomial, spread)
+    spread = size_of(old.generators)
+    hull = hull_of(basis, old.polynomial, spread)
     near = ranges(tape, hull)
     smooth = with_lines(tape, near.lines)
     stride = stride_of(progress, jnp.where(jnp.any(near.deviation > 0), pace.longest_rough, pace.longest))
@@ -103,10 +65,9 @@ def _attempt(
     )
     control, rounding = _curve(old.polynomial, terms)
     error = terms.radius.sum(0) + rounding
-    points = _hull(basis, control, 0.0)
+    points = hull_of(basis, control, 0.0)
     curve = Interval(points.lo.min(0), points.hi.max(0))
-    scale = curve.magnitude + spread
-    scale += _SMALLEST_SCALE * scale.max()
+    scale = magnitude_of(curve.magnitude + spread)
     allowed = pace.tolerance * scale + 0.05 * terms.radius[0] + 2.0**-900
     pad = jnp.maximum(old.margin, 1.1 * spread) + 2 * error + 2 * allowed
     box = lax.optimization_barrier(Interval(curve.lo - pad, curve.hi + pad))
@@ -132,26 +93,26 @@ def _attempt(
         silent = jnp.all(far.deviation == 0)
         error, valid = error + jnp.where(silent, 0.0, drift), valid & (bounded | silent)
         allowed += jnp.where(silent, 0.0, 0.05 * drift)
-        tolerated = 0.03 * jnp.sqrt(pace.tolerance) * (scale + 500 * (hull.hi - hull.lo))
-        switching = jnp.max(_crossing(tape, near, far) @ size[0, 1, 1 + states :] / (tolerated + TINY))
+        pushes = size[0, 1, 1 + states :]
+        width = magnitude_of(hull.hi - hull.lo + pushes.sum(0), 1e-3)
+        tolerated = 0.03 * jnp.sqrt(pace.tolerance) * (scale + 500 * width)
+        switching = jnp.max(_crossing(tape, near, far) @ pushes / (tolerated + TINY))
 
-    generators, used = _moved(old, spread, jacobian, error, signals)
-    needed = (jnp.maximum(spread, _size(generators)) + 0.25 * bulge) * (1 + roundoff(1))
+    generators, used = moved(old, spread, jacobian, error, signals)
+    needed = (jnp.maximum(spread, size_of(generators)) + 0.25 * bulge) * (1 + roundoff(1))
     reached = curve + Interval(-needed, needed)
     inside = jnp.all((box.lo < reached.lo) & (reached.hi < box.hi))
     excess = jnp.maximum(jnp.max(remainder / allowed) ** (1 / order), jnp.sqrt(switching))
     progress, accepted = next_stride(progress, stride, valid, inside, excess)
-    culprit = jnp.where(near.culprit(tape) < 0, far.culprit(tape), near.culprit(tape))
-    progress = progress._replace(
-        culprit=culprit, stride=jnp.where(near.culprit(tape) < 0, progress.stride, 0)
-    )
-
-    def along_channels(generators: Array, size: Array) -> Array:
-        return (_size(generators @ channels.mid) + size @ channels.radius) * (1 + roundoff(states))
+    progress = progress.blaming(near.culprit(tape), far.culprit(tape))
 
     new = jax.tree.map(lambda x, y: jnp.where(accepted, x, y), Set(control[-1], generators, used, pad), old)
-    new = new._replace(margin=jnp.where(valid & (excess < 1.5), 1.1 * needed + 1.5 * (needed - spread), 0.0))
-    before, after = along_channels(old.generators, spread), along_channels(generators, needed)
+    new = new._replace(
+        margin=jnp.where(
+            valid & ((excess < 1.5) | (stride <= FORCED)), 1.1 * needed + 1.5 * (needed - spread), 0.0
+        )
+    )
+    before, after = along(channels, old.generators, spread), along(channels, generators, needed)
     return progress, accepted, new, Step(control, before, after, bulge)
 
 
@@ -172,8 +133,7 @@ def _advance(
     start: Set,
 ) -> tuple[Progress, Set, Array, Step]:
     """Take up to `count` steps. `channels.radius` must cover the rounding of products with `channels.mid`."""
-    states, watched = channels.mid.shape
-    blank = Step(np.zeros((order + 1, basis.size, states)), *map(np.zeros, (watched, watched, states)))
+    blank = blank_step(basis, order, channels)
     return repeat(
         lambda *now: _attempt(basis, order, tape, channels, pace, *now), count, progress, start, blank
     )
@@ -182,8 +142,8 @@ def _advance(
 def _jump(basis: Basis, tape: Tape, old: Set) -> tuple[Set, Array]:
     """The image of a set under the tape's map, and the first node that may be undefined, or -1."""
     states = old.polynomial.shape[1]
-    spread = _size(old.generators)
-    near = ranges(tape, _hull(basis, old.polynomial, spread))
+    spread = size_of(old.generators)
+    near = ranges(tape, hull_of(basis, old.polynomial, spread))
     smooth = with_lines(tape, near.lines)
     polynomials, gradients = Polynomials(basis, smooth, near), Gradients(smooth, [near])
     image = outputs(polynomials, smooth, polynomials.slots(Ball(old.polynomial, np.zeros(states))))
@@ -191,7 +151,7 @@ def _jump(basis: Basis, tape: Tape, old: Set) -> tuple[Set, Array]:
     jacobian, signals = (
         Ball(*(x[0, rows] for x in found)) for rows in (slice(1, 1 + states), slice(1 + states, None))
     )
-    return Set(image.mid, *_moved(old, spread, jacobian, image.radius, signals), old.margin), near.culprit(
+    return Set(image.mid, *moved(old, spread, jacobian, image.radius, signals), old.margin), near.culprit(
         tape
     )
 

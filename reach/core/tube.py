@@ -12,6 +12,8 @@ from reach.core.interval import Array, Interval, down, quietly, up
 from reach.core.ranges import TINY
 from reach.core.tape import roundoff
 
+_FEW = 4  # variables, up to which a second bound on each slice is cheap
+
 
 class Curves(NamedTuple):
     """Bernstein control points, shaped [segment, point, channel].
@@ -89,7 +91,21 @@ class Slices:
         """Shaped [slice, channel]."""
         both, error = self._restricted(np.stack([self.curves.lo, -self.curves.hi], axis=-1)[self.segment])
         least = down(both.min(1) - error[:, 0])
-        return Interval(least[..., 0], -least[..., 1])
+        bounds = Interval(least[..., 0], -least[..., 1])
+        # Where a slope changes sign within a segment, `lo` and `hi` stay loose however finely it is cut.
+        slopes = (
+            self.curves.slopes[self.segment]
+            if self.curves.slopes.shape[-1] <= _FEW
+            else np.zeros((0, 1, 1, 1))
+        )
+        turning = np.flatnonzero(((slopes[:, 0] * slopes[:, -1] < 0).any((1, 2))))
+        if len(turning):
+            part = Slices(self.curves, self.segment[turning], self.begin[turning], self.end[turning])
+            centre, radius, slopes = part.affine()
+            affine = Interval.around(centre, (radius + abs(slopes).sum(-1)) * (1 + roundoff(_FEW)))
+            better = bounds[turning].meet(Interval(affine.lo.min(1), affine.hi.max(1)))
+            bounds.lo[turning], bounds.hi[turning] = better.lo, better.hi
+        return bounds
 
     def affine(self) -> tuple[Array, Array, Array]:
         """The centre, radius and slopes of each slice, as in `Curves`."""
@@ -104,7 +120,7 @@ class Slices:
     def _restricted(self, points: Array) -> tuple[Array, Array]:
         """De Casteljau's algorithm, in place, and a bound on its rounding: every step is a convex mix."""
         count = points.shape[1]
-        error = abs(points).max(1, keepdims=True) * roundoff(6 * count) + TINY
+        error = abs(points).max(1, keepdims=True) * roundoff(20 * count) + TINY
         at_start = self.end == 0
         points[at_start] = points[at_start, :1]
         inside = np.flatnonzero(~at_start & ((self.begin > 0) | (self.end < 1)))

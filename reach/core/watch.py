@@ -55,13 +55,7 @@ class Watch:
     def bounds(self, tube: Tube, slices: Slices, pieces: int = 1) -> Interval:
         """Shaped [expression, slice]. With `pieces`, each channel's range is also divided that many times."""
         count = len(slices.segment)
-        values = self._values(slices) | self._disturbances
-        affine = self._affine(slices) if self._gradients else {}
-        for key, (source, time) in self._pinned.items():
-            values[key] = self._disturbances.get(source, UNDEFINED)
-            if source not in self._disturbances and (instant := _instant(tube, time)):
-                values[key] = self._values(instant)[source]
-                affine[key] = self._affine(instant)[source]
+        values, affine = self._readings(tube, slices, bool(self._gradients))
 
         def visit(node: Expr, *operands: Interval) -> Interval:
             plain = operate(node, *operands)
@@ -74,19 +68,40 @@ class Watch:
             ]
         return Interval.stack(Interval(*np.broadcast_arrays(x.lo, x.hi, np.zeros(count))[:2]) for x in found)
 
-    def gradient(self, index: int, slices: Slices) -> tuple[Array, float]:
-        """Guesses, on the first slice, of an expression's slopes across the cell and its distance from linear."""
-        centres = {key: Interval(x.ball()[0][0]) for key, x in self._values(slices).items()}
-        centres |= {key: Interval(x.ball()[0]) for key, x in self._disturbances.items()}
-        centres |= {key: centres[source] for key, (source, _) in self._pinned.items()}
-        slopes = [derivative([self.roots[index]], {key.value: ONE})[0] for key in self._channels.values()]
-        weights = Interval.stack(enclose(slopes, centres)).ball()[0]
-        _, radius, changes = slices.affine()
-        return np.nan_to_num(weights @ changes[0].mean(0)), float(abs(weights) @ radius[0].mean(0))
+    def gradient(self, index: int, tube: Tube, slices: Slices) -> tuple[Array, float]:
+        """Guesses, on one slice, of an expression's slopes across the cell and of its distance from linear."""
+        values, affine = self._readings(tube, slices, True)
+        centres, root = {key: Interval(x.ball()[0]) for key, x in values.items()}, self.roots[index]
+        slopes, curvature = np.zeros(slices.curves.slopes.shape[-1]), 0.0
+        for key in (key for key in names(root) if name(key) in affine):
+            weight = np.nan_to_num(np.mean(enclose(derivative([root], {key: ONE}), centres)[0].ball()[0]))
+            _, radius, changes = affine[name(key)]
+            slopes, curvature = slopes + weight * changes[0].mean(0), curvature + abs(weight) * radius.mean()
+        return np.nan_to_num(slopes), float(curvature)
 
-    def _values(self, slices: Slices) -> dict[Expr, Interval]:
+    def _readings(self, tube: Tube, slices: Slices, correlated: bool) -> tuple[dict[Expr, Interval], dict]:
+        """The bounds of everything that the expressions name and, if asked, the channels' affine forms."""
+        values = self._values(tube, slices) | self._disturbances
+        affine = self._affine(slices) if correlated else {}
+        for key, (source, time) in self._pinned.items():
+            values[key] = self._disturbances.get(source, UNDEFINED)
+            if source not in self._disturbances and (instant := _instant(tube, time)):
+                values[key] = self._values(tube, instant)[source]
+                affine[key] = self._affine(instant)[source]
+        return values, affine
+
+    def _values(self, tube: Tube, slices: Slices) -> dict[Expr, Interval]:
         box = slices.bounds().meet(self._limits)
-        return {key: box[:, i] for i, key in enumerate(self._channels.values())}
+        values = {key: box[:, i] for i, key in enumerate(self._channels.values())}
+        # An input's levels are exact, which decides premises such as `inducer > 0`.
+        for key, steps in self.model.ensemble.system.inputs.items():
+            channel = self._channels.get(((key, ONE),))
+            if channel is not None and not names(*steps.values):
+                switches = np.array([math.ceil(time * tube.unit) for time in steps.times], dtype=object)
+                first = np.searchsorted(switches, tube.ticks[slices.segment], side="right") - 1
+                steady = np.searchsorted(switches, tube.ticks[slices.segment + 1]) - 1 <= first
+                values[channel] = enclosed(steps.values)[first].where(steady, values[channel])
+        return values
 
     def _affine(self, slices: Slices) -> dict[Expr, tuple]:
         parts = slices.affine()

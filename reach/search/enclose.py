@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from reach.core.integrate import TOO_MANY_STEPS, integrate
+from reach.core.integrate import integrate
 from reach.core.interval import quietly
 from reach.core.methods import Cell, Settings
 from reach.core.tube import Tube
@@ -75,6 +75,17 @@ class _Search:
 
     def run(self) -> Flowpipe:
         pieces = self._integrate([(self.whole, strategy.first_taylor(self.model))])
+        if pieces[0].tube.failure:
+            settings, work = strategy.after_failure(
+                self.watch, self.horizon, pieces[0].settings, self.deadline
+            )
+            self.work += work
+            again = settings.method != "taylor" or strategy.ran_out(pieces[0].tube.failure)
+            pieces = (
+                self._integrate([(self.whole, settings)])
+                if again
+                else [replace(pieces[0], settings=settings)]
+            )
         boxes: list[_Piece] = []
         if (pieces[0].tube.failure or self._rough) and strategy.suits_box(self.model):
             boxes = self._integrate([(self.whole, strategy.finer(strategy.BOX))])
@@ -121,9 +132,7 @@ class _Search:
             np.prod([float((p.cell[k].hi - p.cell[k].lo) / (s.hi - s.lo)) for k, s in self.whole.items()])
             for p in failed
         ]
-        return min(shares) < 2.0 ** -(8 + 2 * len(self.whole)) or TOO_MANY_STEPS in str(
-            failed[0].tube.failure
-        )
+        return min(shares) < 2.0 ** -(8 + 2 * len(self.whole)) or strategy.ran_out(failed[0].tube.failure)
 
     @quietly
     def _shorten_steps(self, piece: _Piece) -> _Piece:
@@ -158,10 +167,10 @@ class _Search:
         higher = strategy.higher_degree(self.model, piece.settings)
         if higher and count == 1 and not piece.tube.failure and 32 * piece.tube.work > strategy.COMPILING:
             return [(piece.cell, higher)]
-        linear, curved = (x / (x.max(initial=0) + 1e-300) for x in piece.tube.influence)
+        linear, curved = map(strategy.relative, piece.tube.influence)
         if cut := strategy.cut(self.whole, piece.cell, curved + 0.1 * linear):
             key, at = cut
             halves = Range(piece.cell[key].lo, at), Range(at, piece.cell[key].hi)
             return [({**piece.cell, key: half}, piece.settings) for half in halves]
-        sharper = replace(piece.settings, tolerance=piece.settings.tolerance / 1000)
-        return [(piece.cell, sharper)] if sharper.tolerance > 1e-16 and not self._rough else []
+        sharper = strategy.finer(piece.settings)
+        return [(piece.cell, sharper)] if piece.settings.tolerance > 1e-14 and not self._rough else []

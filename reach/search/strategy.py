@@ -6,15 +6,21 @@ from fractions import Fraction
 
 import numpy as np
 
+from reach.core.integrate import TOO_MANY_STEPS, integrate
 from reach.core.interval import Array
 from reach.core.methods import Cell, Settings
 from reach.core.model import Model
 from reach.core.tape import ROUGH
+from reach.core.watch import Watch
+from reach.deadline import Deadline
 from reach.expression import names
+from reach.system import Range
 
 COMPILING = 2.0  # the work of compiling one more program, in the engine's units of roughly a second
 _FIRST_PRODUCT, _LARGEST_PRODUCT = 1200, 12_000  # terms in a product of two polynomials
-_MOST_BOX_STATES = 60
+_MOST_BOX_STATES, _MOST_DENSE_STATES = 60, 60
+_FIRST_STEPS = 6000  # beyond which a system may be stiff
+LINEAR = Settings("linear", tolerance=1e-6)
 BOX = Settings("box", tolerance=2e-3, segments=256, max_work=1.0)
 
 
@@ -35,28 +41,56 @@ def suits_box(model: Model) -> bool:
 def first_taylor(model: Model) -> Settings:
     variables = len(model.ensemble.ranges)
     if not variables:
-        return Settings(order=12, tolerance=1e-11)
+        return Settings(order=12, tolerance=1e-10, max_steps=_FIRST_STEPS)
     affordable = [d for d in range(1, 5) if d == 1 or _product_size(variables, d) <= _FIRST_PRODUCT]
-    return Settings(degree=1 if is_linear(model) else affordable[-1])
+    return Settings(degree=1 if is_linear(model) else affordable[-1], max_steps=_FIRST_STEPS)
+
+
+def after_failure(watch: Watch, end: Fraction, first: Settings, deadline: Deadline) -> tuple[Settings, float]:
+    """The settings to go on with, and the work of choosing them: linearise if the central run is stiff."""
+    centre = {key: Range(span.middle, span.middle) for key, span in watch.model.ensemble.ranges.items()}
+    taylor = integrate(watch, centre, first, end, deadline)
+    patient = replace(first, max_steps=Settings.max_steps)
+    if not ran_out(taylor.failure) or len(watch.model.states) > _MOST_DENSE_STATES:
+        return patient, taylor.work
+    linear = integrate(watch, centre, replace(LINEAR, max_work=4.0), end, deadline)
+    faster = linear.reached * taylor.work > 1.5 * taylor.reached * linear.work
+    return LINEAR if faster else patient, taylor.work + linear.work
+
+
+def ran_out(failure: str | None) -> bool:
+    return TOO_MANY_STEPS in (failure or "")
 
 
 def higher_degree(model: Model, settings: Settings) -> Settings | None:
     variables, degree = len(model.ensemble.ranges), settings.degree + 1
-    if not variables or degree > 6 or _product_size(variables, degree) > _LARGEST_PRODUCT or is_linear(model):
+    if (
+        settings.method != "taylor"
+        or not variables
+        or degree > 6
+        or _product_size(variables, degree) > _LARGEST_PRODUCT
+        or is_linear(model)
+    ):
         return None
     return replace(settings, degree=degree)
 
 
 def finer(settings: Settings) -> Settings:
     """Shorter steps, with the same compiled program."""
-    tolerance = settings.tolerance / 4 if settings.method == "box" else max(settings.tolerance / 100, 1e-15)
+    tolerance = max(settings.tolerance / {"box": 4, "linear": 30, "taylor": 100}[settings.method], 1e-15)
     return replace(
         settings,
         tolerance=tolerance,
         segments=4 * settings.segments,
         rough_segments=4 * settings.rough_segments,
         max_work=2 * settings.max_work,
+        max_steps=Settings.max_steps,
     )
+
+
+def relative(sizes: Array) -> Array:
+    sizes = np.nan_to_num(sizes, posinf=0)
+    return sizes / (sizes.max(initial=0) + 1e-300)
 
 
 def cut(whole: Cell, cell: Cell, influence: Array) -> tuple[str, Fraction] | None:
@@ -66,7 +100,6 @@ def cut(whole: Cell, cell: Cell, influence: Array) -> tuple[str, Fraction] | Non
     )
     if not widths.max(initial=0) > 2.0**-40:
         return None
-    influence = np.nan_to_num(influence, posinf=0)
-    score = influence / (influence.max() + 1e-300) + 0.02 * widths / widths.max()
+    score = relative(influence) + 0.02 * widths / widths.max()
     key = list(whole)[np.where(widths > 2.0**-40, score, -1).argmax()]
     return key, cell[key].middle

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reach.core.interval import EVERYTHING, Interval
-from reach.expression import Expr, apply
+from reach.expression import Expr, apply, walk
 from stlset.logic.formula import And, Formula, Implies, Not, Predicate, Temporal, Until
 from stlset.logic.semantics import span
 
@@ -56,6 +56,12 @@ def whole(formula: Formula, sign: int) -> Expr:
     straddles the operands.
     """
     if isinstance(formula, Predicate):
+        small, large = formula.small, formula.large
+        if any(node.op in ("min", "max") for node in walk([small, large])):
+            if large.is_number:
+                return _through_clamps(small, -sign, sign * large.value)
+            if small.is_number:
+                return _through_clamps(large, sign, -sign * small.value)
         return formula.margin if sign > 0 else -formula.margin
     parts = [whole(f, sign * flip) for f, flip in zip(formula.operands, operand_signs(formula), strict=True)]
     if isinstance(formula, And) == (sign > 0):
@@ -64,6 +70,17 @@ def whole(formula: Formula, sign: int) -> Expr:
     for (a, b), quarters in itertools.product(itertools.combinations(plain, 2), (1, 2, 3)):
         parts.append(Fraction(quarters, 4) * a + Fraction(4 - quarters, 4) * b)
     return reduce(lambda a, b: apply("max", a, b), parts)
+
+
+def _through_clamps(value: Expr, sign: int, offset: Fraction, depth: int = 6) -> Expr:
+    """sign*value + offset with the offset moved inside, so that a limit that equals a clamp cancels exactly."""
+    if not depth or value.op not in ("neg", "abs", "min", "max"):
+        return offset + sign * value
+    if value.op == "neg":
+        return _through_clamps(value.args[0], -sign, offset, depth - 1)
+    options = [(a, sign) for a in value.args] + [(value.args[0], -sign)] * (value.op == "abs")
+    larger = (value.op != "min") == (sign > 0)
+    return apply("max" if larger else "min", *(_through_clamps(a, s, offset, depth - 1) for a, s in options))
 
 
 def has_choice(formula: Formula, sign: int) -> bool:

@@ -81,11 +81,11 @@ class Enclosed:
         if span is None:
             return self._to_horizon(lambda x: np.minimum.accumulate(x[::-1])[::-1], signal)
         (first, latest_first), (earliest_last, last) = map(self.grid.shifted, span)
-        # From above, use the slices that every window meets. Failing that, each window starts somewhere.
+        # From above, each window starts somewhere, and some slices may meet every window.
+        starts = -least(-signal.hi, first, latest_first)
         shared = least(signal.hi, latest_first, np.maximum(earliest_last, latest_first))
-        if not (met := latest_first <= earliest_last).all():
-            shared = np.where(met, shared, -least(-signal.hi, first, latest_first))
-        return Interval(least(signal.lo, first, last), shared)
+        upper = np.where(latest_first <= earliest_last, np.minimum(shared, starts), starts)
+        return Interval(least(signal.lo, first, last), upper)
 
     def until(self, hold: Interval, goal: Interval, span: Span) -> Interval:
         if span is None:

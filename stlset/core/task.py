@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import uuid
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from fractions import Fraction
 from typing import Any
 
@@ -99,6 +99,11 @@ class Task:
     def left_out(self) -> list[str]:
         return [key for key in self.full.ensemble.system.states if key not in self.claim.ensemble.initial]
 
+    def as_written(self, requirement: str) -> dict[Formula, Formula]:
+        """Each subformula that is proved, with the user's own spelling of it."""
+        pair = self.formulas[requirement], self.full.requirements[requirement]
+        return dict(zip(*(formula.subformulas() for formula in pair), strict=True))
+
     def size(self, requirement: str, margins: Interval) -> float:
         """The size of the numbers that a requirement compares."""
         sizes: Array = margins[[row for row, _ in self.readings[requirement]]].magnitude
@@ -123,9 +128,7 @@ class Task:
         single = self.full.ensemble.single(run)
         if not self.claim.ensemble.system.disturbances:
             return self, {key: Range(run.values[key], run.values[key]) for key in self.ranges}
-        return Task(
-            Claim(single, self.full.formulas, self.claim.horizon, self.claim.hold, self.claim.scenario)
-        ), {}
+        return Task(replace(self.full, ensemble=single)), {}
 
 
 _received: dict[str, Task] = {}

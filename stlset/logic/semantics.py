@@ -4,6 +4,7 @@ from fractions import Fraction
 from functools import reduce
 from typing import Protocol, TypeVar
 
+from reach.errors import InputError
 from reach.expression import walk
 from stlset.logic.formula import Always, And, Eventually, Formula, Implies, Not, Or, Temporal, Until
 
@@ -64,6 +65,8 @@ def duration(formula: Formula, horizon: Fraction, time: Fraction = Fraction(0)) 
     """The latest instant that the formula reads when it is evaluated at `time`."""
     if not formula.operands:
         pinned = [node.args[1] for node in walk(formula.expressions()) if node.op == "at"]
+        if not all(instant.is_number and instant.value >= 0 for instant in pinned):
+            raise InputError(f"The time of at() in '{formula}' must be an exact number, at least 0.")
         return max([time, *(instant.value for instant in pinned)])
     if isinstance(formula, Temporal):
         window = span(formula)

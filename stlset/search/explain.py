@@ -1,12 +1,15 @@
-"""Why each margin is what it is, and whether a result is hollow."""
+"""Why each margin is what it is, why a result is undecided, and whether it is hollow."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from reach.deadline import Deadline
+from reach.ensemble import Run
 from stlset.core.proof import Case
 from stlset.logic.formula import Formula
 from stlset.outcome import Explanation
+from stlset.search.piece import Piece
 from stlset.search.reading import Reading
 
 
@@ -17,23 +20,17 @@ def _leaf_readings(case: Case, requirement: str) -> list[Reading]:
     return list(found.values())
 
 
-def _as_written(case: Case, requirement: str) -> dict[Formula, Formula]:
-    """Each subformula that was proved, with the user's own spelling of it."""
-    pair = case.task.formulas[requirement], case.task.full.requirements[requirement]
-    return dict(zip(*(formula.subformulas() for formula in pair), strict=True))
-
-
 def explanations(cases: Sequence[Case]) -> dict[str, Explanation]:
     found = {}
     for case in cases:
         for key in case.task.formulas:
             witness, readings = case.worst_witness(key), _leaf_readings(case, key)
             if witness and readings and isinstance(witness.evidence, Reading):
-                limit, written = witness.evidence.limits[key], _as_written(case, key)
+                limit, written = witness.evidence.limits[key], case.task.as_written(key)
                 ends = {use.formula: float(max(use.last, case.task.end)) for use in case.task.uses[key]}
                 truth = {str(written[part]): _spans(readings, part, end) for part, end in ends.items()}
                 label = case.task.claim.label(key)
-                found[label] = Explanation(str(written[limit.predicate]), limit.time, witness.run, truth)
+                found[label] = Explanation(limit.predicate, limit.time, witness.run, truth)
     return found
 
 
@@ -41,8 +38,11 @@ def _spans(readings: list[Reading], formula: Formula, end: float) -> list[tuple[
     """Where all cells agree."""
     changes = [reading.truth[formula] for reading in readings]
     starts = np.unique(np.concatenate([times for times, _ in changes]))
-    starts = starts[(starts < end) | (starts == 0)]
-    signs = np.array([sign[np.searchsorted(times, starts, side="right") - 1] for times, sign in changes])
+    starts = starts[starts < end]
+    signs = np.array(
+        [[sign[0], *sign[np.searchsorted(times, starts, side="right") - 1]] for times, sign in changes]
+    )
+    starts = np.append(0.0, starts)  # the instant 0, then what follows it
     agreed = np.where((signs == signs[0]).all(0), signs[0], 0)
     kept = np.flatnonzero(np.diff(agreed, prepend=2))
     spans = zip(starts[kept].tolist(), [*starts[kept][1:].tolist(), end], agreed[kept].tolist(), strict=True)
@@ -64,7 +64,29 @@ def hollow(cases: Sequence[Case]) -> list[str]:
         ]
         for key, premise in sorted(set.intersection(*per_leaf), key=str):
             found.append(
-                f"{case.task.claim.label(key)}: the premise '{_as_written(case, key)[premise]}' is never true where "
+                f"{case.task.claim.label(key)}: the premise '{case.task.as_written(key)[premise]}' is never true where "
                 "it is read, so its conclusion is not checked. Should it be under 'always'?"
             )
     return found
+
+
+def reason(worst: Piece, obstacle: tuple[Run, Reading] | None, deadline: Deadline) -> str:
+    """What stopped the proof, where, and what to try."""
+    label, reading = worst.case.task.claim.label(worst.requirement), worst.best()
+    if deadline.passed:
+        return f"{deadline.cause} before '{label}' was decided. Allow more time."
+    if obstacle:
+        run, alone = obstacle
+        values = ", ".join(f"{key} = {float(value):g}" for key, value in list(run.values.items())[:8])
+        which = f"the run with {values}" if values else "the run"
+        if alone.failure:
+            return f"Even {which} alone cannot be enclosed: {alone.failure}. Check the model and its ranges there."
+        return f"The margin of {which} is too close to 0 to call. Leave some slack in the requirement."
+    if reading and reading.failure:
+        return f"'{label}' is undecided: {reading.failure}. Narrow the ranges, or shorten the horizon."
+    limit = reading and reading.limits[worst.requirement]
+    where = f" at '{limit.predicate}', t = {limit.time:.6g}" if limit else ""
+    return (
+        f"'{label}' is undecided{where}: the bounds stayed too wide, and no run was found to break it. "
+        "Narrow the ranges, or leave more slack in the requirement."
+    )

@@ -9,14 +9,12 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
-from reach.core.integrate import TOO_MANY_STEPS
 from reach.core.methods import Settings
 from reach.deadline import Deadline
 from reach.ensemble import Run
+from reach.errors import InputError
 from reach.search import strategy
 from reach.search.pool import spread
 from stlset.claim import Claim
@@ -25,12 +23,13 @@ from stlset.core.proof import Case, Node, Witness, conclude
 from stlset.core.task import Attempt, Task
 from stlset.outcome import Outcome, Verdict
 from stlset.search import explain
+from stlset.search.piece import Piece
 from stlset.search.reading import Reading, read
-from stlset.search.witnesses import enclose_run, guess
+from stlset.search.witnesses import enclose_run
 
 BUDGET = 60.0  # work, in units of roughly a second of one core
 _TIGHTENING = 3.0  # more work once the verdict is settled, at the default gap
-_FINEST = 3
+_PIECES = (1, 16, 256, 1024)  # into which a set is divided on each slice, as its steps are shortened
 _LARGEST_BATCH = 16
 
 
@@ -48,37 +47,9 @@ def prove(
 
     `effort` scales the budget. `hints` are runs, by scenario, that may be the worst.
     """
+    if not any(claim.requirements for claim in claims):
+        raise InputError("There is no requirement to prove.")
     return _Search(claims, gap, effort, seed, deadline or Deadline(), progress).run(list(hints))
-
-
-@dataclass(eq=False)
-class _Piece:
-    """A leaf, with the settings that its parts inherit. `box` is None once boxes have fallen behind."""
-
-    case: Case
-    node: Node
-    box: Settings | None
-    taylor: Settings | None = None
-    level: int = 0
-    depth: int = 0
-    refined: bool = False
-
-    def __post_init__(self) -> None:
-        self.score()
-
-    def score(self) -> None:
-        self.lower, self.requirement = min((self.node.lower(key), key) for key in self.case.task.formulas)
-
-    def own(self, method: str | None = None) -> Reading | None:
-        """Its best reading by a method, or by any."""
-        found = [
-            e
-            for e in self.node.evidence
-            if isinstance(e, Reading) and method in (None, e.attempt.settings.method)
-        ]
-        return max(
-            found, key=lambda e: (e.bounds[self.requirement][0], e.attempt.settings.method), default=None
-        )
 
 
 class _Search:
@@ -92,38 +63,43 @@ class _Search:
         progress: Callable[[str], None] | None,
     ) -> None:
         self.gap, self.effort, self.seed, self.deadline, self.progress = gap, effort, seed, deadline, progress
-        self.precision = min(gap, 0.1) / 10
+        self.precision = min(max(gap, 1e-6), 0.1) / 10
         self.cases = [Case(task, Node(task.ranges)) for task in (Task(c) for c in claims if c.requirements)]
-        self.heap: list[tuple[float, float, int, _Piece]] = []
-        self.exhausted: list[_Piece] = []
+        self.heap: list[tuple[float, float, int, Piece]] = []
+        self.exhausted: list[Piece] = []
         self.order = itertools.count()
-        self.upper, self.work, self.limit = math.inf, 0.0, BUDGET * effort
+        self.upper, self.work, self.limit, self.settled = math.inf, 0.0, BUDGET * effort, False
         self.tried: set[tuple] = set()
         self.falsified: set[Case] = set()
-        self.taylor: dict[Case, Settings] = {}
-        self.degree_work: dict[Case, float] = dict.fromkeys(self.cases, 0.0)
-        self.obstacle: tuple[Run, Reading] | None = None
-        self.settled = False
+        self.sets: dict[Case, Settings] = {}
+        self.spent_at_degree: dict[Case, float] = dict.fromkeys(self.cases, 0.0)
+        self.obstacle: tuple[Run, Reading] | None = None  # a run that cannot be proved even alone
 
     def run(self, hints: list[tuple[str | None, Run]]) -> Outcome:
         roots = [
-            _Piece(c, c.root, strategy.BOX if strategy.suits_box(c.task.model) else None) for c in self.cases
+            Piece(c, c.root, strategy.BOX if strategy.suits_box(c.task.model) else None) for c in self.cases
         ]
-        self._attempt([(piece, piece.box) for piece in roots if piece.box])
-        self._start_taylor([piece for piece in roots if not piece.lower > 0])
+        self._attempt([(piece, piece.box) for piece in roots])
+        self._start_sets([piece for piece in roots if not piece.lower > 0])
         for piece in roots:
             hinted = [run for scenario, run in hints if scenario == piece.case.task.claim.scenario]
-            self._witness(
-                piece, hinted[:3] + self._guesses(piece, piece.case.task.formulas)[: 1 if hinted else 4]
-            )
+            if hinted:
+                self.falsified.add(piece.case)
+            self._witness(piece, hinted[:3] + piece.guesses()[: 1 if hinted else 4])
             self._push(piece)
         while not self._finished():
             self._round()
-        return self._outcome()
-
-    @property
-    def lower(self) -> float:
-        return min([piece.lower for piece in self.exhausted] + [entry[0] for entry in self.heap[:1]])
+        outcome = conclude(self.cases)
+        worst = min([*self.exhausted, *(entry[-1] for entry in self.heap[:1])], key=lambda piece: piece.lower)
+        undecided = outcome.verdict is Verdict.UNKNOWN
+        return replace(
+            outcome,
+            reason=explain.reason(worst, self.obstacle, self.deadline) if undecided else None,
+            warnings=explain.hollow(self.cases),
+            explanations=explain.explanations(self.cases),
+            plan=plan.of_cases(self.cases),
+            work=self.work,
+        )
 
     @property
     def target(self) -> float:
@@ -132,17 +108,19 @@ class _Search:
         return goal if self.upper < 0 else max(goal, 0.0)
 
     def _finished(self) -> bool:
-        lower, upper = self.lower, self.upper
-        if not self.settled and (lower > 0 or upper < 0 or self.obstacle):
-            self.settled = lower > 0 or upper < 0
+        lower = min([piece.lower for piece in self.exhausted] + [entry[0] for entry in self.heap[:1]])
+        if not self.settled and (lower > 0 or self.upper < 0 or self.obstacle):
+            self.settled = lower > 0 or self.upper < 0
             allowance = _TIGHTENING * self.effort * math.sqrt(0.1 / min(max(self.gap, 1e-4), 0.1))
+            # A proof that was hard to find is also hard to tighten, and worth more work.
+            allowance = max(allowance, 0.3 * self.work * self.settled)
             self.limit = min(math.inf if self.settled else self.limit, self.work + allowance)
         if self.progress:
             cells = len(self.heap) + len(self.exhausted)
             self.progress(
-                f"Proving: robustness in [{lower:.4g}, {upper:.4g}], {cells} cell{'s' * (cells > 1)}"
+                f"Proving: robustness in [{lower:.4g}, {self.upper:.4g}], {cells} cell{'s' * (cells > 1)}"
             )
-        endless = upper < 0 and self.obstacle is not None and bool(self.obstacle[1].failure)
+        endless = self.upper < 0 and self.obstacle is not None and bool(self.obstacle[1].failure)
         closed = not self.heap or self.heap[0][0] > self.target or (self.settled and lower >= self.target)
         return closed or endless or self.work >= self.limit or self.deadline.passed
 
@@ -150,118 +128,105 @@ class _Search:
         goal = self.target if self.settled else 0.0
         count = min(_LARGEST_BATCH, 1 + sum(entry[0] <= goal for entry in self.heap) // 4)
         batch = [heapq.heappop(self.heap)[-1] for _ in range(count)]
-        first = batch[0]
-        runs = self._guesses(first, [first.requirement])
+        first, upper = batch[0], self.upper
         if self._wants_falsifier(first):
-            runs = self._falsify(first.case) + runs
-        upper = self.upper
-        if first.depth % 2 == 0 or math.isfinite(first.lower):
-            self._witness(first, runs)
+            self._witness(first, self._falsify(first.case))
+        # Runs are tried on a share of the work that shrinks while they bring nothing new.
+        spent = sum(w.evidence.work for w in first.case.witnesses if isinstance(w.evidence, Reading))
+        if spent < 0.25 * self.work + 0.2:
+            self._witness(first, first.guesses()[:1])
         if self.upper < upper and (first.lower >= self.target or self.upper < 0 <= upper):
-            for piece in batch:
-                self._push(piece)
-            return
-        parts = [part for piece in batch for part in self._improve(piece)]
-        self._attempt([(part, part.box) for part in parts if part.box])
-        self._attempt([(part, part.taylor) for part in parts if part.taylor and part.lower <= self.target])
+            parts = batch
+        else:
+            parts = [part for piece in batch for part in self._improve(piece)]
+            new = [part for part in parts if part not in batch]
+            self._attempt([(part, part.box) for part in new])
+            self._attempt([(part, part.sets) for part in new if part.lower <= self.target])
         for part in parts:
             self._push(part)
 
-    def _improve(self, piece: _Piece) -> list[_Piece]:
-        """Work on the piece itself and queue it again, or return its parts."""
-        case, best = piece.case, piece.own()
-        cut = self._cut(piece)
-        if piece.taylor is None and not (piece.lower > 0 and not piece.refined and piece.level < _FINEST):
-            self._start_taylor([piece])
-        elif best and piece.level < _FINEST and (cut is None or self._worth_refining(piece, best)):
+    def _improve(self, piece: Piece) -> list[Piece]:
+        """Work on the piece itself and return it, or return its parts."""
+        best, cut = piece.best(), piece.cut(self.target)
+        may_refine = best is not None and piece.level < len(_PIECES) - 1 and not piece.refined
+        if piece.sets is None and not (piece.lower > 0 and may_refine):
+            self._start_sets([piece])
+        elif best and may_refine and (cut is None or self._worth_refining(piece, best)):
             self._refine(piece, best, keep=cut is None)
         elif cut:
-            self._raise_degree(case)
-            box, taylor = piece.own("box"), piece.own("taylor")
-            key = piece.requirement
-            ahead = box and (not taylor or box.bounds[key][0] >= taylor.bounds[key][0])
-            settings = piece.taylor and replace(piece.taylor, degree=self.taylor[case].degree)
-            if taylor and box and not box.failure and TOO_MANY_STEPS in (taylor.failure or ""):
-                settings = replace(settings, max_work=1e-3)  # type: ignore[type-var]
-            inherited = piece.box if ahead else None, settings, piece.level, piece.depth + 1
-            return [_Piece(case, node, *inherited) for node in piece.node.split(*cut)]
+            return piece.split(cut, piece.sets and replace(piece.sets, degree=self._degree(piece.case)))
         else:
             self.exhausted.append(piece)
             return []
-        self._push(piece)
-        return []
+        return [piece]
 
-    def _worth_refining(self, piece: _Piece, best: Reading) -> bool:
-        coarse = best.attempt.settings.method == "box" or piece.case.task.model.flow.tape.rough.size > 0
-        due = piece.depth % (4 if coarse else 8) == (0 if coarse else 7)
-        return due and not piece.refined and math.isfinite(piece.lower)
+    def _worth_refining(self, piece: Piece, best: Reading) -> bool:
+        coarse = best.attempt.settings.method != "taylor" or piece.case.task.model.flow.tape.rough.size > 0
+        return piece.depth % (4 if coarse else 8) == (0 if coarse else 7) and math.isfinite(piece.lower)
 
-    def _refine(self, piece: _Piece, best: Reading, keep: bool) -> None:
+    def _refine(self, piece: Piece, best: Reading, keep: bool) -> None:
         """Try shorter steps, and keep them if they pay."""
-        method, before = best.attempt.settings.method, piece.lower
-        settings = strategy.finer(getattr(piece, method) or best.attempt.settings)
+        which, before = "box" if best.by_box else "sets", piece.lower
+        settings = strategy.finer(getattr(piece, which) or best.attempt.settings)
         piece.level += 1
         self._attempt([(piece, settings)])
-        if keep or piece.lower - before > 0.2 * (self.target - before):
-            setattr(piece, method, settings)
+        if piece.lower - before > 0.2 * (self.target - before) or (keep and not best.by_box):
+            setattr(piece, which, settings)
+        elif keep and piece.sets:  # the sets' steps are all that is left to try
+            self._attempt([(piece, sets := strategy.finer(piece.sets))])
+            piece.sets = sets
         else:
             piece.level, piece.refined = piece.level - 1, True
 
-    def _cut(self, piece: _Piece) -> tuple | None:
-        """Cut where the curvature lies if that is what the bound lacks, and else along the requirement's slope."""
-        task, taylor = piece.case.task, piece.own("taylor")
-        influence = np.zeros(len(task.ranges))
-        if taylor:
-            limit = taylor.limits[piece.requirement]
-            linear, curved, slopes = (
-                x / (x.max(initial=0) + 1e-300) for x in (*taylor.influence, abs(limit.gradient))
-            )
-            flat = limit.curvature < 0.3 * (self.target - taylor.bounds[piece.requirement][0]) < math.inf
-            influence = slopes if flat and slopes.any() else curved + 0.1 * linear + 0.3 * slopes
-        return strategy.cut(task.ranges, piece.node.cell, influence)
-
-    def _start_taylor(self, pieces: list[_Piece]) -> None:
+    def _start_sets(self, pieces: list[Piece]) -> None:
         for piece in pieces:
-            if piece.case not in self.taylor:
-                self.taylor[piece.case] = strategy.first_taylor(piece.case.task.model)
-            piece.taylor = self.taylor[piece.case]
-        self._attempt([(piece, self.taylor[piece.case]) for piece in pieces])
+            piece.sets = self.sets.get(piece.case) or strategy.first_taylor(piece.case.task.model)
+        self._attempt([(piece, piece.sets) for piece in pieces])
+        for piece in pieces:
+            case, task, reading = piece.case, piece.case.task, piece.best(box=False)
+            if case in self.sets or reading is None or piece.sets is None:
+                continue
+            self.work += strategy.COMPILING * (piece.lower > 0)
+            if reading.failure and not piece.lower > self.target:
+                piece.sets, work = strategy.after_failure(task.watch, task.end, piece.sets, self.deadline)
+                self.work += work
+                if piece.sets.method != "taylor" or strategy.ran_out(reading.failure):
+                    self._attempt([(piece, piece.sets)])
+            self.sets[case] = piece.sets = replace(piece.sets, max_steps=Settings.max_steps)
 
-    def _raise_degree(self, case: Case) -> None:
-        """Compile a higher degree once the present one has used up as much work as that costs."""
-        if case in self.taylor and self.degree_work[case] > 2 * strategy.COMPILING:
-            self.degree_work[case] = 0.0
-            self.taylor[case] = (
-                strategy.higher_degree(case.task.model, self.taylor[case]) or self.taylor[case]
-            )
+    def _degree(self, case: Case) -> int:
+        """Compile a higher degree once the present one has used up more work than that costs."""
+        if (
+            self.spent_at_degree[case] > 2 * strategy.COMPILING
+            and self.limit - self.work > 2 * strategy.COMPILING
+        ):
+            self.spent_at_degree[case] = 0
+            self.sets[case] = strategy.higher_degree(case.task.model, self.sets[case]) or self.sets[case]
+        return self.sets[case].degree
 
-    def _attempt(self, jobs: list[tuple[_Piece, Settings]]) -> None:
-        def attempt(piece: _Piece, settings: Settings) -> Attempt:
+    def _attempt(self, wanted: list[tuple[Piece, Settings | None]]) -> None:
+        def attempt(piece: Piece, settings: Settings) -> Attempt:
             enough = self.target if piece.depth and math.isfinite(self.target) else None
             settings = replace(settings, max_work=min(settings.max_work, max(0.5, self.limit - self.work)))
-            return Attempt(
-                settings, self.precision, enough, pieces=16**piece.level if piece.level < 3 else 1024
-            )
+            return Attempt(settings, self.precision, enough, pieces=_PIECES[piece.level])
 
-        calls = [(p.case.task, p.node.cell, attempt(p, settings), self.deadline) for p, settings in jobs]
-        for (piece, settings), reading in zip(jobs, spread(read, calls), strict=True):
+        jobs = [(piece, attempt(piece, settings)) for piece, settings in wanted if settings]
+        readings = spread(
+            read, [(piece.case.task, piece.node.cell, how, self.deadline) for piece, how in jobs]
+        )
+        for (piece, _), reading in zip(jobs, readings, strict=True):
             piece.node.evidence.append(reading)
             piece.score()
             self.work += reading.work
-            self.degree_work[piece.case] += reading.work * (settings.method == "taylor")
+            self.spent_at_degree[piece.case] += reading.work * (not reading.by_box)
 
-    def _guesses(self, piece: _Piece, requirements: Iterable[str]) -> list[Run]:
-        reading = piece.own("taylor") or piece.own()
-        if reading is None:
-            return []
-        keys = sorted(requirements, key=lambda key: reading.bounds[key][0])
-        return [guess(piece.case.task, piece.node.cell, reading.limits[key].gradient) for key in keys]
-
-    def _wants_falsifier(self, piece: _Piece) -> bool:
+    def _wants_falsifier(self, piece: Piece) -> bool:
         """Sampling takes compiling, so it waits until the enclosures' own hints are absent or have failed."""
         task = piece.case.task
-        blind = task.claim.ensemble.system.disturbances or (task.ranges and piece.taylor is None)
-        stuck = task.ranges and not self.settled and self.work > 3 * strategy.COMPILING
+        blind = task.model.ensemble.system.disturbances or (
+            task.ranges and piece.sets is None and piece.level > 0
+        )
+        stuck = task.ranges and not self.settled and self.work > 5 * strategy.COMPILING
         return piece.case not in self.falsified and bool(blind or stuck)
 
     def _falsify(self, case: Case) -> list[Run]:
@@ -270,18 +235,12 @@ class _Search:
         self.falsified.add(case)
         return [run for _, _, run in falsify(case.task.full, self.seed, self.deadline)[:2]]
 
-    def _witness(self, piece: _Piece, runs: list[Run]) -> None:
-        case, best = piece.case, piece.own("taylor") or piece.own()
-        box = piece.own("box")
-        if box and best and TOO_MANY_STEPS in (best.failure or ""):
-            best = box
-        settings = best.attempt.settings if best else strategy.BOX
-        new = []
-        for run in runs:
-            key = (case, *run.values.items(), *run.disturbances.items())
-            if key not in self.tried:
-                self.tried.add(key)
-                new.append(run)
+    def _witness(self, piece: Piece, runs: list[Run]) -> None:
+        case, settings = piece.case, piece.sets or piece.box or strategy.BOX
+        keyed = {(case, *run.values.items(), *run.disturbances.items()): run for run in runs}
+        new = [run for key, run in keyed.items() if key not in self.tried]
+        self.tried |= keyed.keys()
+        settings = replace(settings, max_work=min(settings.max_work, max(1.0, (self.limit - self.work) / 2)))
         jobs = [(case.task, run, settings, self.precision, self.deadline) for run in new]
         for run, reading in zip(new, spread(enclose_run, jobs), strict=True):
             case.witnesses.append(Witness(run, reading))
@@ -291,41 +250,6 @@ class _Search:
             if not lo > 0 and (reading.failure or not hi < 0):
                 self.obstacle = self.obstacle or (run, reading)
 
-    def _push(self, piece: _Piece) -> None:
-        reading = piece.own("taylor")
+    def _push(self, piece: Piece) -> None:
+        reading = piece.best(box=False)
         heapq.heappush(self.heap, (piece.lower, reading.reached if reading else 0.0, next(self.order), piece))
-
-    def _outcome(self) -> Outcome:
-        outcome = conclude(self.cases)
-        return replace(
-            outcome,
-            reason=self._reason() if outcome.verdict is Verdict.UNKNOWN else None,
-            warnings=explain.hollow(self.cases),
-            explanations=explain.explanations(self.cases),
-            plan=plan.of_cases(self.cases),
-            work=self.work,
-        )
-
-    def _reason(self) -> str:
-        piece = min([*self.exhausted, *(entry[-1] for entry in self.heap[:1])], key=lambda piece: piece.lower)
-        label, reading = piece.case.task.claim.label(piece.requirement), piece.own()
-        if self.deadline.passed:
-            return f"{self.deadline.cause} before '{label}' was decided. Allow more time."
-        if self.obstacle:
-            run, reading = self.obstacle
-            values = ", ".join(f"{key} = {float(value):g}" for key, value in list(run.values.items())[:8])
-            which = f"the run with {values}" if values else "the run"
-            if reading.failure:
-                return f"Even {which} alone cannot be enclosed: {reading.failure}. Check the model and its ranges there."
-            return f"The margin of {which} is too close to 0 to call. Leave some slack in the requirement."
-        if reading and reading.failure:
-            return f"'{label}' is undecided: {reading.failure}. Narrow the ranges, or shorten the horizon."
-        where = (
-            f" at '{(limit := reading.limits[piece.requirement]).predicate}', t = {limit.time:.6g}"
-            if reading
-            else ""
-        )
-        return (
-            f"'{label}' is undecided{where}: the bounds stayed too wide and no run was found to break it. "
-            "Narrow the ranges, leave more slack in the requirement, or raise the effort."
-        )

@@ -22,7 +22,7 @@ class Limit(NamedTuple):
     `curvature` is how far the margin may be from linear in the cell's coordinates there, errors included.
     """
 
-    predicate: Formula
+    predicate: str
     time: float
     gradient: Array
     curvature: float
@@ -40,6 +40,10 @@ class Reading(Evidence):
     reached: float
     steps: int
     work: float
+
+    @property
+    def by_box(self) -> bool:
+        return self.attempt.settings.method == "box"
 
 
 def read(task: Task, cell: Cell, attempt: Attempt, deadline: Deadline | None = None) -> Reading:
@@ -73,13 +77,21 @@ def _limit(task: Task, signals: Signals, requirement: str, side: int) -> Limit:
         distance = np.nan_to_num(
             abs(values - bound) if np.isfinite(bound) else values, nan=np.inf, posinf=np.inf
         )
-        options.append((distance.min(), times.start + int(distance.argmin()), row, use))
+        at = int(distance.argmin())
+        if (times.start + at) % 2 and 0 < at < len(values) - 1:  # an open slice: name its nearer instant
+            at += 1 if distance[at + 1] < distance[at - 1] else -1
+        options.append((distance.min(), times.start + at, row, use))
     _, index, row, use = min(options, key=lambda option: option[0])
     covered, slices = signals.slices(signals.grid.ticks, np.array([index]))
     gradient, curvature = np.zeros(len(task.ranges)), np.inf
     if covered[0] and slices.curves.slopes.size:
-        gradient, curvature = task.watch.gradient(row, slices)
-    return Limit(use.formula, float(signals.time(index)), use.sign * gradient, curvature)
+        gradient, curvature = task.watch.gradient(row, signals.tube, slices)
+    return Limit(
+        str(task.as_written(requirement)[use.formula]),
+        float(signals.time(index)),
+        use.sign * gradient,
+        curvature,
+    )
 
 
 def _truth(signals: Signals, formula: Formula) -> tuple[Array, Array]:

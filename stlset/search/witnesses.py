@@ -39,20 +39,20 @@ def enclose_run(
     alone, cell = task.alone(run)
     taylor = strategy.first_taylor(alone.model)
     if alone is not task and settings.method == "taylor":
-        settings = replace(taylor, max_work=settings.max_work)
-    ladder = [settings, strategy.finer(settings)] + [taylor] * (settings.method == "box")
+        settings = replace(taylor, max_steps=settings.max_steps)
     readings: list[Reading] = []
-    for rung in ladder:
-        if (
-            readings
-            and rung.method == readings[-1].attempt.settings.method
-            and _looseness(readings[-1]) > 0.5
-        ):
-            continue
-        readings.append(read(alone, cell, Attempt(rung, precision, side="both"), deadline))
-        if _looseness(readings[-1]) <= 4 * precision:
+    while True:
+        readings.append(last := read(alone, cell, Attempt(settings, precision, side="both"), deadline))
+        looseness = _looseness(last)
+        if looseness <= 4 * precision or len(readings) > 2:
             break
-    best = min(readings, key=lambda reading: min(hi for _, hi in reading.bounds.values()))
+        if settings.method == "box" and looseness > 0.5:
+            settings = taylor
+        elif math.isfinite(looseness) and (len(readings) < 2 or settings.method == "box"):
+            settings = strategy.finer(settings)
+        else:
+            break
+    best = min(reversed(readings), key=lambda reading: min(hi for _, hi in reading.bounds.values()))
     return replace(best, work=sum(reading.work for reading in readings))
 
 
