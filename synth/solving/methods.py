@@ -10,7 +10,7 @@ from synth.training import DEFAULT, SYNTHESIS_PAPER, Schedule, Settings
 class Stage(NamedTuple):
     """Add `draws` random candidates, `keep` the best, breed `offspring` from those, and train them all.
 
-    An `optional` stage is skipped once several independent candidates agree on the best margin.
+    An `optional` stage is skipped once a quarter of the candidates agree on the best margin.
     """
 
     schedule: Schedule

@@ -1,5 +1,6 @@
 """Training for one problem: the grid, the stages, and what counterexamples change."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -15,8 +16,7 @@ from synth.training.breeding import offspring
 
 PILOTS = 128  # accurate runs, from which the first grid is chosen
 RESERVE = 16
-# Evaluations of one node for one run that an epoch may take per candidate, before stages shrink to match.
-USUAL_WORK = 1e6
+USUAL_WORK = 30_000  # steps times nodes of the equations, beyond which stages shrink
 
 
 class Search:
@@ -80,7 +80,7 @@ class Search:
         """Run the next stage of the plan. It stays in the plan if the deadline cuts it short."""
         state, trainer = self.state, self.trainer
         stage, random = self._affordable(state.plan[0]), self.random()
-        if stage.optional and self._agreed():
+        if stage.optional and self._content():
             state.plan.pop(0)
             return
         pool = state.pool
@@ -89,7 +89,8 @@ class Search:
             pool = pool.joined(fresh) if pool else fresh
         assert pool is not None
         ranked = pool.take(trainer.ranking(pool))
-        self._reserve(ranked)
+        if not stage.draws:
+            self._reserve(ranked)
         pool = ranked.take(slice(stage.keep))
         if stage.offspring:
             children = trainer.start(offspring(pool.measured, self.space, random, stage.offspring), random)
@@ -157,30 +158,29 @@ class Search:
         old, new = self.state.reserve, ranked.take(slice(RESERVE // 2))
         self.state.reserve = new.joined(old.take(slice(RESERVE))) if old else new
 
-    def _agreed(self) -> bool:
-        """Whether a quarter of the candidates have reached the same margin, or the same cost."""
+    def _content(self) -> bool:
+        """Whether further exploring is unlikely to repay its cost."""
         pool = self.state.pool
         assert pool is not None
         best, peer = (pool.take(i) for i in self.trainer.ranking(pool)[[0, pool.size // 4]])
         first, other = best.margins.min(), peer.margins.min()
+        # Random draws have covered a small space well, and a dear model has used up its budget.
+        if first > 0 and (len(self.space.names) <= 3 or self._cheapness() < 1):
+            return True
         if self.objective.has_goal and other > 0:
             first, other = best.cost, peer.cost
         return bool(np.isfinite(first) and abs(first - other) <= 0.02 * abs(first))
 
+    def _cheapness(self) -> float:
+        """The usual work of simulating a candidate, over this problem's."""
+        pairs = zip(self.objective.scorers, self.state.grids, strict=True)
+        work = [g.steps * (s.model.size + 10) * (10 if g.method == "implicit" else 1) for s, g in pairs]
+        return USUAL_WORK / sum(work)
+
     def _affordable(self, stage: Stage) -> Stage:
-        """The stage with fewer candidates, where simulating one is far dearer than usual."""
-        work = sum(
-            self.method.settings.runs
-            * grid.steps
-            * (scorer.model.size + 10)
-            * (40 if grid.method == "implicit" else 4)
-            for scorer, grid in zip(self.objective.scorers, self.state.grids, strict=True)
-        )
-        share, block = min(USUAL_WORK / work, 1), self.method.settings.block
-
-        def fewer(count: int) -> int:
-            return min(count, block * int(np.ceil(count * share / block)))
-
+        """The stage with fewer candidates, where simulating one is dearer than usual."""
+        share, block = self._cheapness(), self.method.settings.block
+        counts = {key: getattr(stage, key) for key in ("keep", "draws", "offspring")}
         return stage._replace(
-            keep=fewer(stage.keep), draws=fewer(stage.draws), offspring=fewer(stage.offspring)
+            **{key: min(n, block * math.ceil(n * share / block)) for key, n in counts.items()}
         )

@@ -61,7 +61,7 @@ def choose(search: Search, tie: float, tried: list[dict[str, Fraction]]) -> Fina
     everyone = everyone.joined(state.reserve) if state.reserve and tie else everyone
     own = everyone.memory.hardest()
     witnesses = np.array(state.witnesses[-16:]).reshape(len(state.witnesses[-16:]), own.shape[2])
-    field = _judged(search, everyone.ids, everyone.measured, _with(own, witnesses))
+    field = _judged(search, everyone.ids, everyone.measured, _with(own, np.concatenate([own[0], witnesses])))
     leader = field.margins[0, : own.shape[1]].min()
     error = 0.0 if leader == everyone.margin[0] else everyone.margin[0] - leader
     if tie and not goal and search.space.names:
