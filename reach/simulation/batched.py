@@ -28,9 +28,10 @@ def simulate_many(
     """Each state, or each expression of `columns`, as an array of (run, time).
 
     `values` gives parameters, uncertain starts and constants, and disturbances, each as a number or one value
-    per run. A disturbance may also be (run, time), each value holding until the next time. A range that is left
-    out takes its middle. Steps adapt to each run's relative `tolerance`, and stiff runs get an implicit solver. A
-    run that blows up or leaves a function's domain is NaN from there on. Later calls reuse the compiled program.
+    per run. A disturbance may also be (run, time), each value holding until the next time. A range that is
+    left out takes its middle. Steps adapt to each run's relative `tolerance`, and stiff runs get an implicit
+    solver. A run that blows up or leaves a function's domain is NaN from there on. Later calls reuse the
+    compiled program.
     """
     times = np.asarray(times, float)
     if times.ndim != 1 or not times.size or not (np.isfinite(times).all() and (np.diff(times) >= 0).all()):

@@ -14,7 +14,7 @@ from reach.simulation.model import Field, Model, Timetable
 from reach.simulation.rosenbrock import differentiable_step
 
 # For each stage: its time within the step, how far along its slope the next one looks, and its weight.
-_STAGES = {
+_STAGES: dict[str, list[tuple[float, float, float]]] = {
     "euler": [(0, 0, 1)],
     "rk4": [(0, 1 / 2, 1 / 6), (1 / 2, 1 / 2, 1 / 3), (1 / 2, 1, 1 / 3), (1, 0, 1 / 6)],
 }

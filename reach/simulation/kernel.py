@@ -18,8 +18,8 @@ def one_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Ask XLA's CPU backend for one native function, and for another for its reverse derivative.
 
     Otherwise each small operation in a loop is dispatched alone, which takes several times as long as its
-    arithmetic. `function` must hold no sort and no library call, and close over no traced value. Other backends
-    ignore the request.
+    arithmetic. `function` must hold no sort and no library call, and close over no traced value. Other
+    backends ignore the request.
     """
     kernel = jax.custom_vjp(partial(_call, function))
     kernel.defvjp(
@@ -38,7 +38,9 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
     def body(passed: dict[int, Any]) -> Any:
         inner = [passed[i] if i in passed else jnp.zeros_like(leaf) for i, leaf in enumerate(leaves)]
-        return function(*structure.unflatten(inner)), [jnp.ravel(leaf)[0] for leaf in passed.values()]
+        return function(*jax.tree.unflatten(structure, inner)), [
+            jnp.ravel(leaf)[0] for leaf in passed.values()
+        ]
 
     kernel = xla_metadata_call(body, xla_cpu_small_call="true", inlineable="false")
     return lax.optimization_barrier(kernel(lax.optimization_barrier(passed)))[0]

@@ -18,7 +18,7 @@ Field = Callable[[Array, Array, Surroundings], Array]  # of the states, the time
 
 
 class Timetable(NamedTuple):
-    """For each sample: its time, the wait until the next, the level of each input, and the events that fire."""
+    """For each sample: its time, the wait until the next, each input's level, and the events that fire."""
 
     time: Any
     wait: Any

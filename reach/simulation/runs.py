@@ -12,7 +12,7 @@ from reach.system import Range, Steps
 
 
 class RunSpace:
-    """A coordinate for each range, then for each piece of each disturbance. Points have them on the last axis.
+    """On their last axis, points have a coordinate for each range, then for each piece of a disturbance.
 
     There are at least `pieces` pieces up to `end`, and they begin at round times.
     """
@@ -71,7 +71,7 @@ class RunSpace:
         return Run(values, signals)
 
     def simplified(self, points: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """Points with bang-bang signals, which stop switching where `slopes` show that nothing depends on them."""
+        """With bang-bang signals, which stop switching where `slopes` show that nothing depends on them."""
         points = points.copy()
         for _, _, where in self._signals():
             weight = np.abs(slopes[:, where])

@@ -120,7 +120,7 @@ class _Tape:
         # Updates in place are plain copies, where XLA would make a concatenation branch on every element.
         for part, first in zip(parts, _firsts(parts), strict=False):
             table = lax.dynamic_update_slice(table, part, (first, 0))
-        return lax.scan(execute, table, self.forward)[0]
+        return lax.scan(execute, table, jnp.asarray(self.forward))[0]
 
     def _pull_back(self, parts: Sequence[Array], seeds: Array) -> tuple[Array, ...]:
         table = self._table(parts)
@@ -138,5 +138,5 @@ class _Tape:
             return lax.dynamic_update_index_in_dim(sums, total, code[1], 0), None
 
         sums = lax.dynamic_update_slice(jnp.zeros_like(table), seeds, (self.size - self.roots, 0))
-        sums = lax.scan(execute, sums, self.backward)[0] if self.slopes else sums
+        sums = lax.scan(execute, sums, jnp.asarray(self.backward))[0] if self.slopes else sums
         return tuple(sums[first:stop] for first, stop in itertools.pairwise(_firsts(parts)))

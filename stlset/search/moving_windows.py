@@ -32,7 +32,7 @@ def moving_robustness(
 
 
 class _Moving(Sampled):
-    """Such a window is a mask over all samples. That is quadratic in time, but only below another operator."""
+    """Such a window is a mask over all samples. Below another operator, that is quadratic in time."""
 
     def leaf(self, formula: Formula) -> Lazy | None:
         if isinstance(formula, Temporal) and formula.window and names(*formula.window):

@@ -1,4 +1,4 @@
-"""The sampled margins of many runs of a claim: accurately, or with gradients on a grid. They are only guesses."""
+"""Sampled margins of many runs of a claim, accurately or with gradients on a grid. They are only guesses."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -182,11 +182,8 @@ def _latest_end(claim: Claim, formulas: list[Formula], windows: Mapping[str, Ran
         used = [node.value for node in walk(roots) if node.op == "name" and node.value in windows]
         if not used:
             return roots
-        corners = [
-            dict(zip(used, map(number, ends), strict=True))
-            for ends in itertools.product(*map(windows.get, used))
-        ]  # type: ignore[arg-type]
-        ends = [substitute(roots[1:], corner)[0] for corner in corners]
+        corners = itertools.product(*([number(end) for end in windows[key]] for key in used))
+        ends = [substitute(roots[1:], dict(zip(used, corner, strict=True)))[0] for corner in corners]
         return [number(0), max(ends, key=lambda end: end.value)] if all(e.is_number for e in ends) else roots
 
     if claim.hold:

@@ -24,7 +24,7 @@ from synth.solving.storage import Folder
 
 RESTARTS = 3  # of the search, while nothing meets the requirements
 MAX_REFINEMENTS = 2  # of the grid
-# For each proof that was too hard: the share of the best margin that may go for an easier one, and the effort.
+# After each proof that was too hard: the share of the margin that may go for an easier one, and the effort.
 RETREATS = [(0.15, 1.0), (0.7, 2.0)]
 
 
@@ -180,13 +180,13 @@ class _Loop:
 
     def _prove(self, parameters: dict[str, Fraction], **options: Any) -> Outcome:
         claims, warnings = self.problem.bound(parameters)
-        options = {
+        usual: dict[str, Any] = {
             "gap": self.gap,
             "seed": self.seed,
             "deadline": self.deadline,
             "progress": self.report,
-        } | options
-        outcome = prove(claims, **options)
+        }
+        outcome = prove(claims, **usual | options)
         return replace(outcome, warnings=[*outcome.warnings, *warnings])
 
     def _count(self, following: str) -> int:
@@ -220,7 +220,7 @@ class _Loop:
         history = self.state.history() | {"chosen": entry.get("candidate")}
         return Result(outcome, parameters, self.problem, extras, history)
 
-    def _repeat(self, parameters: dict[str, Fraction], entry: Mapping[str, Any]) -> Outcome:
+    def _repeat(self, parameters: dict[str, Fraction], entry: dict[str, Any]) -> Outcome:
         """The outcome of a round before this run resumed, or bounds for an attempt that was never proved."""
         if self.deadline.passed:
             everything = (-math.inf, math.inf)
@@ -248,8 +248,9 @@ class _Loop:
             self.problem.claim(example.scenario).label(example.requirement) if example else entry["blocking"]
         )
         return (
-            f"No parameters were found that meet every requirement, nor a proof that none exist. The best attempt "
-            f"is blocked by '{blocking}'. Widen the parameters' ranges, relax that requirement, or try another seed."
+            "No parameters were found that meet every requirement, nor a proof that none exist. "
+            f"The best attempt is blocked by '{blocking}'. "
+            "Widen the parameters' ranges, relax that requirement, or try another seed."
         )
 
 

@@ -22,7 +22,7 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Method:
-    """`explore` starts a search, and `polish` follows each new counterexample. The paper's symbols are in brackets."""
+    """`explore` starts a search, and `polish` follows a counterexample. Brackets hold the paper's symbols."""
 
     settings: Settings
     explore: tuple[Stage, ...]
@@ -31,7 +31,7 @@ class Method:
     test_runs: int = 128  # on which finalists are compared [X_test]
     least_steps: int = 100  # of the grid
     rounds: int = 12  # of training and proof. With 1, nothing returns to training.
-    tie: float = 0.02  # margins within this share of the best count as equal, and the easiest to prove wins
+    tie: float = 0.03  # margins within this share of the best count as equal, and the easiest to prove wins
 
 
 def paper_method(epochs: int = 500, rate: float = 0.005, candidates: int = 12, **settings: Any) -> Method:

@@ -92,7 +92,7 @@ class Objective:
         return Measured(margins, cost, batches)
 
     def goals(self, parameters: Mapping[str, Any]) -> dict[str, float]:
-        """The value of `minimize`, and the mean squared difference from the observations in units of sigma."""
+        """The value of `minimize`, and the mean squared distance from the observations, in sigmas."""
         values = np.array([[float(value) for value in parameters.values()]])
         price = self._price(values, np).item()
         found = {} if self.problem.minimize is None else {"minimized": price}
@@ -124,7 +124,7 @@ class Objective:
 
 
 def _targets(table: Mapping[str, np.ndarray], columns: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The observations and their weights, as (time, column). Without a sigma, a column's largest size is one."""
+    """Observations and their weights, as (time, column). The default sigma is a column's largest size."""
     targets, weights = np.zeros((2, len(table["time"]), len(columns)))
     for i, key in enumerate(columns):
         targets[:, i] = np.nan_to_num(table[key])

@@ -10,7 +10,7 @@ from reach.simulation.adaptive import Batch
 from synth.solving.search import Search
 
 TESTED = 3  # finalists that meet the whole test set
-EASING = 5, 16  # generations and children of the search for an easier neighbour
+EASING = 6, 12  # generations and children of the search for an easier neighbour
 
 
 class Finalist(NamedTuple):
@@ -96,7 +96,7 @@ def choose(search: Search, tie: float, tried: list[dict[str, Fraction]]) -> Fina
 
 
 def _judged(search: Search, ids: np.ndarray, positions: np.ndarray, runs: np.ndarray) -> _Field:
-    """With a guess at each proof's work: it grows with the steps, and with how nonlinearly runs drift apart."""
+    """The guess at a proof's work grows with the steps, and with how nonlinearly runs drift apart."""
     probes = search.objective.draw_runs(np.random.default_rng(0), 2, 1.0)
     probes = np.concatenate([probes, 1 - probes, 0 * probes[:1] + 0.5])
     measured = search.objective.measure(_values(search, positions), _with(runs, probes))
@@ -115,10 +115,15 @@ def _eased(search: Search, field: _Field, tie: float, random: np.random.Generato
     generations, count = EASING
     space = search.space
     for _ in range(generations if field.margins.min(axis=(1, 2)).max() > 0 else 0):
-        parent = field.take(_order(field.margins.min(axis=(1, 2)), field, tie, False)[[0] * count])
+        order = _order(field.margins.min(axis=(1, 2)), field, tie, False)
+        parent = field.take(order[[0] * count])
         moved = random.random(parent.positions.shape) < random.uniform(1 / len(space.names), 1, (count, 1))
         strides = np.geomspace(0.01, 0.3, count)[:, None] * (space.high - space.low)
-        positions = parent.positions + moved * strides * random.standard_normal(moved.shape)
+        moves = moved * strides * random.standard_normal(moved.shape)
+        # Good candidates lie along a ridge. Moving on from a harder one follows it towards the easy end.
+        harder = field.positions[random.choice(order[: 2 * count], count)]
+        onward = random.uniform(0.3, 1.5, (count, 1)) * (parent.positions - harder)
+        positions = parent.positions + np.where(np.arange(count)[:, None] % 2, moves, onward)
         field = field.joined(
             _judged(search, parent.ids, np.clip(positions, space.low, space.high), parent.runs)
         )

@@ -26,7 +26,7 @@ class State:
     curves: list[tuple[np.ndarray, Curves]] = field(default_factory=list)  # each stage's, with its ids
 
     def history(self) -> dict[str, np.ndarray]:
-        """The loss, margin and residual norm as (epoch, candidate), with NaN where one was not in training."""
+        """The loss, margin and residual norm as (epoch, candidate), and NaN outside its training."""
         table = np.full((3, sum(len(curves.loss) for _, curves in self.curves), self.born), np.nan)
         first = 0
         for ids, curves in self.curves:

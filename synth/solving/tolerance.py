@@ -36,8 +36,8 @@ def verify_within(
 ) -> Result:
     """Prove or refute the requirements with all parameters off by up to `tolerance` at once.
 
-    "max" finds the largest share that can be proved, to within about a tenth of it. A counterexample lists the
-    parameters' values among its constants.
+    "max" finds the largest share that can be proved, to within about a tenth of it. A counterexample lists
+    the parameters' values among its constants.
     """
     deadline = deadline or Deadline()
     extras: dict[str, Any] = {"tolerance": tolerance}
@@ -98,7 +98,7 @@ def _largest(
 def _sampled_limit(
     problem: Problem, parameters: Mapping[str, Fraction], random: np.random.Generator, deadline: Deadline
 ) -> float:
-    """The least tolerance at which a failing run is found. Each candidate of a trainer attacks one tolerance."""
+    """The least tolerance at which a failing run is found. Each candidate of a trainer attacks one."""
     objective, exact = Objective(problem), _exact(problem)
     centre = np.array([float(parameters[key]) for key in problem.parameters])
     reach = np.abs(centre) * [key not in exact for key in problem.parameters]

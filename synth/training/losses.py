@@ -44,9 +44,9 @@ def loss(settings: Settings, margins: Array, cost: Array | None, slack: Array, d
 def levelled(margins: Any, scales: Any, xp: Any = jnp) -> Any:
     """Margins in comparable units.
 
-    A violation counts against its requirement's own scale, so that a large one cannot hide the others. Positive
-    margins keep their common unit, in which the result is judged, except that a requirement on a far larger
-    scale must also hold by a share of it that a proof can resolve.
+    A violation counts against its requirement's own scale, so that a large one cannot hide the others.
+    Positive margins keep their common unit, in which the result is judged, except that a requirement on a far
+    larger scale must also hold by a share of it that a proof can resolve.
     """
     return xp.arcsinh(margins / xp.where(margins < 0, scales, xp.maximum(scales.min(), scales / 50)))
 

@@ -59,8 +59,8 @@ class Buffer(NamedTuple):
 class Adversaries(NamedTuple):
     """Runs that climb the loss while the parameters descend it.
 
-    A run earns `credit` by being its candidate's worst, and the one with the least makes room for a fresh one.
-    The `pinned` ones, which a proof has found, stay as they are: a step could lose a narrow violation.
+    A run earns `credit` by being its candidate's worst, and the one with the least makes room for a fresh
+    one. The `pinned` ones, which a proof has found, stay as they are: a step could lose a narrow violation.
     """
 
     points: np.ndarray

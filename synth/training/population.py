@@ -19,8 +19,8 @@ class Learned(NamedTuple):
 class Population(NamedTuple):
     """Every array, however deeply nested, has one entry for each candidate on its first axis.
 
-    `margins` (the least of each requirement; -inf if a run failed) and `cost` were measured at `measured`, the
-    position before the latest step. `safe` is the last position at which no run failed.
+    `margins` (the least of each requirement; -inf if a run failed) and `cost` were measured at `measured`,
+    the position before the latest step. `safe` is the last position at which no run failed.
     """
 
     ids: np.ndarray

@@ -25,7 +25,7 @@ DrawRuns = Callable[[np.random.Generator, int, float], np.ndarray]
 
 
 class Curves(NamedTuple):
-    """For each (epoch, candidate): the loss, the least margin of the batch, and the residual network's norm."""
+    """As (epoch, candidate): the loss, the least margin of the batch, and the residual network's norm."""
 
     loss: np.ndarray
     margin: np.ndarray
@@ -35,11 +35,11 @@ class Curves(NamedTuple):
 class Trainer:
     """Trains any number of candidates with one compiled program, `settings.block` of them in each call.
 
-    `score(values, fixed, runs)` is written in JAX. It gets the parameter values as (candidate, run, parameter)
-    in float64, each candidate's `fixed` data, and points of a unit cube as (candidate, run, coordinate) in
-    `dtype`. It returns margins as (candidate, run, requirement), or those and a cost for each candidate.
-    With a residual network it also gets a list of functions, one for each of `state_counts`, to add to the
-    derivatives. Candidates must not interact, and then a NaN harms only its own.
+    `score(values, fixed, runs)` is written in JAX. It gets the parameter values as (candidate, run,
+    parameter) in float64, each candidate's `fixed` data, and points of a unit cube as (candidate, run,
+    coordinate) in `dtype`. It returns margins as (candidate, run, requirement), or those and a cost for each
+    candidate. With a residual network it also gets a list of functions, one for each of `state_counts`, to
+    add to the derivatives. Candidates must not interact, and then a NaN harms only its own.
 
     `draw_runs(random, count, boundary)` gives (count, coordinate) points, like `RunSpace.draw`.
     """
@@ -109,12 +109,15 @@ class Trainer:
         deadline: Deadline | None = None,
     ) -> tuple[Population, Curves]:
         """Follow the schedule, or stop early at the deadline or once every candidate has converged."""
-        rows = []
-        for dials in zip(*(np.geomspace(*ends, schedule.epochs) for ends in schedule[1:]), strict=True):
+        rows: list[tuple] = []
+        for rate, softness, caution in zip(
+            *(np.geomspace(*ends, schedule.epochs) for ends in schedule[1:]), strict=True
+        ):
             if population.stopped.all() or (deadline and deadline.passed):
                 break
             before = population.margin
-            population, losses = self._epoch(population, random, Dials(*dials, self.scales, self.cost_scale))
+            dials = Dials(rate, softness, caution, self.scales, self.cost_scale)
+            population, losses = self._epoch(population, random, dials)
             with np.errstate(invalid="ignore"):
                 settled = np.abs(population.margin - before) < self.settings.converged
             population = population._replace(stopped=population.stopped | (settled & bool(rows)))
