@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from reach.core.device import proving
 from reach.core.interval import UNDEFINED, Array, Interval
 from reach.core.monomials import Basis, basis
 from reach.core.polynomials import Polynomials
@@ -16,7 +17,6 @@ from reach.core.series import Ball, outputs
 from reach.core.tape import MAX_DEGREE, Tape, lower
 from reach.errors import InputError
 from reach.expression import apply, expression, name, names
-from reach.runtime import compiled
 
 
 def image(monomials: Basis, tape: Tape, box: Interval, variables: Ball) -> tuple[Ball, Array]:
@@ -26,7 +26,7 @@ def image(monomials: Basis, tape: Tape, box: Interval, variables: Ball) -> tuple
     return outputs(arithmetic, tape, arithmetic.slots(variables)), found.culprit(tape) < 0
 
 
-_image = compiled(image, static_argnums=0)
+_image = proving(image, static_argnums=0)
 
 
 class TaylorModel:

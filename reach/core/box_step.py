@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from reach.core.device import proving
 from reach.core.interval import Array, Interval, down
 from reach.core.ranges import TINY, combine, ranges
 from reach.core.stepping import Pace, Progress, next_stride, repeat, stride_of
 from reach.core.tape import Tape
-from reach.runtime import compiled
 
 
 class Box(NamedTuple):
@@ -75,4 +75,4 @@ def _advance(
     return repeat(lambda *now: _attempt(tape, invariant, pace, *now), count, progress, start, start.bounds)
 
 
-advance = compiled(_advance, static_argnums=0)
+advance = proving(_advance, static_argnums=0)

@@ -10,6 +10,7 @@ y = z Q, where M is Q^-1 A Q with its off-diagonal entries made positive. A Schu
 of fast reactions out of the slow coordinates. If all that stays strictly inside B, no run can leave B first.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,16 +19,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from reach.core.device import proving
 from reach.core.exponential import exponential
 from reach.core.gradients import Gradients
 from reach.core.interval import Array, Interval
 from reach.core.monomials import Basis
-from reach.core.ranges import TINY, Ranges, combine, ranges, with_lines
+from reach.core.ranges import TINY, Ranges, combine, is_kind, ranges, with_lines
 from reach.core.series import Ball, outputs
 from reach.core.sets import Set, Step, along, blank_step, hull_of, magnitude_of, moved, size_of
 from reach.core.stepping import FORCED, Pace, Progress, next_stride, repeat, stride_of
 from reach.core.tape import Tape, roundoff
-from reach.runtime import compiled
 
 
 class Linear(NamedTuple):
@@ -44,11 +45,18 @@ def _node_errors(tape: Tape, over: Ranges, centre: Ranges | None) -> Array:
     """Bounds on each node's d, about `centre` or else about the middle of `over`."""
     if not tape.shape[0]:
         return over.deviation
-    forms = combine(over.slots, tape.nodes.operands)
-    moves = (
-        forms.ball()[1] if centre is None else (forms - combine(centre.slots, tape.nodes.operands)).magnitude
-    )
-    first, second = jnp.split(moves, 2, axis=-1)
+
+    def moves(read: Callable[[Ranges], Interval]) -> Array:
+        return read(over).ball()[1] if centre is None else (read(over) - read(centre)).magnitude
+
+    def values(found: Ranges) -> Interval:
+        return jax.tree.map(lambda x: x[-tape.nodes.kind.size :].reshape(tape.shape), found.slots)
+
+    first, second = jnp.split(moves(lambda found: combine(found.slots, tape.nodes.operands)), 2, axis=-1)
+    if "reciprocal" in tape.kinds:
+        # For u = 1/a, d is exactly (a - a0) (u0 - u) u0, about half of the general bound.
+        exact = moves(values) * values(centre or over).magnitude + TINY
+        second = jnp.where(is_kind(tape.nodes, "reciprocal"), exact, second)
     return jnp.where(tape.nodes.needed, (first * second + over.deviation) * (1 + roundoff(1)) + TINY, 0.0)
 
 
@@ -202,4 +210,4 @@ def _advance(
     return repeat(lambda *now: _attempt(basis, tape, channels, pace, *now), count, progress, start, blank)
 
 
-advance = compiled(_advance, static_argnums=(0, 1))
+advance = proving(_advance, static_argnums=(0, 1))

@@ -93,7 +93,7 @@ class Model:
                 if exponent.lo > 0 and exponent.finite:
                     # A varying power has no series at 0. With u = (x + e)^n, 0 <= u - x^n <= max(e^n, n e) (1 + u).
                     most = max((Interval.of(_SHIFT) ** exponent).hi, (exponent * _SHIFT).hi)
-                    noise[key := f"~{len(noise)}"] = Range(Fraction(0), Fraction(most))
+                    noise[key := f"~{len(noise)}"] = Range(Fraction(0), Fraction(float(most)))
                     shifted = (args[0] + _SHIFT) ** args[1]
                     return shifted - name(key) * (1 + shifted)
             return apply(node.op, *args) if args else node

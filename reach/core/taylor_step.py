@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from reach.core.device import proving
 from reach.core.gradients import Gradients
 from reach.core.interval import Array, Interval
 from reach.core.monomials import Basis
@@ -24,7 +25,6 @@ from reach.core.series import Ball, outputs, series
 from reach.core.sets import Set, Step, along, blank_step, hull_of, magnitude_of, moved, size_of
 from reach.core.stepping import FORCED, Pace, Progress, next_stride, repeat, stride_of
 from reach.core.tape import Tape, roundoff
-from reach.runtime import compiled
 
 
 def _drift(slopes: Array, signals: Ball, floor: Array) -> tuple[Array, Array]:
@@ -156,5 +156,5 @@ def _jump(basis: Basis, tape: Tape, old: Set) -> tuple[Set, Array]:
     )
 
 
-advance = compiled(_advance, static_argnums=(0, 1, 2))
-jump = compiled(_jump, static_argnums=0)
+advance = proving(_advance, static_argnums=(0, 1, 2))
+jump = proving(_jump, static_argnums=0)

@@ -170,10 +170,15 @@ class Watch:
 
 
 def _sum(form: Form, variable: Callable[[Any], Expr]) -> Expr:
-    terms = [
-        value if term == CONSTANT else variable(term) if value is ONE else value * variable(term)
-        for term, value in form.items()
-    ]
+    def term(key: Any, factor: Expr) -> Expr:
+        if key == CONSTANT:
+            return factor
+        # A product would be padded, and a margin of exactly 0 lost.
+        return (
+            variable(key) if factor is ONE else -variable(key) if factor is -ONE else factor * variable(key)
+        )
+
+    terms = [term(*entry) for entry in form.items()]
     return reduce(Expr.__add__, terms) if terms else ZERO
 
 

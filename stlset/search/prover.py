@@ -31,6 +31,7 @@ BUDGET = 60.0  # work, in units of roughly a second of one core
 _TIGHTENING = 3.0  # more work once the verdict is settled, at the default gap
 _PIECES = (1, 16, 256, 1024)  # into which a set is divided on each slice, as its steps are shortened
 _LARGEST_BATCH = 16
+_BOX_CREDIT = 7  # attempts in a row that boxes may fail to improve a bound
 
 
 def prove(
@@ -73,6 +74,7 @@ class _Search:
         self.falsified: set[Case] = set()
         self.sets: dict[Case, Settings] = {}
         self.spent_at_degree: dict[Case, float] = dict.fromkeys(self.cases, 0.0)
+        self.box_credit = dict.fromkeys(self.cases, _BOX_CREDIT)
         self.obstacle: tuple[Run, Reading] | None = None  # a run that cannot be proved even alone
 
     def run(self, hints: list[tuple[str | None, Run]]) -> Outcome:
@@ -113,7 +115,7 @@ class _Search:
             self.settled = lower > 0 or self.upper < 0
             allowance = _TIGHTENING * self.effort * math.sqrt(0.1 / min(max(self.gap, 1e-4), 0.1))
             # A proof that was hard to find is also hard to tighten, and worth more work.
-            allowance = max(allowance, 0.3 * self.work * self.settled)
+            allowance = max(allowance, 0.15 * self.work * self.settled)
             self.limit = min(math.inf if self.settled else self.limit, self.work + allowance)
         if self.progress:
             cells = len(self.heap) + len(self.exhausted)
@@ -140,7 +142,9 @@ class _Search:
         else:
             parts = [part for piece in batch for part in self._improve(piece)]
             new = [part for part in parts if part not in batch]
-            self._attempt([(part, part.box) for part in new])
+            self._attempt(
+                [(part, part.box) for part in new if part.sets is None or self.box_credit[part.case] > 0]
+            )
             self._attempt([(part, part.sets) for part in new if part.lower <= self.target])
         for part in parts:
             self._push(part)
@@ -216,16 +220,20 @@ class _Search:
         )
         for (piece, _), reading in zip(jobs, readings, strict=True):
             piece.node.evidence.append(reading)
+            before = piece.lower
             piece.score()
+            if reading.by_box:
+                paid = piece.lower - before > 0.05 * abs(piece.lower)
+                self.box_credit[piece.case] = _BOX_CREDIT if paid else self.box_credit[piece.case] - 1
             self.work += reading.work
             self.spent_at_degree[piece.case] += reading.work * (not reading.by_box)
 
     def _wants_falsifier(self, piece: Piece) -> bool:
         """Sampling takes compiling, so it waits until the enclosures' own hints are absent or have failed."""
         task = piece.case.task
-        blind = task.model.ensemble.system.disturbances or (
-            task.ranges and piece.sets is None and piece.level > 0
-        )
+        # Boxes give no slopes. A worse run helps only if boxes can bound one run above the target.
+        sharp = all(w.evidence.bounds[piece.requirement][0] > self.target for w in piece.case.witnesses)
+        blind = task.model.ensemble.system.disturbances or (task.ranges and piece.sets is None and sharp)
         stuck = task.ranges and not self.settled and self.work > 5 * strategy.COMPILING
         return piece.case not in self.falsified and bool(blind or stuck)
 
@@ -233,6 +241,7 @@ class _Search:
         from stlset.search.falsify import falsify
 
         self.falsified.add(case)
+        self.work += strategy.COMPILING
         return [run for _, _, run in falsify(case.task.full, self.seed, self.deadline)[:2]]
 
     def _witness(self, piece: Piece, runs: list[Run]) -> None:
