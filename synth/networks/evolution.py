@@ -19,13 +19,13 @@ from synth.training.losses import levelled
 SETTINGS = replace(DEFAULT, runs=4)
 LANES = 128
 STARTS = 4  # drawn for each child, of which the best is trained
-GENERATION = Schedule(24, (0.06, 0.012), (0.6, 0.15), (0.5, 0.1))
+GENERATION = Schedule(40, (0.06, 0.006), (0.6, 0.06), (0.5, 0.1))
 POLISH = [
     Schedule(30, (0.03, 0.008), (0.15, 0.08), (0.3, 0.05)),
     Schedule(50, (0.008, 0.0004), (0.06, 0.015), (0.05, 0.005)),
 ]
 PRUNED = 5  # edges of a leader whose removal is tried in one generation
-BUDGET = 1e9  # nodes of the equations times steps times runs, summed over the generations
+BUDGET = 7e8  # nodes of the equations times steps times runs, summed over the generations
 EDGE_PRICE = 0.02  # in units of merit
 
 
@@ -61,8 +61,8 @@ class Evolution(Search):
     def _settled(self) -> bool:
         """Whether the budget is spent, or a network that holds has led for long enough."""
         size = len(self.network.species)
-        patience = 6 + 2 * size // 3
-        if len(self.log) >= min(40 + 10 * size, max(BUDGET / (self.width * self.bench.work), 12)):
+        patience = 4 + size // 2
+        if len(self.log) >= min(25 + 7 * size, max(BUDGET / (self.width * self.bench.work), 12)):
             return True
         if len(self.log) <= patience:
             return False

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def pick(options: Sequence[T], random: "Generator") -> T:
-    return options[random.integers(len(options))]
+    return options[int(random.integers(len(options)))]
 
 
 def joined(graph: Iterable[Edge], edges: Iterable[Edge]) -> Graph:

@@ -148,7 +148,7 @@ def _ranges(value: Any, symbols: Collection[str]) -> dict[str, Range]:
     if not isinstance(value, Mapping):
         return dict.fromkeys(kinds, _range(value))
     known = {kind.lower(): kind for kind in kinds}
-    given = {known.get(key.lower(), key): _range(span) for key, span in value.items()}
+    given = {known.get(key.lower(), str(key)): _range(span) for key, span in value.items()}
     if odd := sorted(given.keys() ^ set(kinds)):
         fault = "has no range" if odd[0] in kinds else "is not a rate of this network"
         raise InputError(f"'{odd[0]}' {fault}. Give a range for each of {', '.join(kinds)}.")
