@@ -51,6 +51,7 @@ class Report:
     signal: Signal | None
 
 
+@np.errstate(over="ignore", invalid="ignore")  # margins near 1e308 have infinite differences
 def monitor(
     formula: Formula | str,
     times: Any,
