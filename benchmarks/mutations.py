@@ -151,7 +151,7 @@ FAULTS = [
     *faults(
         "stlset/core/signals",
         "tasks",
-        ("failed tube is held", "self.task.claim.hold and not self.tube.failure", "self.task.claim.hold"),
+        ("hold ignored", "self.task.claim.hold and not self.tube.failure", "False"),
         ("failed tube covers its end", "(starts < self.known_until)", "(starts <= self.known_until)"),
     ),
     *faults(

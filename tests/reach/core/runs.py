@@ -33,7 +33,7 @@ class Enclosure:
         self.bounds = self.watch.bounds(tube, self.slices)
 
     def assert_holds(self, run, values=None, slack=1e-10):
-        """`run` has each state at `times`. With the `values` of its ranges, its place in the set counts too."""
+        """`run` has each state at `times`. Given its ranges' `values`, its place in the set counts too."""
         centre, radius, slopes = (x[:, 0] for x in self.slices.affine())
         for i, key in enumerate(self.watch.model.ensemble.system.states):
             allowed = slack * (1 + abs(run[key]))

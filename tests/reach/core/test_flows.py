@@ -240,6 +240,15 @@ def test_every_solution_is_enclosed_where_there_are_many(settings):
         found.assert_holds({"x": np.maximum(found.times - wait, 0) ** 2 / 4, "y": np.exp(-found.times)})
 
 
+@pytest.mark.parametrize("rate", ["x^n", "sqrt(1 + x^n)"])
+def test_an_uncertain_power_that_starts_at_zero(rate):
+    dynamics = {"x": "1", "y": rate}
+    found = Enclosure(Ensemble(System(dynamics), {"x": 0, "y": 0}, {"n": (1.5, 2)}), 1, BOX)
+    for n in 1.5, 2:
+        found.assert_holds(integrated(dynamics | {"n": "0"}, {"x": 0, "y": 0, "n": n}, found.times))
+    assert np.ptp(found.final(1)) < 0.08
+
+
 def test_a_tank_that_empties():
     found = enclosure(filled(POWER, c=-1, e=-1, p=0.5), 0.25, 1, 2, sharper(COARSE))
     assert_solved_by(found, lambda t, x, y: (np.maximum(0.5 - t / 2, 0) ** 2, np.exp(-t)))

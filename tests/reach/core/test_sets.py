@@ -108,7 +108,7 @@ def bernstein(points, s):
 
 
 def random_curves(rng):
-    centre, radius = rng.normal(size=(6, 5, 1)), rng.uniform(0, 0.1, (6, 5, 1))
+    centre, radius = rng.normal(size=(6, 5, 1)), rng.uniform(1, 1.1, (6, 5, 1))
     return Curves(centre - 1, centre + 1, centre, radius, rng.normal(size=(6, 5, 1, 2)))
 
 

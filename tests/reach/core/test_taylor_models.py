@@ -18,8 +18,9 @@ from reach.taylor_model import image
 from tests.reach.core.exact import corners, holds, monomials, mp, real
 
 SMOOTH = [
-    "x + y", "x/10 - y/3", "x*y", "x^2", "x^5", "1/x", "x/y", "x/(x + 3)", "x^-2", "sqrt(x)", "x^1.5", "x^-0.75",
-    "x^y", "exp(x)", "log(x)", "sin(x)", "cos(x)", "tan(x/4)", "tanh(x)", "atan(x)", "exp(sin(x*y))",
+    "x + y", "x/10 - y/3", "x*y", "x^2", "x^5", "1/x", "x/y", "x/(x + 3)", "x^-2", "sqrt(x)", "x^1.5",
+    "x^-0.75", "x^y", "exp(x)", "log(x)", "sin(x)", "cos(x)", "tan(x/4)", "tanh(x)", "atan(x)",
+    "exp(sin(x*y))",
 ]  # fmt: skip
 ROUGH = ["abs(x)", "min(x, y)", "max(x, 1)", "floor(x)", "where(x, y, 2)"]
 FORMULAS = SMOOTH + ROUGH

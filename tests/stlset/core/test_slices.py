@@ -1,7 +1,7 @@
 """Robustness bounds on slices of time, against the definition.
 
-The true signals are constant on each instant and open interval of a grid of quarters. So is every subformula, and
-one sample of each makes the brute-force reading exact.
+The true signals are constant on each instant and open interval of a grid of quarters. So is every
+subformula, and one sample of each makes the brute-force reading exact.
 """
 
 from fractions import Fraction
@@ -40,7 +40,7 @@ def slice_of_each_sample(ticks):
 
 
 def bounds(formula, signals, ticks=TICKS, slack=0.0):
-    """Bounds at each sample, from the hull of each margin on each slice, widened by `slack` at each sample."""
+    """Bounds at each sample, from the hull of each margin on each slice, widened by `slack`."""
     owner, leaves = slice_of_each_sample(ticks), {}
     firsts = np.flatnonzero(np.diff(owner, prepend=-1))
     for part in formula.subformulas():
