@@ -31,6 +31,11 @@ def using(executor: Executor | None) -> Iterator[None]:
         _chosen.reset(token)
 
 
+def is_elsewhere() -> bool:
+    """True if jobs go to an executor that was set, and so must be picklable."""
+    return _chosen.get() is not None
+
+
 def spread(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> list[T]:
     """`function(*job)` for each job, in order. The results do not depend on the executor."""
     jobs, executor = list(jobs), _chosen.get()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ class GraphTrainer:
     """
 
     def __init__(self, network: Network, settings: Settings, lanes: int, method: str = "rk4") -> None:
-        self.network = network
+        self.network, recipe = network, partial(_trainer_of, network, settings, lanes, method)
         self.objective = objective = Objective(switched_problem(network))
         fastest = float(max(network.ranges["gamma"].hi, network.ranges["nu"].hi / 2))
         self.grids, step = [], 0.0
@@ -54,6 +54,7 @@ class GraphTrainer:
         self.block = max(lanes // settings.runs, 16)
         settings = replace(settings, block=self.block)
         self.trainer = Trainer(self._score, self.space, objective.draw_runs, len(objective.labels), settings)
+        self.trainer.recipe = recipe
         self.mask = cache(self._mask)
         self._owned = {
             key: np.isin(self.space.names, list(rates(network, network.allowed, [key])))
@@ -95,3 +96,7 @@ class GraphTrainer:
         return self.objective.score(
             self.grids, jnp.concatenate([values, settings[..., count:]], -1), None, runs
         )
+
+
+def _trainer_of(*arguments: Any) -> Trainer:
+    return GraphTrainer(*arguments).trainer

@@ -8,6 +8,8 @@ import numpy as np
 
 from reach.deadline import Deadline
 from reach.simulation.adaptive import Batch
+from reach.simulation.grid import Grid
+from synth.problem import Problem
 from synth.solving.methods import Method, Stage
 from synth.solving.objective import Objective
 from synth.solving.state import State
@@ -46,6 +48,9 @@ class Search:
                 np.float64
                 if state.refinements or any(g.method == "implicit" for g in state.grids)
                 else np.float32,
+            )
+            self._trainer.recipe = partial(
+                _trainer_of, objective.problem, self.method, state.grids, state.refinements
             )
             if state.scales:
                 self._trainer.scales, self._trainer.cost_scale = np.array(state.scales[:-1]), state.scales[-1]
@@ -184,3 +189,7 @@ class Search:
         return stage._replace(
             **{key: min(n, block * math.ceil(n * share / block)) for key, n in counts.items()}
         )
+
+
+def _trainer_of(problem: Problem, method: Method, grids: list[Grid], refinements: int) -> Trainer:
+    return Search(Objective(problem), method, State([], grids=grids, refinements=refinements), 0).trainer

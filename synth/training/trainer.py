@@ -1,7 +1,8 @@
 """One compiled step for all candidates: simulate, score, differentiate and update."""
 
+import pickle
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jax import Array
 
 from reach.deadline import Deadline
 from reach.runtime import compiled
+from reach.search import pool
 from reach.simulation.kernel import in_parallel
 from synth.training.losses import Dials, levelled, loss
 from synth.training.memory import Adversaries, Buffer
@@ -42,6 +44,8 @@ class Trainer:
     add to the derivatives. Candidates must not interact, and then a NaN harms only its own.
 
     `draw_runs(random, count, boundary)` gives (count, coordinate) points, like `RunSpace.draw`.
+
+    Given a `recipe`, a picklable call that builds the same trainer, blocks of candidates can go to a cluster.
     """
 
     def __init__(
@@ -61,6 +65,7 @@ class Trainer:
         clipping = optax.clip_by_global_norm(settings.clip) if settings.clip else optax.identity()
         self._optimizer = optax.chain(clipping, scaling(*settings.decay))
         self._program = compiled(self._step)
+        self.recipe: Callable[[], Trainer] | None = None
 
     def start(self, positions: np.ndarray, random: np.random.Generator, fixed: Any = None) -> Population:
         """Candidates at these positions, not yet measured. `fixed` is any tree of arrays, candidate first."""
@@ -125,6 +130,10 @@ class Trainer:
             rows.append((losses, population.margin, norms))
         return population, Curves(*np.array(rows).reshape(-1, 3, population.size).swapaxes(0, 1))
 
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(self.recipe)
+
     def _draw(self, random: np.random.Generator, candidates: int, runs: int) -> np.ndarray:
         points = self._draw_runs(random, candidates * runs, self.settings.boundary)
         return points.reshape(candidates, runs, points.shape[1])
@@ -139,9 +148,13 @@ class Trainer:
 
         def block(first: int) -> Any:
             index = np.minimum(first + np.arange(self.settings.block), old.size - 1)
-            return self._program(*jax.tree.map(lambda array: array[index], arguments), dials)
+            return *jax.tree.map(lambda array: array[index], arguments), dials
 
-        blocks = in_parallel(block, range(0, old.size, self.settings.block))
+        firsts = range(0, old.size, self.settings.block)
+        if self.recipe and pool.is_elsewhere() and len(firsts) > 1:
+            blocks = pool.spread(_step_elsewhere, [(self._pickled, *block(first)) for first in firsts])
+        else:
+            blocks = in_parallel(lambda first: self._program(*block(first)), firsts)
         learned, optimizer, margins, cost, losses, slopes = jax.tree.map(
             lambda *parts: np.concatenate(parts)[: old.size], *blocks
         )
@@ -187,6 +200,16 @@ class Trainer:
         """Without the parts that push against a range's end, which would use up the clipped norm."""
         blocked = (position <= self.space.low) & (slope > 0) | (position >= self.space.high) & (slope < 0)
         return jnp.where(blocked, 0, slope)
+
+
+def _step_elsewhere(recipe: bytes, *arguments: Any) -> Any:
+    return _rebuilt(recipe)._program(*arguments)
+
+
+@lru_cache(4)
+def _rebuilt(recipe: bytes) -> Trainer:
+    """A worker builds and compiles each trainer once."""
+    return pickle.loads(recipe)()
 
 
 def _typical(values: np.ndarray) -> float:

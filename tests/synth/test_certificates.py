@@ -55,6 +55,13 @@ def infeasible():
     return synth.Result(prove_infeasible(problem.claims, problem.parameters), {"k": Fraction(1)}, problem)
 
 
+def discovered():
+    network = {"rates": [0.1, 2], "self_edges": False}
+    return synth.discover(
+        synth.Problem(horizon=2, initial={"x": 1}, network=network, spec="always[2,2] (x <= 0.4)")
+    )
+
+
 def verified(k, tolerance=None, **sections):
     return synth.verify(synth.Problem(**STRIP | sections), {"k": k}, gap=math.inf, tolerance=tolerance)
 
@@ -71,6 +78,7 @@ def verified(k, tolerance=None, **sections):
         ("proved", lambda: verified(1, initial={"x": [0, 1]}, spec="always (x >= 0)")),
         ("proved", lambda: verified(1, observations={"time": [1], "x": [0.5]})),
         ("infeasible", infeasible),
+        ("proved", discovered),
     ],
 )
 def test_a_saved_proof_is_repeated_exactly(verdict, make, tmp_path):

@@ -9,11 +9,20 @@ import threading
 import time
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 
 import synth
 from reach.search.pool import spread
+from reach.simulation.grid import Grid
 from synth import cli, cluster
+from synth.networks.section import read_network
+from synth.networks.training import GraphTrainer
+from synth.solving import METHODS
+from synth.solving.objective import Objective
+from synth.solving.search import Search
+from synth.solving.state import State
+from synth.training import Schedule
 
 distributed = pytest.importorskip("distributed")
 
@@ -78,6 +87,30 @@ def test_jobs_run_on_the_workers_and_their_errors_come_back(shared):
         with pytest.raises(synth.InputError, match="no example"):
             spread(synth.example, [("missing",)])
     assert spread(os.getpid, [()]) == [os.getpid()]
+
+
+def candidates(random):
+    problem = PROBLEM.changed(dynamics={"x": "-k*x"}, parameters={"k": [0.1, 2]})
+    state = State([], grids=[Grid(np.linspace(0, 2, 11))])
+    trainer = Search(Objective(problem), METHODS["default"], state, 0).trainer
+    return trainer, trainer.start(trainer.space.draw(random, 40), random)
+
+
+def graphs(random):
+    network = read_network(PROBLEM.changed(dynamics=None, network={"rates": [0.1, 2]}))
+    bench = GraphTrainer(network, METHODS["default"].settings, 16)
+    return bench.trainer, bench.start([(), network.allowed[:1]] * 20, bench.space.draw(random, 40), random)
+
+
+@pytest.mark.parametrize("make", [candidates, graphs])
+def test_the_workers_train_as_this_machine_does(make, shared, monkeypatch):
+    trainer, population = make(np.random.default_rng(0))
+    local, _ = trainer.train(population, np.random.default_rng(1), Schedule(3, (0.1, 0.1)))
+    monkeypatch.delattr(trainer, "_program")
+    with cluster.connected(shared[0]):
+        remote, _ = trainer.train(population, np.random.default_rng(1), Schedule(3, (0.1, 0.1)))
+    assert (remote.measured != population.measured).any()
+    assert remote.measured.tolist() == local.measured.tolist()
 
 
 def test_workers_of_another_release_are_refused(shared, monkeypatch):
