@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from reach.deadline import Deadline
 from stlset.outcome import Outcome, Verdict
@@ -33,8 +34,8 @@ class Examiner:
 
     def results(self) -> list[Result]:
         """The best few, each with its own verdict. There is always one."""
-        ranked = self.search.ranked()
-        hopeful = [one for one in ranked if one.margin >= 0][:TRIED]
+        ranked = list(islice(self.search.distinct(), TRIED))
+        hopeful = [one for one in ranked if one.margin >= 0]
         found: list[Result] = []
         for one in hopeful or ranked[:1]:
             proved = any(result.verdict == Verdict.PROVED for result in found)

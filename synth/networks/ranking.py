@@ -7,6 +7,7 @@ from synth.problem import Problem
 
 T = TypeVar("T")
 TIE = 0.05  # margins, or costs, within this share of the best count as equal, and fewer edges win
+CLEAR = 0.01  # the least share by which a larger network is better
 LEAST_MISFIT = 1e-4  # a smaller gain in the fit is not worth an edge
 
 
@@ -49,6 +50,6 @@ def preferred(problem: Problem, items: Iterable[T], rate: Callable[[T], Standing
     least = peers[0].value - negligible(problem, peers[0].value, TIE)
     (first,) = smallest(where(lambda own: not own.value < least))
     _, value, size = peers[first]
-    better = smallest(where(lambda own: own.value > value + negligible(problem, value, TIE / 5)))
+    better = smallest(where(lambda own: own.value > value + negligible(problem, value, CLEAR)))
     order = [first, *better, *where(lambda own: own.edges < size)[:1], *where(lambda own: own.edges == size)]
     return [pairs[i][1] for i in dict.fromkeys([*order, *range(len(pairs))])]

@@ -1,14 +1,14 @@
 """What every search over graphs keeps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from reach.deadline import Deadline
 from synth.networks.edges import Graph
-from synth.networks.ranking import Standing, preferred, standing
+from synth.networks.ranking import CLEAR, Standing, negligible, preferred, standing
 from synth.networks.training import GraphTrainer
 from synth.training import Population
 
@@ -57,6 +57,17 @@ class Search(ABC):
     def ranked(self) -> list[Candidate]:
         return preferred(self.network.problem, self.archive.values(), self.standing)
 
+    def distinct(self) -> Iterator[Candidate]:
+        """The ranking, without the graphs that only add idle edges to an earlier one."""
+        kept: list[Candidate] = []
+        for one in self.ranked():
+            value = self.standing(one).value
+            gain = negligible(self.network.problem, value, CLEAR)
+            parts = (other for other in kept if set(other.graph) < set(one.graph))
+            if all(value > self.standing(other).value + gain for other in parts):
+                kept.append(one)
+                yield one
+
     def standing(self, one: Candidate) -> Standing:
         return standing(self.network.problem, one.margin > 0, one.margin, one.cost, len(one.graph))
 
@@ -67,7 +78,8 @@ class Search(ABC):
     def close_generation(self, leader: Candidate) -> None:
         self.log.append(self.standing(leader))
         cost = f" and cost {leader.cost:.4g}" * self.bench.objective.has_goal
+        edges = f"{len(leader.graph)} edge{'s' * (len(leader.graph) != 1)}"
         self.report(
             f"Generation {len(self.log)}, {len(self.archive):,} graphs: "
-            f"the best has {len(leader.graph)} edges, margin {leader.margin:.4g}{cost}"
+            f"the best has {edges}, margin {leader.margin:.4g}{cost}"
         )

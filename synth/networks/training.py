@@ -91,7 +91,7 @@ class GraphTrainer:
     def _score(self, values: Array, masks: Array, runs: Array) -> Any:
         count = values.shape[-1]
         settings = jnp.broadcast_to(masks[:, None], (*values.shape[:2], masks.shape[1])).astype(values.dtype)
-        # A rate that is not used is 0, except for a divisor, which must leave its term defined.
+        # A rate that is not used is as good as 0, but may still be a divisor.
         values = jnp.where(settings[..., :count] > 0, values, 1e-9)
         return self.objective.score(
             self.grids, jnp.concatenate([values, settings[..., count:]], -1), None, runs

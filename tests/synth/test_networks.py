@@ -218,12 +218,13 @@ def test_a_network_is_found_proved_saved_and_resumed(tmp_path):
     assert stopped.verdict == "unknown" and "interrupted" in stopped.reason
     found = synth.discover(synth.load(path), out=tmp_path, progress=said.append)
     assert said[1].startswith("Generation 2")
+    assert found.to_json() == synth.discover(synth.load(path)).to_json()
     # The silent scenario caps the margin at 0.3.
     assert (found.verdict, found.edges) == ("proved", ["a -> b"]) and 0.29 < found.robustness[0] <= 0.3
     saved = json.loads((tmp_path / "result.json").read_text())
     assert saved["shared_edges"] == ["a -> b"]
-    assert [each["verdict"] for each in saved["networks"]] == ["proved"] * 3
-    assert len({tuple(each["edges"]) for each in saved["networks"]}) == 3
+    # Every other graph that holds only adds idle edges to this one.
+    assert [(each["verdict"], each["edges"]) for each in saved["networks"]] == [("proved", ["a -> b"])]
     assert synth.verify(synth.load(tmp_path / "network.toml"), tmp_path / "result.json").verdict == "proved"
     assert "<svg" in (tmp_path / "network.svg").read_text()
     with pytest.raises(synth.InputError, match="another problem"):
@@ -235,6 +236,9 @@ def test_a_hidden_species_is_added_when_the_named_one_cannot_pulse():
     sections["spec"] = {"up": "eventually[0,4] (x >= 0.6)", "down": "always[8,10] (x <= 0.3)"}
     found = synth.discover(problem("x", sections, extra_species=2, self_edges=False, rates=[0.125, 4]))
     assert found.verdict == "proved" and list(found.problem.document["initial"]) == ["x", "hidden1"]
+    offered = [frozenset(each.extras["edges"]) for each in found.networks]
+    assert len(set(offered)) == len(offered) > 1
+    assert set(found.extras["shared_edges"]) == frozenset.intersection(*offered)
 
 
 def test_measurements_choose_the_edge_and_its_rates():
