@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from reach.core.graph import SMOOTH
 from reach.core.interval import Array, Interval
 from reach.core.ranges import TINY, Lines, function, is_kind
 from reach.core.series import Ball
-from reach.core.tape import SMOOTH, Nodes
+from reach.core.tape import Nodes
 
 _ERROR = 2.0**-41  # of a term that multiplies up to 16 results of library functions
 

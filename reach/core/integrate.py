@@ -115,7 +115,8 @@ class _Integration:
             self.work / self.settings.max_work, self.steps / (self.settings.max_steps + 4 * len(self.times))
         )
         done = 1 - (float(self.end) - self.time) / self.span
-        if share >= 1 or share > max(0.05, 20 * done):
+        # Boxes speed up once they settle, so only the other methods' pace predicts the rest.
+        if share >= 1 or (share > max(0.05, 20 * done) and self.settings.method != "box"):
             return f"{TOO_MANY_STEPS} at t = {self.time:.6g}, after {self.steps:,}"
         if self.enough and self.steps >= self.next_look:
             self.next_look *= 4

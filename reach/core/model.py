@@ -4,13 +4,25 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import cached_property
 
-from reach.core import signs
+from reach.core import conservation, signs
 from reach.core.interval import Interval, enclose
-from reach.core.linear import Form, scaled, summed
+from reach.core.linear import CONSTANT, Form, linearise, scaled, summed
 from reach.core.tape import Program, lower
 from reach.ensemble import Ensemble
 from reach.errors import InputError
-from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name, names, number, substitute
+from reach.expression import (
+    ONE,
+    ZERO,
+    Expr,
+    apply,
+    derivative,
+    evaluate,
+    name,
+    names,
+    number,
+    substitute,
+    walk,
+)
 from reach.system import Range
 
 MAX_STATES = 1000
@@ -48,6 +60,8 @@ class Model:
         self.states = list(self.dynamics)
         start = start | {"t": number(ensemble.start)}
         self.start = {key: start[key] for key in self.states if key not in ensemble.ranges}
+        self._name_conserved_divisors()
+        self._limit_by_conservation()
         self.invariant = Interval.stack(self.limits[key] for key in self.states)
         self.disturbed = not ensemble.system.disturbances.keys().isdisjoint(used)
         self._maps: dict[tuple, Program] = {}
@@ -102,9 +116,46 @@ class Model:
 
     def _starts_at_zero(self, base: Expr) -> bool:
         """True if it is never negative, and may be 0 at the start."""
+        return bool(enclose([base], self._known_limits)[0].lo >= 0 and not self._at_start(base).lo > 0)
+
+    def _at_start(self, value: Expr) -> Interval:
         ranges = {name(key): Interval.of(*span) for key, span in self.ensemble.ranges.items()}
-        (first,) = enclose(substitute([base], self.start), self._known_limits | ranges)
-        return bool(enclose([base], self._known_limits)[0].lo >= 0 and not first.lo > 0)
+        return enclose(substitute([value], self.start), self._known_limits | ranges)[0]
+
+    def _name_conserved_divisors(self) -> None:
+        """Make each conserved sum that is divided by a state of its own, so that a box cannot lose it."""
+        divisors = {node.args[1]: None for node in walk(self.dynamics.values()) if node.op == "div"}
+        forms = linearise(divisors, str, lambda node, *_: {node: ONE})
+        named = {}
+        for divisor, form in zip(divisors, forms, strict=True):
+            terms = {key: value for key, value in form.items() if key != CONSTANT}
+            moving = terms.keys() <= self.dynamics.keys() and any(
+                self.dynamics[key] is not ZERO for key in terms
+            )
+            if moving and self.conserves(terms):
+                named[divisor] = name(key := f"({divisor})")
+                self.limits[key] = self._known_limits[name(key)] = self._at_start(divisor)
+        if named:
+            rates = evaluate(
+                self.dynamics.values(), lambda node, *a: apply(node.op, *a) if a else node, named
+            )
+            self.dynamics = dict(zip(self.states, rates, strict=True)) | {
+                v.value: ZERO for v in named.values()
+            }
+            self.start |= {v.value: substitute([divisor], self.start)[0] for divisor, v in named.items()}
+            self.states = list(self.dynamics)
+            del self.flow
+
+    def _limit_by_conservation(self) -> None:
+        """No term of a conserved sum of nonnegative states can exceed the sum."""
+        jumping = {key for event in self.events for key in event}
+        rates = dict(zip(self.states, self.flow.forms, strict=True))
+        for law in conservation.laws(
+            {k: v for k, v in rates.items() if self.limits[k].lo >= 0 and k not in jumping}
+        ):
+            total = self._at_start(sum((weight * name(str(key)) for key, weight in law.items()), ZERO))
+            for key, weight in law.items():
+                self.limits[str(key)] = self.limits[str(key)].meet(Interval(0.0, (total / weight).hi))
 
     def _still_states(self) -> dict[str, Expr]:
         ensemble = self.ensemble

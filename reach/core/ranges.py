@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from reach.core.graph import PRODUCTS
 from reach.core.interval import UNDEFINED, Array, Interval
-from reach.core.tape import KINDS, PRODUCTS, ROUGH, Forms, Nodes, Tape
+from reach.core.tape import KINDS, ROUGH, Forms, Nodes, Tape
 
 TINY = 2.0**-960  # covers every flush to zero in a sum of fewer than 2^60 terms
 _PIECES = 32  # for the deviation of a power from a line

@@ -76,16 +76,7 @@ class _Search:
     def run(self) -> Flowpipe:
         pieces = self._integrate([(self.whole, strategy.first_taylor(self.model))])
         if pieces[0].tube.failure:
-            settings, work = strategy.after_failure(
-                self.watch, self.horizon, pieces[0].settings, self.deadline
-            )
-            self.work += work
-            again = settings.method != "taylor" or strategy.ran_out(pieces[0].tube.failure)
-            pieces = (
-                self._integrate([(self.whole, settings)])
-                if again
-                else [replace(pieces[0], settings=settings)]
-            )
+            pieces = [self._after_failure(pieces[0])]
         boxes: list[_Piece] = []
         if (pieces[0].tube.failure or self._rough) and strategy.suits_box(self.model):
             boxes = self._integrate([(self.whole, strategy.finer(strategy.BOX))])
@@ -125,6 +116,21 @@ class _Search:
         tubes = spread(integrate, [(self.watch, *job, self.horizon, self.deadline) for job in jobs])
         self.work += sum(tube.work for tube in tubes)
         return [_Piece(*job, tube) for job, tube in zip(jobs, tubes, strict=True)]
+
+    def _after_failure(self, first: _Piece) -> _Piece:
+        options, work = strategy.after_failure(self.watch, self.horizon, first.settings, self.deadline)
+        self.work += work
+        tried = []
+        for settings in options:
+            known = settings.method == "taylor" and not strategy.ran_out(first.tube.failure)
+            tried += (
+                [replace(first, settings=settings)] if known else self._integrate([(self.whole, settings)])
+            )
+            if not tried[-1].tube.failure:
+                break
+        return max(
+            tried, key=lambda piece: strategy.promise(piece.tube.reached / self.horizon, piece.tube.work)
+        )
 
     def _hopeless(self, failed: list[_Piece]) -> bool:
         """A cell that still fails when it is tiny holds a run that blows up, or needs too many steps."""

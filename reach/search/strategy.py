@@ -21,7 +21,7 @@ _FIRST_PRODUCT, _LARGEST_PRODUCT = 1200, 12_000  # terms in a product of two pol
 _MOST_BOX_STATES, _MOST_DENSE_STATES = 60, 60
 _FIRST_STEPS = 6000  # beyond which a system may be stiff
 LINEAR = Settings("linear", tolerance=1e-6)
-BOX = Settings("box", tolerance=2e-3, segments=256, max_work=1.0)
+BOX = Settings("box", tolerance=2e-3, segments=256, max_work=2.0)
 
 
 def _product_size(variables: int, degree: int) -> int:
@@ -46,16 +46,25 @@ def first_taylor(model: Model) -> Settings:
     return Settings(degree=1 if is_linear(model) else affordable[-1], max_steps=_FIRST_STEPS)
 
 
-def after_failure(watch: Watch, end: Fraction, first: Settings, deadline: Deadline) -> tuple[Settings, float]:
-    """The settings to go on with, and the work of choosing them: linearise if the central run is stiff."""
+def after_failure(
+    watch: Watch, end: Fraction, first: Settings, deadline: Deadline
+) -> tuple[list[Settings], float]:
+    """The settings that are worth trying next, and the work of choosing them.
+
+    If the central run is stiff, linearising comes first. Taylor steps follow only if they are affordable.
+    """
     centre = {key: Range(span.middle, span.middle) for key, span in watch.model.ensemble.ranges.items()}
     taylor = integrate(watch, centre, first, end, deadline)
     patient = replace(first, max_steps=Settings.max_steps)
     if not ran_out(taylor.failure) or len(watch.model.states) > _MOST_DENSE_STATES:
-        return patient, taylor.work
-    linear = integrate(watch, centre, replace(LINEAR, max_work=4.0), end, deadline)
-    faster = linear.reached * taylor.work > 1.5 * taylor.reached * linear.work
-    return LINEAR if faster else patient, taylor.work + linear.work
+        return [patient], taylor.work
+    affordable = taylor.work * end < patient.max_work * taylor.reached
+    return [LINEAR] + [patient] * affordable, taylor.work
+
+
+def promise(share: float | Fraction, work: float) -> float:
+    """How good a method looks that covered this share of the time: getting far counts for more than speed."""
+    return float(share) ** 3 / (work + 0.1)
 
 
 def ran_out(failure: str | None) -> bool:

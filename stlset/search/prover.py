@@ -192,11 +192,21 @@ class _Search:
                 continue
             self.work += strategy.COMPILING * (piece.lower > 0)
             if reading.failure and not piece.lower > self.target:
-                piece.sets, work = strategy.after_failure(task.watch, task.end, piece.sets, self.deadline)
-                self.work += work
-                if piece.sets.method != "taylor" or strategy.ran_out(reading.failure):
-                    self._attempt([(piece, piece.sets)])
+                piece.sets = self._after_failure(piece, piece.sets, reading)
             self.sets[case] = piece.sets = replace(piece.sets, max_steps=Settings.max_steps)
+
+    def _after_failure(self, piece: Piece, first: Settings, failed: Reading) -> Settings:
+        task = piece.case.task
+        options, work = strategy.after_failure(task.watch, task.end, first, self.deadline)
+        self.work += work
+        promise = {}
+        for settings in options:
+            known = settings.method == "taylor" and not strategy.ran_out(failed.failure)
+            (reading,) = [failed] if known else self._attempt([(piece, settings)])
+            promise[settings] = strategy.promise(reading.reached / (task.end or 1), reading.work)
+            if piece.lower > 0:
+                return settings
+        return max(promise, key=promise.__getitem__)
 
     def _degree(self, case: Case) -> int:
         """Compile a higher degree once the present one has used up more work than that costs."""
@@ -208,7 +218,7 @@ class _Search:
             self.sets[case] = strategy.higher_degree(case.task.model, self.sets[case]) or self.sets[case]
         return self.sets[case].degree
 
-    def _attempt(self, wanted: list[tuple[Piece, Settings | None]]) -> None:
+    def _attempt(self, wanted: list[tuple[Piece, Settings | None]]) -> list[Reading]:
         def attempt(piece: Piece, settings: Settings) -> Attempt:
             enough = self.target if piece.depth and math.isfinite(self.target) else None
             settings = replace(settings, max_work=min(settings.max_work, max(0.5, self.limit - self.work)))
@@ -227,6 +237,7 @@ class _Search:
                 self.box_credit[piece.case] = _BOX_CREDIT if paid else self.box_credit[piece.case] - 1
             self.work += reading.work
             self.spent_at_degree[piece.case] += reading.work * (not reading.by_box)
+        return readings
 
     def _wants_falsifier(self, piece: Piece) -> bool:
         """Sampling takes compiling, so it waits until the enclosures' own hints are absent or have failed."""
@@ -256,7 +267,7 @@ class _Search:
             self.work += reading.work
             lo, hi = (min(bounds[side] for bounds in reading.bounds.values()) for side in (0, 1))
             self.upper = min(self.upper, hi)
-            if not lo > 0 and (reading.failure or not hi < 0):
+            if not lo > 0 and (reading.failure or not hi < 0) and not strategy.ran_out(reading.failure):
                 self.obstacle = self.obstacle or (run, reading)
 
     def _push(self, piece: Piece) -> None:

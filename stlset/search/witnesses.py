@@ -48,7 +48,9 @@ def enclose_run(
             break
         if settings.method == "box" and looseness > 0.5:
             settings = taylor
-        elif math.isfinite(looseness) and (len(readings) < 2 or settings.method == "box"):
+        elif settings.method == "linear" and len(readings) == 2 and looseness > 0.5:
+            settings = replace(taylor, max_steps=Settings.max_steps, max_work=settings.max_work / 2)
+        elif not strategy.ran_out(last.failure) and (len(readings) < 2 or settings.method == "box"):
             settings = strategy.finer(settings)
         else:
             break
