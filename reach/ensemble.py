@@ -39,7 +39,7 @@ class Run:
 class Equations(NamedTuple):
     """What solvers need. Inputs are states that stand still between their events, which come first.
 
-    `start` may use uncertain constants, parameters and, for a state that starts in a range, that state's name.
+    `start` may use uncertain constants, parameters and, for a state that starts in a range, its name.
     """
 
     dynamics: dict[str, Expr]
@@ -161,7 +161,8 @@ class Ensemble:
         old = self.system
         sources = {key: [value] for key, value in old.dynamics.items()}
         sources |= {key: list(signal.values) for key, signal in old.inputs.items()}
-        for table in self.initial, *(event.set for event in old.events):
+        tables: list[Mapping[str, Range | Expr]] = [self.initial, *(event.set for event in old.events)]
+        for table in tables:
             for key, value in table.items():
                 sources[key] += [value] if isinstance(value, Expr) else []
         needed: set[str] = set()

@@ -51,8 +51,8 @@ class Flowpipe:
         first_to_fail = min(furthest, key=lambda tube: (tube.reached, not tube.failure))
         self.reached, self.complete = first_to_fail.reached, first_to_fail.failure is None
         self.reason = first_to_fail.failure and (
-            f"The enclosure stops: {first_to_fail.failure}. Check the model there, narrow the ranges, or shorten "
-            "the horizon."
+            f"The enclosure stops: {first_to_fail.failure}. Check the model there, narrow the ranges, "
+            "or shorten the horizon."
         )
         system = self.ensemble.system
         self._rows = {
@@ -67,9 +67,9 @@ class Flowpipe:
     def bounds(
         self, quantity: Any, start: Real | None = None, end: Real | None = None
     ) -> tuple[float, float]:
-        """Bounds on an expression over [start, end], at `start` alone, or by default over all that was reached.
+        """Bounds on an expression over [start, end], at `start` alone, or by default over all time reached.
 
-        At a jump it is the value after it. At the end of an incomplete flowpipe it is the limit from the left.
+        At a jump it is the value after it, and where an incomplete flowpipe ends, the limit from the left.
         """
         first = Fraction(0) if start is None else exact(start)
         last = exact(end) if end is not None else self.reached if start is None else first
@@ -90,7 +90,7 @@ class Flowpipe:
     def plot(
         self, quantity: Any, against: Any = None, ax: Axes | None = None, slices: int = 200, **style: Any
     ) -> Axes:
-        """Draw the enclosure of an expression against time, or in the plane with `against` along the x axis."""
+        """Draw the enclosure of an expression against time, or in a plane with `against` as x."""
         from matplotlib import pyplot
         from matplotlib.collections import PolyCollection
 
@@ -100,7 +100,8 @@ class Flowpipe:
         xs = [tuple(map(float, w)) if against is None else self.bounds(against, *w) for w in windows]
         boxes = [[(a, c), (b, c), (b, d), (a, d)] for (a, b), (c, d) in zip(xs, ys, strict=True)]
         finite = [box for box in boxes if np.isfinite(box).all()]
-        ax.add_collection(PolyCollection(finite, **{"color": "#9ec5f4", "linewidth": 0.3} | style))
+        style = {"color": "#9ec5f4", "linewidth": 0.3} | style
+        ax.add_collection(PolyCollection(finite, **style))
         ax.autoscale_view()
         ax.set_xlabel("t" if against is None else str(against), parse_math=False)
         ax.set_ylabel(str(quantity), parse_math=False)
@@ -134,8 +135,7 @@ def over_window(watch: Watch, tubes: Sequence[Tube], first: Fraction, last: Frac
             *ticks[np.searchsorted(ticks, begin) : np.searchsorted(ticks, end)],
             *(t for t in even if begin < t < end),
         ]
-        cuts = sorted({begin, end, end - left, *inner}) + [end] * (not left)
-        cuts = np.array(cuts, dtype=object)
+        cuts = np.array(sorted({begin, end, end - left, *inner}) + [end] * (not left), dtype=object)
         found = watch.bounds(tube, tube.cut(cuts[:-1], cuts[1:], unit))
         found = EVERYTHING.where(found.undefined, found)
         result = result.meet(Interval(found.lo.min(1), found.hi.max(1)))

@@ -29,7 +29,7 @@ class Counterexample:
 class Explanation:
     """The predicate, time and run that set a requirement's margin.
 
-    `truth` gives each subformula's spans (start, end, value), with None where runs differ or bounds are loose.
+    `truth` gives each subformula's spans (start, end, value), with None where it is undecided.
     """
 
     predicate: str

@@ -58,8 +58,8 @@ def proof_device() -> Any:
     with jax.default_device(device):
         if broken := faults():
             raise InputError(
-                f"JAX {jax.__version__} on {device.device_kind} breaks what proofs assume of {', '.join(broken)}. "
-                "Use another device or version, and remove any fast-math option from XLA_FLAGS."
+                f"JAX {jax.__version__} on {device.device_kind} breaks what proofs assume of "
+                f"{', '.join(broken)}. Use another device or version, and no fast-math option in XLA_FLAGS."
             )
     return device
 

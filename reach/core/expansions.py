@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +20,8 @@ _ERROR = 2.0**-41  # of a term that multiplies up to 16 results of library funct
 @cache
 def _tanh_table(count: int) -> tuple[Array, Array]:
     """Term i of tanh as a polynomial in u = tanh, and for i > 0 a bound on it over 1 - u^2."""
-    slope, terms, bounds = Polynomial([1, 0, -1]), [Polynomial([0, 1])], [0.0]
+    terms: list[Any] = [Polynomial([0, 1])]
+    slope, bounds = Polynomial([1, 0, -1]), [0.0]
     for i in range(1, count):
         quotient = terms[-1].deriv()  # integers, so exact
         terms.append(quotient * slope)

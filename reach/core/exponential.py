@@ -17,7 +17,7 @@ _MOST_SQUARINGS = 120
 
 
 def exponential(matrix: Array, rows: Array) -> tuple[Ball, Ball]:
-    """exp(matrix) - I, and rows times the integral of exp(matrix s) over [0, 1]. NaN if the matrix is too large."""
+    """exp(matrix) - I, and `rows` times the integral of exp(matrix s) on [0, 1]. NaN if it is too large."""
     size = len(matrix)
     error, identity = roundoff(size), np.eye(size)
     norm = abs(matrix).sum(1).max()

@@ -5,9 +5,10 @@ About the set's centre, each node is its tangent plus an error d, and over a box
     |d| <= (how far its first form moves) (how far its second form, or slope, moves).
 
 So z = x - centre obeys z' = z A + c + sum d_j b_j with constant A, c and b_j, while the run is in B. The part
-without d is solved exactly. The rest is bounded by comparison, |y|' <= |y| M + |sum d_j b_j Q|, in coordinates
-y = z Q, where M is Q^-1 A Q with its off-diagonal entries made positive. A Schur basis Q keeps the large errors
-of fast reactions out of the slow coordinates. If all that stays strictly inside B, no run can leave B first.
+without d is solved exactly. The rest is bounded by comparison, |y|' <= |y| M + |sum d_j b_j Q|, in
+coordinates y = z Q, where M is Q^-1 A Q with its off-diagonal entries made positive. A Schur basis Q keeps
+the large errors of fast reactions out of the slow coordinates. If all that stays strictly inside B, no run
+can leave B first.
 """
 
 from collections.abc import Callable
@@ -88,7 +89,8 @@ def _compare(system: Linear, rows: Array, axes: Array) -> tuple[Array, Array, Ar
     starts = jnp.stack([inputs, system.avoidable @ signals, speed, turn]) * (
         1 + roundoff(len(signals) + size)
     )
-    added, avoidable, travelled, bent = sum(exponential(metzler, starts + TINY)[1]) * (1 + error)
+    _, integrals = exponential(metzler, starts + TINY)
+    added, avoidable, travelled, bent = (integrals.mid + integrals.radius) * (1 + error)
     # A curve is within its length of its chord, and within a quarter of its total turning.
     return added, avoidable, jnp.fmin(travelled, 0.25 * bent), slack
 
@@ -187,7 +189,8 @@ def _attempt(
     )
     control = jnp.stack([old.polynomial, 0.5 * (old.polynomial + polynomial), polynomial])
     ends = along(channels, old.generators, spread), along(channels, generators, needed)
-    record = Step(control, *((x + aside) * (1 + roundoff(states)) for x in ends), jnp.zeros(states))
+    before, after = ((x + aside) * (1 + roundoff(states)) for x in ends)
+    record = Step(control, before, after, jnp.zeros(states))
     return (
         progress.blaming(near.culprit(tape), far.culprit(tape)),
         accepted,

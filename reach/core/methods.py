@@ -28,8 +28,8 @@ Cell = Mapping[str, Range]
 
 @dataclass(frozen=True)
 class Settings:
-    """`segments` and `rough_segments` are the fewest steps over the whole time, the second while a disturbance
-    or a kink acts. `tolerance` is a step's relative error (relative movement, for a box).
+    """`segments` and `rough_segments` are the fewest steps over the whole time, the second while a
+    disturbance or a kink acts. `tolerance` is a step's relative error (for a box, its relative movement).
     Work is counted from the size and number of steps, in units of roughly a second.
     """
 

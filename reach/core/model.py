@@ -97,7 +97,8 @@ class Model:
 
     def _lowered(self, roots: Sequence[Expr], slopes: bool = True) -> Program:
         def nonnegative(base: Expr) -> bool:
-            return bool(enclose([base], self._known_limits)[0].lo >= 0)
+            spans = {name(key): Interval.of(*span) for key, span in noise.items()}
+            return bool(enclose([base], self._known_limits | spans)[0].lo >= 0)
 
         noise = dict(self.ensemble.system.disturbances)
 
@@ -105,7 +106,8 @@ class Model:
             if node.op == "pow" and names(node.args[1]) and self._starts_at_zero(node.args[0]):
                 (exponent,) = enclose(node.args[1:], self._known_limits)
                 if exponent.lo > 0 and exponent.finite:
-                    # A varying power has no series at 0. With u = (x + e)^n, 0 <= u - x^n <= max(e^n, n e) (1 + u).
+                    # A varying power has no series at 0. With u = (x + e)^n,
+                    # 0 <= u - x^n <= max(e^n, n e) (1 + u).
                     most = max((Interval.of(_SHIFT) ** exponent).hi, (exponent * _SHIFT).hi)
                     noise[key := f"~{len(noise)}"] = Range(Fraction(0), Fraction(float(most)))
                     shifted = (args[0] + _SHIFT) ** args[1]

@@ -49,7 +49,7 @@ class Basis:
     def bounds(self, coefficients: Array) -> Interval:
         """Bounds on polynomials along the last axis, exact where the linear terms dominate.
 
-        Let v be the corner that minimises the linear part, c' the coefficients times their monomials at v, and
+        Let v be the corner that minimises the linear part, c' each coefficient times its monomial at v, and
         e = v (1 - u) with 0 <= u <= 2. A term with c' <= 0 is least at v. One with c' > 0 can fall by at most
         c' sum(exponents * u), which the linear terms pay for as far as they can, and by at most 2 c' (c' if
         it is even) in any case.

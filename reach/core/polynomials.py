@@ -1,4 +1,4 @@
-"""Taylor models: a polynomial on [-1, 1]^n, shaped [monomial, ...], and a radius that holds at every point."""
+"""Taylor models: a polynomial on [-1, 1]^n, shaped [monomial, ...], and a radius that holds throughout."""
 
 import jax
 import jax.numpy as jnp

@@ -129,7 +129,7 @@ def with_lines(tape: Tape, lines: Lines | None) -> Tape:
     replaced = jnp.concatenate([jnp.zeros_like(lines.active), lines.active], axis=-1)[:, None]
     leading = (np.arange(old.slot.shape[1]) == 0)[:, None]
     slope = jnp.where(leading, jnp.tile(lines.slope, 2)[:, None], 0.0)
-    new = (0, slope, abs(slope) * 2.0**-50)
+    new = Forms(0, slope, abs(slope) * 2.0**-50)
     operands = Forms(*(jnp.where(replaced, x, y) for x, y in zip(new, old, strict=True)))
     return replace(tape, nodes=tape.nodes._replace(operands=operands))
 

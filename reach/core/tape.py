@@ -1,6 +1,6 @@
 """Expressions lowered to arrays, so that one small compiled loop evaluates any model.
 
-A tape works on a vector of slots: the number 1, the variables, then the nodes in levels of equal width. A node
+A tape works on a vector of slots: the number 1, the variables, then the nodes in levels of one width. A node
 is the product of two linear forms of earlier slots, or a function u of one form a. Then its second form is
 the slope w in u' = w a', which lets one recurrence serve every node.
 """

@@ -87,6 +87,7 @@ def _attempt(
     error = (error + remainder) * (1 + roundoff(basis.size * order))
 
     signals = Ball(*(x[0, 1, 1 + states :] for x in found))
+    switching: Array
     valid, switching = jnp.all(points.finite) & (near.culprit(tape) < 0) & (far.culprit(tape) < 0), 0.0
     if rough:
         drift, bounded = _drift(size[0, 1, by_state], signals, 0.01 * allowed)

@@ -87,6 +87,7 @@ class Slices:
     begin: Array
     end: Array
 
+    @quietly
     def bounds(self) -> Interval:
         """Shaped [slice, channel]."""
         both, error = self._restricted(np.stack([self.curves.lo, -self.curves.hi], axis=-1)[self.segment])
@@ -98,7 +99,7 @@ class Slices:
             if self.curves.slopes.shape[-1] <= _FEW
             else np.zeros((0, 1, 1, 1))
         )
-        turning = np.flatnonzero(((slopes[:, 0] * slopes[:, -1] < 0).any((1, 2))))
+        turning = np.flatnonzero((slopes[:, 0] * slopes[:, -1] < 0).any((1, 2)))
         if len(turning):
             part = Slices(self.curves, self.segment[turning], self.begin[turning], self.end[turning])
             centre, radius, slopes = part.affine()

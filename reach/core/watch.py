@@ -69,7 +69,7 @@ class Watch:
         return Interval.stack(Interval(*np.broadcast_arrays(x.lo, x.hi, np.zeros(count))[:2]) for x in found)
 
     def gradient(self, index: int, tube: Tube, slices: Slices) -> tuple[Array, float]:
-        """Guesses, on one slice, of an expression's slopes across the cell and of its distance from linear."""
+        """Guesses, on one slice, of an expression's slopes across the cell and its distance from linear."""
         values, affine = self._readings(tube, slices, True)
         centres, root = {key: Interval(x.ball()[0]) for key, x in values.items()}, self.roots[index]
         slopes, curvature = np.zeros(slices.curves.slopes.shape[-1]), 0.0
@@ -109,7 +109,7 @@ class Watch:
 
     @quietly
     def _centred(self, node: Expr, values: dict[Expr, Interval], affine: dict[Expr, tuple]) -> Interval:
-        """The mean value form g(m) + w (y - m) + (grad g - w)(y - m), whose middle term keeps correlations."""
+        """The mean value form g(m) + w (y - m) + (grad g - w)(y - m), which keeps correlations in w."""
         keys = [name(key) for key in self._gradients[node]]
         middles = {
             key: Interval(np.clip(values[key].ball()[0], values[key].lo, values[key].hi)) for key in keys
@@ -154,7 +154,7 @@ class Watch:
             return {apply(node.op, *operands): ONE}
         if not operands[1].is_number or operands[1].value < 0:
             raise InputError(f"The time in {node} must be an exact number, at least 0.")
-        time = min(operands[1].value, math.inf if self._hold_from is None else self._hold_from)
+        time = operands[1].value if self._hold_from is None else min(operands[1].value, self._hold_from)
         pins = {key: name(f"{key}@{time}") for key in names(operands[0]) if name(key) not in self._pinned}
         self._pinned |= {pin: (name(key), time) for key, pin in pins.items()}
         return {substitute(operands[:1], pins)[0]: ONE}
@@ -194,7 +194,7 @@ def _divided(root: Expr, values: dict[Expr, Interval], pieces: int) -> Interval:
     """The hull of the bounds on a grid over the channels, for a set that no one part of a formula covers."""
     divided = [name(key) for key in names(root)][:_MOST_DIVIDED]
     each = max(2, round(pieces ** (1 / max(1, len(divided)))))
-    cells = np.indices((each,) * len(divided)).reshape(len(divided), -1, 1) if divided else []
+    cells: Array = np.indices((each,) * len(divided)).reshape(len(divided), -1, 1) if divided else []
     known = dict(values)
     for key, index in zip(divided, cells, strict=True):
         whole = values[key]

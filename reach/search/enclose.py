@@ -138,7 +138,9 @@ class _Search:
             np.prod([float((p.cell[k].hi - p.cell[k].lo) / (s.hi - s.lo)) for k, s in self.whole.items()])
             for p in failed
         ]
-        return min(shares) < 2.0 ** -(8 + 2 * len(self.whole)) or strategy.ran_out(failed[0].tube.failure)
+        return float(min(shares)) < 2.0 ** -(8 + 2 * len(self.whole)) or strategy.ran_out(
+            failed[0].tube.failure
+        )
 
     @quietly
     def _shorten_steps(self, piece: _Piece) -> _Piece:
@@ -155,7 +157,7 @@ class _Search:
 
     @quietly
     def _loose(self, pieces: list[_Piece]) -> list[_Piece]:
-        """Pieces that stick out beyond the estimated true final range by more than the gap allows, worst first."""
+        """Pieces that exceed the estimated true final range by more than the gap allows, worst first."""
         lo, hi = (
             np.array([side[-1, 0] for side in sides])
             for sides in zip(*(p.tube.curves[:2] for p in pieces), strict=True)

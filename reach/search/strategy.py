@@ -103,7 +103,7 @@ def relative(sizes: Array) -> Array:
 
 
 def cut(whole: Cell, cell: Cell, influence: Array) -> tuple[str, Fraction] | None:
-    """Where to halve the cell: across its most influential range, but never leaving one far wider than the rest."""
+    """Halve the cell across its most influential range, but leave none far wider than the rest."""
     widths = np.array(
         [float((cell[key].hi - cell[key].lo) / (span.hi - span.lo)) for key, span in whole.items()]
     )

@@ -26,6 +26,7 @@ class Use(NamedTuple):
     sign: int
     first: Fraction
     last: Fraction
+    shifts: frozenset[Fraction] = frozenset()  # the ends of the sliding windows above it
 
 
 def operand_signs(formula: Formula) -> list[int]:
@@ -35,14 +36,16 @@ def operand_signs(formula: Formula) -> list[int]:
 def uses(use: Use, horizon: Fraction) -> Iterator[Use]:
     """This use, then those of all its subformulas."""
     yield use
-    formula, sign, first, last = use
+    formula = use.formula
     for i, (operand, flip) in enumerate(zip(formula.operands, operand_signs(formula), strict=True)):
-        times = first, last
-        if isinstance(formula, Temporal):
-            window = span(formula)
-            from_now = not window or (isinstance(formula, Until) and i == 0)
-            times = first + (0 if from_now else window[0]), last + window[1] if window else max(last, horizon)  # type: ignore[index]
-        yield from uses(Use(operand, sign * flip, *times), horizon)
+        below = use._replace(formula=operand, sign=use.sign * flip)
+        if isinstance(formula, Temporal) and (window := span(formula)):
+            delay = 0 if isinstance(formula, Until) and i == 0 else window[0]
+            shifts = use.shifts | {end for end in window if end and use.first < use.last}
+            below = below._replace(first=use.first + delay, last=use.last + window[1], shifts=shifts)
+        elif isinstance(formula, Temporal):
+            below = below._replace(last=max(use.last, horizon))
+        yield from uses(below, horizon)
 
 
 def timeless(formula: Formula) -> bool:
@@ -73,7 +76,7 @@ def whole(formula: Formula, sign: int) -> Expr:
 
 
 def _through_clamps(value: Expr, sign: int, offset: Fraction, depth: int = 6) -> Expr:
-    """sign*value + offset with the offset moved inside, so that a limit that equals a clamp cancels exactly."""
+    """sign*value + offset with the offset moved inside, so that a limit at a clamp cancels exactly."""
     if not depth or value.op not in ("neg", "abs", "min", "max"):
         return offset + sign * value
     if value.op == "neg":

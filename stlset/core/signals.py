@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _PARTS = 6  # into which a slice is cut
 _ROUNDS = 9
 _MOST_CUTS = 400  # slices in one round
+_MOST_SHIFTS = 6
+_MOST_BOUNDS = 2_000_000  # slices times expressions, past which none is cut
 
 
 class Signals:
@@ -32,10 +34,7 @@ class Signals:
 
     def __init__(self, task: Task, tube: Tube, pieces: int = 1) -> None:
         self.task, self.tube, self.pieces = task, tube, pieces
-        self.unit = (
-            math.lcm(tube.unit, *(time.denominator for time in task.landmarks | task.shifts))
-            * _PARTS**_ROUNDS
-        )
+        self.unit = math.lcm(tube.unit, *(time.denominator for time in task.landmarks)) * _PARTS**_ROUNDS
         self.known_until = tube.ticks[-1] * (self.unit // tube.unit)
         ticks = self._grid(
             [*tube.ticks * (self.unit // tube.unit), *(int(t * self.unit) for t in task.landmarks)]
@@ -69,11 +68,11 @@ class Signals:
         """
         for _ in range(_ROUNDS):
             pending = [key for key in self.task.formulas if self.bounds(key)[0] <= enough]
-            if not pending:
+            if not pending or self.margins.lo.size > 0.9 * _MOST_BOUNDS:
                 return
             loss, hopeful = self._hopes()
             kind = Enclosed(self.grid, self._leaves(hopeful))
-            urgency = np.zeros(self.grid.size)
+            urgency, shifts = np.zeros(self.grid.size), set()
             for key in pending:
                 hope = signal(self.task.formulas[key], kind)
                 for side in sides:
@@ -89,10 +88,15 @@ class Signals:
                         lost = loss[row, times]
                         matters = (worst <= best) & ~(worst + lost < now) & (lost > 0.5 * tolerance)
                         urgency[times] = np.maximum(urgency[times], np.where(matters, lost, 0))
-            chosen = np.argsort(-urgency)[: min(_MOST_CUTS, np.count_nonzero(urgency))]
+                        shifts |= use.shifts if matters.any() else set()
+            nearest = sorted(shifts)[:_MOST_SHIFTS]
+            room = (_MOST_BOUNDS // len(self.margins.lo) - self.grid.size) // (
+                4 * _PARTS * (1 + len(nearest))
+            )
+            chosen = np.argsort(-urgency)[: max(0, min(_MOST_CUTS, room, int(np.count_nonzero(urgency))))]
             if not len(chosen):
                 return
-            self._cut(chosen // 2)
+            self._cut(chosen // 2, nearest)
 
     def _hopes(self) -> tuple[Array, Interval]:
         """How much wider each open slice is than its instants, and its bounds if it were not."""
@@ -105,14 +109,14 @@ class Signals:
         before = Interval(np.roll(lo, 1, axis=1), np.roll(hi, 1, axis=1))
         return loss, Interval(lo + loss, hi - loss).where(loss < np.inf, before)
 
-    def _cut(self, intervals: Array) -> None:
+    def _cut(self, intervals: Array, shifts: list[Fraction]) -> None:
         old = self.grid.ticks
         starts, lengths = old[intervals], old[intervals + 1] - old[intervals]
         cuts = np.concatenate([starts + lengths * i // _PARTS for i in range(1, _PARTS)])
         # A nested window is only as sharp as the slices from which it is seen.
-        moved = [cuts - int(shift * self.unit) for shift in sorted(self.task.shifts)[:8]]
+        moved = [cuts - int(shift * self.unit) for shift in shifts]
         ticks = self._grid(np.concatenate([old, cuts, *moved]))
-        at = np.searchsorted(ticks, old)
+        at: Array = np.searchsorted(ticks, old)
         whole = np.append(np.diff(at) == 1, True)
         source = np.concatenate([2 * np.arange(len(old)), 2 * np.flatnonzero(whole) + 1])
         target = np.concatenate([2 * at, 2 * at[whole] + 1])

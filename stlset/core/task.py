@@ -32,7 +32,7 @@ _SIDES = {"lower": (1,), "upper": (-1,), "both": (1, -1)}
 
 @dataclass(frozen=True)
 class Attempt:
-    """How to bound a cell. Time is refined until it costs `precision` of the bounds on `side`, and all work may
+    """How to bound a cell. Time is refined until it costs `precision` of the bounds on `side`, and work may
     stop for requirements that are above `enough`. `pieces` divides the set on each slice.
     """
 
@@ -67,15 +67,14 @@ class Task:
         self.end = max(duration(formula, horizon) for formula in self.formulas.values())
         self.end = min(self.end, horizon) if claim.hold else self.end
         self.landmarks = {horizon, *(use.first for use in every), *(use.last for use in every)}
-        windows = [(use, span(use.formula)) for use in every if isinstance(use.formula, Temporal)]
-        self.shifts = {
-            end for use, window in windows if window and use.first < use.last for end in window if end
-        }
+        windows = [span(use.formula) for use in every if isinstance(use.formula, Temporal)]
         # All window ends must be whole ticks.
-        self.landmarks |= {end for _, window in windows for end in window or ()}
+        self.landmarks |= {end for window in windows for end in window or ()}
 
         # Rows of the margins: each predicate, then each largest timeless subformula that holds a choice.
-        rows = dict.fromkeys((use.formula, 1) for use in every if isinstance(use.formula, Predicate))
+        rows: dict[tuple[Formula, int], None] = dict.fromkeys(
+            (use.formula, 1) for use in every if isinstance(use.formula, Predicate)
+        )
         inner = {operand for use in every if timeless(use.formula) for operand in use.formula.operands}
         for formula, sign, *_ in every:
             if timeless(formula) and formula not in inner and has_choice(formula, sign):

@@ -64,8 +64,9 @@ def hollow(cases: Sequence[Case]) -> list[str]:
         ]
         for key, premise in sorted(set.intersection(*per_leaf), key=str):
             found.append(
-                f"{case.task.claim.label(key)}: the premise '{case.task.as_written(key)[premise]}' is never true where "
-                "it is read, so its conclusion is not checked. Should it be under 'always'?"
+                f"{case.task.claim.label(key)}: the premise '{case.task.as_written(key)[premise]}' "
+                "is never true where it is read, so its conclusion is not checked. "
+                "Should it be under 'always'?"
             )
     return found
 
@@ -80,7 +81,7 @@ def reason(worst: Piece, obstacle: tuple[Run, Reading] | None, deadline: Deadlin
         values = ", ".join(f"{key} = {float(value):g}" for key, value in list(run.values.items())[:8])
         which = f"the run with {values}" if values else "the run"
         if alone.failure:
-            return f"Even {which} alone cannot be enclosed: {alone.failure}. Check the model and its ranges there."
+            return f"Even {which} alone cannot be enclosed: {alone.failure}. Check the model there."
         return f"The margin of {which} is too close to 0 to call. Leave some slack in the requirement."
     if reading and reading.failure:
         return f"'{label}' is undecided: {reading.failure}. Narrow the ranges, or shorten the horizon."

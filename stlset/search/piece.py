@@ -51,7 +51,7 @@ class Piece:
         ]
 
     def cut(self, target: float) -> tuple[str, Fraction] | None:
-        """Cut where the curvature lies if that is what the bound lacks, and else along the requirement's slope."""
+        """Cut across the curvature if that is what the bound lacks, and else along the margin's slope."""
         task, reading = self.case.task, self.best(box=False)
         influence = np.zeros(len(task.ranges))
         if reading:

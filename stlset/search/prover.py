@@ -187,7 +187,7 @@ class _Search:
             piece.sets = self.sets.get(piece.case) or strategy.first_taylor(piece.case.task.model)
         self._attempt([(piece, piece.sets) for piece in pieces])
         for piece in pieces:
-            case, task, reading = piece.case, piece.case.task, piece.best(box=False)
+            case, reading = piece.case, piece.best(box=False)
             if case in self.sets or reading is None or piece.sets is None:
                 continue
             self.work += strategy.COMPILING * (piece.lower > 0)
