@@ -100,7 +100,8 @@ class Flowpipe:
         xs = [tuple(map(float, w)) if against is None else self.bounds(against, *w) for w in windows]
         boxes = [[(a, c), (b, c), (b, d), (a, d)] for (a, b), (c, d) in zip(xs, ys, strict=True)]
         finite = [box for box in boxes if np.isfinite(box).all()]
-        style = {"color": "#9ec5f4", "linewidth": 0.3} | style
+        style.setdefault("color", "#9ec5f4")
+        style.setdefault("linewidth", 0.3)
         ax.add_collection(PolyCollection(finite, **style))
         ax.autoscale_view()
         ax.set_xlabel("t" if against is None else str(against), parse_math=False)

@@ -72,7 +72,8 @@ class Signals:
                 return
             loss, hopeful = self._hopes()
             kind = Enclosed(self.grid, self._leaves(hopeful))
-            urgency, shifts = np.zeros(self.grid.size), set()
+            urgency = np.zeros(self.grid.size)
+            shifts: set[Fraction] = set()
             for key in pending:
                 hope = signal(self.task.formulas[key], kind)
                 for side in sides:
