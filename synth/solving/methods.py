@@ -8,9 +8,9 @@ from synth.training import DEFAULT, SYNTHESIS_PAPER, Schedule, Settings
 
 
 class Stage(NamedTuple):
-    """Add `draws` random candidates, `keep` the best, breed `offspring` from those, and train them all.
+    """Train the best `keep` candidates, `offspring` of those, and the best `keep` of `draws` random ones.
 
-    An `optional` stage is skipped once a quarter of the candidates agree on the best margin.
+    The `optional` stages are all skipped if a quarter of the candidates agree on the best margin before them.
     """
 
     schedule: Schedule
@@ -53,15 +53,18 @@ def paper_method(epochs: int = 500, rate: float = 0.005, candidates: int = 12, *
     )
 
 
-_BREED = Stage(Schedule(30, (0.04, 0.015), (0.3, 0.1), (0.3, 0.1)), keep=16, offspring=32, optional=True)
-_POLISH = Stage(Schedule(150, (0.02, 0.0005), (0.1, 0.02), (0.1, 0.005)), keep=16)
+# Faster rates carry candidates past narrow basins and into the widest one, which is often not the best.
+_BREED = Stage(
+    Schedule(40, (0.025, 0.015), (0.3, 0.1), (0.3, 0.1)), 16, draws=128, offspring=32, optional=True
+)
+_POLISH = Stage(Schedule(150, (0.015, 0.0005), (0.1, 0.02), (0.1, 0.005)), keep=16)
 METHODS = {
     "default": Method(
         DEFAULT,
         explore=(
-            Stage(Schedule(40, (0.06, 0.03), (0.3, 0.2), (1.0, 0.3)), keep=64, draws=512),
-            Stage(Schedule(40, (0.03, 0.01), (0.2, 0.1), (0.3, 0.1)), keep=32),
-            *[_BREED] * 4,
+            Stage(Schedule(40, (0.025, 0.02), (0.3, 0.2), (1.0, 0.3)), keep=64, draws=512),
+            Stage(Schedule(40, (0.02, 0.01), (0.2, 0.1), (0.3, 0.1)), keep=32),
+            *[_BREED] * 5,
             _POLISH,
         ),
         polish=(Stage(Schedule(40, (0.05, 0.015), (0.2, 0.1), (0.3, 0.1)), keep=16), _POLISH),

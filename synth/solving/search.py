@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -85,21 +85,20 @@ class Search:
         """Run the next stage of the plan. It stays in the plan if the deadline cuts it short."""
         state, trainer = self.state, self.trainer
         stage, random = self._affordable(state.plan[0]), self.random()
-        if stage.optional and self._content():
-            state.plan.pop(0)
+        if stage.optional:
+            # Decided once, because offspring agree with their parents whether or not those are right.
+            content = self._content()
+            state.plan = [s._replace(optional=False) for s in state.plan if not (s.optional and content)]
             return
-        pool = state.pool
-        if stage.draws:
-            fresh = self._screened(stage, random, deadline)
-            pool = pool.joined(fresh) if pool else fresh
-        assert pool is not None
-        ranked = pool.take(trainer.ranking(pool))
-        if not stage.draws:
+        parts = [self._screened(stage, random, deadline)] if stage.draws else []
+        if state.pool:
+            ranked = state.pool.take(trainer.ranking(state.pool))
             self._reserve(ranked)
-        pool = ranked.take(slice(stage.keep))
+            parts.append(ranked.take(slice(stage.keep)))
         if stage.offspring:
-            children = trainer.start(offspring(pool.measured, self.space, random, stage.offspring), random)
-            pool = pool.joined(self._numbered(self._warned(children)))
+            positions = offspring(parts[-1].measured, self.space, random, stage.offspring)
+            parts.append(self._numbered(self._warned(trainer.start(positions, random))))
+        pool = reduce(Population.joined, parts)
         schedule = stage.schedule._replace(caution=tuple(state.caution * np.array(stage.schedule.caution)))
         trained, curves = trainer.train(pool, random, schedule, deadline)
         state.pool = trained
