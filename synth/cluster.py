@@ -1,11 +1,13 @@
 """Run the jobs of `reach.search.pool` on a Dask cluster."""
 
+import asyncio
 import logging
 import pickle
 import time
+import traceback
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Executor
-from contextlib import contextmanager
+from concurrent.futures import Executor
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -14,6 +16,8 @@ from reach.errors import InputError
 from reach.search.pool import using
 
 _log = logging.getLogger(__name__)
+# A job returns its own errors, so whatever Dask raises is about the cluster, and it can be of any kind.
+_FAILURES = Exception, asyncio.CancelledError
 
 
 @contextmanager
@@ -44,20 +48,27 @@ def connected(address: str, patience: float = 10.0) -> Iterator[None]:
         with using(_Cluster(client, patience)):
             yield
     finally:
-        client.close()
+        # Closing while it tries to reconnect makes Dask log tracebacks, or raise. The answer is safe by now.
+        noisy = logging.getLogger("distributed.client")
+        disabled, noisy.disabled = noisy.disabled, True
+        with suppress(*_FAILURES):
+            client.close()
+        noisy.disabled = disabled
 
 
-def _courier(release: str) -> Callable[[bytes], Any]:
+def _courier(release: str) -> Callable[[bytes], tuple[str, Any, Exception | None]]:
     """The function that workers run. Being local, it travels as code, so even a bare worker can answer."""
 
-    def job(call: bytes) -> Any:
-        from importlib.metadata import PackageNotFoundError, version
+    def job(call: bytes) -> tuple[str, Any, Exception | None]:
+        from importlib.metadata import version
 
+        own = "missing"
         try:
             own = version("stlsynth")
-        except PackageNotFoundError:
-            own = "none"
-        return own, pickle.loads(call)() if own == release else None
+            return own, pickle.loads(call)() if own == release else None, None
+        except Exception as error:
+            error.add_note(f"On a worker: {traceback.format_exc()}")
+            return own, None, error
 
     return job
 
@@ -68,28 +79,23 @@ class _Cluster(Executor):
         self.courier, self.lost = _courier(self.release), False
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-        call = partial(function, *args, **keywords)
-        if self.lost or self.client.status != "running":
-            return _Job(self, call, None)
-        # As bytes, because Dask would search arguments for its own objects, and rebuild their containers.
-        return _Job(self, call, self.client.submit(self.courier, pickle.dumps(call), pure=False))
+        job = _Job(self, partial(function, *args, **keywords))
+        if not self.lost and self.client.status == "running":
+            # As bytes, because Dask would search arguments for its own objects, and rebuild their containers.
+            call = pickle.dumps(job.call)
+            with suppress(*_FAILURES):
+                job.future = self.client.submit(self.courier, call, pure=False)
+        return job
 
-    def answer(self, future: Any) -> tuple[str, Any] | None:
-        """What a worker returns, or None once the cluster is lost. Dask repeats the jobs of a dead worker."""
-        from distributed import KilledWorker
-
+    def answer(self, future: Any) -> Any:
+        """What the courier returns, or None once the cluster is lost. Dask repeats a dead worker's jobs."""
         last_seen = time.monotonic()
-        while not self.lost:
-            try:
-                try:
+        with suppress(*_FAILURES):
+            while future and not self.lost and time.monotonic() - last_seen <= self.patience:
+                with suppress(TimeoutError):
                     return future.result(timeout=1)
-                except TimeoutError:
-                    if self.client.nthreads():
-                        last_seen = time.monotonic()
-            except (KilledWorker, CancelledError, OSError):
-                break
-            if time.monotonic() - last_seen > self.patience:
-                break
+                if self.client.nthreads():
+                    last_seen = time.monotonic()
         if not self.lost:
             _log.warning("The cluster was lost. The remaining work is done on this machine.")
         self.lost = True
@@ -99,20 +105,22 @@ class _Cluster(Executor):
 class _Job:
     """As much of a future as the pool uses."""
 
-    def __init__(self, cluster: _Cluster, call: Callable[[], Any], future: Any) -> None:
-        self.cluster, self.call, self.future = cluster, call, future
+    def __init__(self, cluster: _Cluster, call: Callable[[], Any]) -> None:
+        self.cluster, self.call = cluster, call
+        self.future: Any = None
 
     def result(self) -> Any:
-        answer = self.future and self.cluster.answer(self.future)
-        if answer is None:
+        if (answer := self.cluster.answer(self.future)) is None:
             with using(None):
                 return self.call()
-        if answer[0] != self.cluster.release:
-            raise InputError(
-                f"A worker's stlsynth is {answer[0]}. Install {self.cluster.release} on them all."
-            )
-        return answer[1]
+        release, value, error = answer
+        if release != self.cluster.release:
+            raise InputError(f"A worker's stlsynth is {release}. Install {self.cluster.release} on them all.")
+        if error:
+            raise error
+        return value
 
     def cancel(self) -> None:
         if self.future:
-            self.future.release()
+            with suppress(*_FAILURES):
+                self.future.release()

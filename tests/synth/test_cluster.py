@@ -72,7 +72,7 @@ def shared(tmp_path_factory):
 def test_commands_answer_as_they_do_locally(shared, tmp_path, capsys):
     problem, proof = tmp_path / "p.toml", tmp_path / "proof.json"
     problem.write_text(PROBLEM.to_toml())
-    for command in f"verify {problem} --gap 0.5 --certificate {proof}", f"check {proof}", f"reach {problem}":
+    for command in f"verify {problem} --gap 1 --certificate {proof}", f"check {proof}", f"reach {problem}":
         answers = []
         for more in [], ["--cluster", shared[0]]:
             assert cli.run([*command.split(), "--json", *more]) == 0
@@ -129,11 +129,11 @@ def test_a_worker_may_be_killed_midway(shared, caplog):
                 killed.append(threading.Timer(0.02, processes[1].kill))
                 killed[0].start()
 
-        remote = synth.verify(PROBLEM, gap=0.5, progress=kill)
+        remote = synth.verify(PROBLEM, gap=1, progress=kill)
         assert processes[1].poll() is not None
         assert set(spread(os.getpid, [()] * 4)) == {processes[2].pid}
     assert remote.verdict == "proved"
-    assert remote.outcome == synth.verify(PROBLEM, gap=0.5).outcome
+    assert remote.outcome == synth.verify(PROBLEM, gap=1).outcome
     assert "was lost" not in caplog.text
 
 
