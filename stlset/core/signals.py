@@ -97,7 +97,10 @@ class Signals:
             chosen = np.argsort(-urgency)[: max(0, min(_MOST_CUTS, room, int(np.count_nonzero(urgency))))]
             if not len(chosen):
                 return
+            before = [self.bounds(key) for key in pending]
             self._cut(chosen // 2, nearest)
+            if len(chosen) > _MOST_CUTS / 4 and before == [self.bounds(key) for key in pending]:
+                return
 
     def _hopes(self) -> tuple[Array, Interval]:
         """How much wider each open slice is than its instants, and its bounds if it were not."""

@@ -8,6 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from reach.core.interval import Array
 from reach.core.methods import Settings
 from reach.ensemble import Run
 from reach.search import strategy
@@ -29,6 +30,7 @@ class Piece:
     sets: Settings | None = None
     level: int = 0  # how often its steps were shortened
     depth: int = 0
+    influence: Array | None = None  # of each range, as last seen here or in a cell around it
     refined: bool = False  # shorter steps did not pay
 
     def __post_init__(self) -> None:
@@ -53,17 +55,18 @@ class Piece:
     def cut(self, target: float) -> tuple[str, Fraction] | None:
         """Cut across the curvature if that is what the bound lacks, and else along the margin's slope."""
         task, reading = self.case.task, self.best(box=False)
-        influence = np.zeros(len(task.ranges))
+        influence = np.zeros(len(task.ranges)) if self.influence is None else self.influence
         if reading:
             limit = reading.limits[self.requirement]
             linear, curved, slopes = map(strategy.relative, (*reading.influence, abs(limit.gradient)))
             flat = limit.curvature < 0.3 * (target - reading.bounds[self.requirement][0]) < math.inf
             influence = slopes if flat and slopes.any() else curved + 0.1 * linear + 0.3 * slopes
+        self.influence = influence
         return strategy.cut(task.ranges, self.node.cell, influence)
 
     def split(self, cut: tuple[str, Fraction], sets: Settings | None) -> list[Piece]:
         best = self.best()
         box = self.box if not best or best.by_box or best.failure else None
-        return [
-            Piece(self.case, node, box, sets, self.level, self.depth + 1) for node in self.node.split(*cut)
-        ]
+        halved = np.array([key == cut[0] for key in self.case.task.ranges])
+        inherited = box, sets, self.level, self.depth + 1, np.where(halved, 0.5, 1) * self.influence
+        return [Piece(self.case, node, *inherited) for node in self.node.split(*cut)]

@@ -31,7 +31,7 @@ BUDGET = 60.0  # work, in units of roughly a second of one core
 _TIGHTENING = 3.0  # more work once the verdict is settled, at the default gap
 _PIECES = (1, 16, 256, 1024)  # into which a set is divided on each slice, as its steps are shortened
 _LARGEST_BATCH = 16
-_BOX_CREDIT = 7  # attempts in a row that boxes may fail to improve a bound
+_CREDIT = 7  # attempts in a row that boxes, or sets, may fail to improve a bound
 
 
 def prove(
@@ -53,6 +53,10 @@ def prove(
     return _Search(claims, gap, effort, seed, deadline or Deadline(), progress).run(list(hints))
 
 
+def _spent_on_runs(case: Case) -> float:
+    return sum(found.evidence.work for found in case.witnesses if isinstance(found.evidence, Reading))
+
+
 class _Search:
     def __init__(
         self,
@@ -70,11 +74,12 @@ class _Search:
         self.exhausted: list[Piece] = []
         self.order = itertools.count()
         self.upper, self.work, self.limit, self.settled = math.inf, 0.0, BUDGET * effort, False
+        self.since, self.allowance = math.inf, 0.0  # from when only so much more work is left
         self.tried: set[tuple] = set()
         self.falsified: set[Case] = set()
         self.sets: dict[Case, Settings] = {}
         self.spent_at_degree: dict[Case, float] = dict.fromkeys(self.cases, 0.0)
-        self.box_credit = dict.fromkeys(self.cases, _BOX_CREDIT)
+        self.credit = dict.fromkeys(itertools.product(self.cases, (True, False)), _CREDIT)  # by_box
         self.obstacle: tuple[Run, Reading] | None = None  # a run that cannot be proved even alone
 
     def run(self, hints: list[tuple[str | None, Run]]) -> Outcome:
@@ -115,8 +120,11 @@ class _Search:
             self.settled = lower > 0 or self.upper < 0
             allowance = _TIGHTENING * self.effort * math.sqrt(0.1 / min(max(self.gap, 1e-4), 0.1))
             # A proof that was hard to find is also hard to tighten, and worth more work.
-            allowance = max(allowance, 0.15 * self.work * self.settled)
-            self.limit = min(math.inf if self.settled else self.limit, self.work + allowance)
+            self.allowance = max(allowance, 0.15 * self.work * self.settled)
+            self.since = self.work if self.settled else min(self.since, self.work)
+        if self.since < math.inf:
+            far = self.settled and 0.3 * abs(self.upper) < self.upper - lower < math.inf
+            self.limit = self.since + self.allowance * (2.5 if far else 1)
         if self.progress:
             cells = len(self.heap) + len(self.exhausted)
             self.progress(
@@ -133,19 +141,20 @@ class _Search:
         first, upper = batch[0], self.upper
         if self._wants_falsifier(first):
             self._witness(first, self._falsify(first.case))
-        # Runs are tried on a share of the work that shrinks while they bring nothing new.
-        spent = sum(w.evidence.work for w in first.case.witnesses if isinstance(w.evidence, Reading))
-        if spent < 0.25 * self.work + 0.2:
+        if _spent_on_runs(first.case) < 0.2 * self.work + 0.2:
             self._witness(first, first.guesses()[:1])
         if self.upper < upper and (first.lower >= self.target or self.upper < 0 <= upper):
             parts = batch
         else:
             parts = [part for piece in batch for part in self._improve(piece)]
             new = [part for part in parts if part not in batch]
+            boxed = [part for part in new if part.box and (not part.sets or self.credit[part.case, True] > 0)]
+            self._attempt([(part, part.box) for part in boxed])
+            # While boxes pay and sets do not, sets get a chance only on cells that are much smaller.
+            idle = [part for part in boxed if self.credit[part.case, False] <= 0 and part.depth % 5]
             self._attempt(
-                [(part, part.box) for part in new if part.sets is None or self.box_credit[part.case] > 0]
+                [(part, part.sets) for part in new if part.lower <= self.target and part not in idle]
             )
-            self._attempt([(part, part.sets) for part in new if part.lower <= self.target])
         for part in parts:
             self._push(part)
 
@@ -232,9 +241,8 @@ class _Search:
             piece.node.evidence.append(reading)
             before = piece.lower
             piece.score()
-            if reading.by_box:
-                paid = piece.lower - before > 0.05 * abs(piece.lower)
-                self.box_credit[piece.case] = _BOX_CREDIT if paid else self.box_credit[piece.case] - 1
+            paid, account = piece.lower - before > 0.05 * abs(piece.lower), (piece.case, reading.by_box)
+            self.credit[account] = _CREDIT if paid else self.credit[account] - 1
             self.work += reading.work
             self.spent_at_degree[piece.case] += reading.work * (not reading.by_box)
         return readings
@@ -257,6 +265,8 @@ class _Search:
 
     def _witness(self, piece: Piece, runs: list[Run]) -> None:
         case, settings = piece.case, piece.sets or piece.box or strategy.BOX
+        if _spent_on_runs(case) > strategy.COMPILING / 2:
+            settings = replace(settings, degree=1)  # a single run needs no more, but it takes compiling
         keyed = {(case, *run.values.items(), *run.disturbances.items()): run for run in runs}
         new = [run for key, run in keyed.items() if key not in self.tried]
         self.tried |= keyed.keys()
