@@ -1,4 +1,6 @@
-"""Signs that are claimed for all time."""
+"""Signs and limits that are claimed for all time."""
+
+import math
 
 import pytest
 
@@ -58,3 +60,24 @@ def test_only_states_that_never_move_are_written_out():
     initial = {"fixed": "2*c", "extinct": 0, "ranged": (0, 1), "copy": "ranged", "reset": 1, "bad": "log(c)"}
     system = System(dynamics, events=[Event({"reset": 2}, at=[1])])
     assert set(Model(Ensemble(system, initial, {"c": (-1, 1)})).still) == {"fixed", "extinct"}
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "events", "limits"),
+    [
+        ({"x": "-2*x*y", "y": "x*y"}, [], (8, 4)),
+        ({"x": "-2*x*y", "y": "x*y + 1e-9"}, [], (math.inf, math.inf)),
+        ({"x": "-2*x*y", "y": "x*y"}, [Event({"y": "y + 1"}, at=[1])], (math.inf, math.inf)),
+        ({"x": "-y", "y": "y"}, [], (math.inf, math.inf)),
+        ({"x": "x*y", "y": "x*y"}, [], (math.inf, math.inf)),
+    ],
+)
+def test_a_conserved_sum_limits_its_terms_only_if_all_are_nonnegative(dynamics, events, limits):
+    found = Model(Ensemble(System(dynamics, events=events), {"x": (1, 2), "y": (1, 3)})).invariant.hi
+    assert (found >= limits).all() and found == pytest.approx(limits)
+
+
+def test_conserved_divisors_keep_their_own_values():
+    rate = "x*y/(x + y + 1/3) + x*y/(x + y + 0.3333333333333333)"
+    model = Model(Ensemble(System({"x": f"-({rate})", "y": rate}), {"x": 1, "y": 2}))
+    assert len({model.start[key] for key in model.states[2:]}) == 2

@@ -20,7 +20,7 @@ from tests.reach.core.exact import corners, holds, monomials, mp, real
 SMOOTH = [
     "x + y", "x/10 - y/3", "x*y", "x^2", "x^5", "1/x", "x/y", "x/(x + 3)", "x^-2", "sqrt(x)", "x^1.5",
     "x^-0.75", "x^y", "exp(x)", "log(x)", "sin(x)", "cos(x)", "tan(x/4)", "tanh(x)", "atan(x)",
-    "exp(sin(x*y))",
+    "exp(sin(x*y))", "3*y*(2*x + 1)/(5*x + 4)", "(3/(x + 2))*(5*x*y)", "1/(3*x*y)", "y/(2 + 3*exp(x))",
 ]  # fmt: skip
 ROUGH = ["abs(x)", "min(x, y)", "max(x, 1)", "floor(x)", "where(x, y, 2)"]
 FORMULAS = SMOOTH + ROUGH
@@ -75,7 +75,7 @@ def test_remainders_shrink_with_the_power_above_the_degree(degree):
     found, defined = images(degree)
     wide, narrow = found.radius[-2:]
     assert defined[-2:].all() and not defined[0]
-    assert (narrow <= 1.2 * wide / 2 ** (degree + 1) + 2e-11).all()
+    assert (narrow <= 1.2 * wide / 2 ** (degree + 1) + 1e-11 * (1 + abs(found.mid[-1, 0]))).all()
     assert (wide < 100 * SHRINKING[0] ** (degree + 1)).all()
 
 
