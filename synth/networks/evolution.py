@@ -61,7 +61,7 @@ class Evolution(Search):
     def _settled(self) -> bool:
         """Whether the budget is spent, or a network that holds has led for long enough."""
         size = len(self.network.species)
-        patience = 4 + size // 2
+        patience = max(4 + size // 2, 7)
         if len(self.log) >= min(25 + 7 * size, max(BUDGET / (self.width * self.bench.work), 12)):
             return True
         if len(self.log) <= patience:

@@ -18,6 +18,7 @@ from synth.training import ParameterSpace
 
 OFFERED = 3
 TRIED = 5  # at most, while none is proved
+WORTHWHILE = 0.1  # the least share of the leader's margin for which a runner-up is proved
 LOOSE_GAP = 0.1  # for the runners-up
 KEPT = 0.9  # a proof that keeps less of the sampled margin sends the network back to training
 # The loop of `solve` on one graph: it learns from counterexamples, but starts no new search.
@@ -35,7 +36,8 @@ class Examiner:
     def results(self) -> list[Result]:
         """The best few, each with its own verdict. There is always one."""
         ranked = list(islice(self.search.distinct(), TRIED))
-        hopeful = [one for one in ranked if one.margin >= 0]
+        least = 0 if self.search.bench.objective.has_goal else max(WORTHWHILE * ranked[0].margin, 0)
+        hopeful = [one for one in ranked if one.margin >= least]
         found: list[Result] = []
         for one in hopeful or ranked[:1]:
             proved = any(result.verdict == Verdict.PROVED for result in found)
