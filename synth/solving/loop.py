@@ -140,13 +140,13 @@ class _Loop:
         restarts, outcome = self._count("restart"), None
         if self._best_proved() is not None:
             return None, None
-        if restarts == 1 or self.method.rounds == 1:
+        if restarts == 1:
             self.report("Nothing meets the requirements so far. Trying to prove that nothing can")
             options: dict[str, Any] = {"deadline": self.deadline, "progress": self.report}
             outcome = prove_infeasible(self.problem.claims, self.problem.parameters, **options)
             if outcome.verdict == Verdict.INFEASIBLE:
                 return outcome, None
-        if restarts == RESTARTS:
+        if restarts == RESTARTS or self.method.rounds == 1:
             return None, None
         self.state.plan = list(self.method.explore)
         return None, "restart"

@@ -53,7 +53,7 @@ def paper_method(epochs: int = 500, rate: float = 0.005, candidates: int = 12, *
     )
 
 
-# Faster rates carry candidates past narrow basins and into the widest one, which is often not the best.
+# Faster rates carry candidates past narrow basins into the widest one, which is often not the best.
 _BREED = Stage(
     Schedule(40, (0.025, 0.015), (0.3, 0.1), (0.3, 0.1)), 16, draws=128, offspring=32, optional=True
 )

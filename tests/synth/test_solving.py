@@ -83,7 +83,7 @@ def test_an_impossible_problem_is_infeasible_or_names_what_blocks_it(monkeypatch
     problem = synth.Problem(**DECAY, spec={"easy": "x >= 0", "grows": "eventually (x >= 3)"})
     assert solve(problem).verdict == "infeasible"
     monkeypatch.setattr(loop, "prove_infeasible", lambda *_, **__: Outcome(Verdict.UNKNOWN, (-9, 9), {}))
-    result = solve(problem, method=paper_method(epochs=2, candidates=4, residual=()))
+    result = solve(problem, method=replace(paper_method(epochs=2, candidates=4, residual=()), rounds=3))
     assert result.verdict == "unknown" and "blocked by 'grows'" in result.reason
 
 
