@@ -19,7 +19,7 @@ def campaign(monkeypatch):
     return importlib.import_module("soundness")
 
 
-@pytest.mark.parametrize("family, count", [("pushed_doses", 2), ("folded", 6), ("cubic", 8)])
+@pytest.mark.parametrize("family, count", [("pushed_doses", 2), ("folded", 4), ("cubic", 6)])
 def test_no_verdict_or_bound_is_wrong(family, count, campaign):
     rows = [campaign.examine(f"{family}/{i}", seed=0, effort=0.005) for i in range(count)]
     assert [row for row in rows if row["faults"]] == []

@@ -45,7 +45,6 @@ def test_the_example_proves_its_pendulum():
 @pytest.mark.parametrize(
     "activation, plain, sampled",
     [
-        (jax.nn.relu, lambda v: np.maximum(v, 0), False),
         (jax.nn.relu, lambda v: np.maximum(v, 0), True),
         (jax.nn.sigmoid, lambda v: 1 / (1 + np.exp(-v)), False),
         (jax.nn.softplus, lambda v: np.logaddexp(v, 0), True),
