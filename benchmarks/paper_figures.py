@@ -52,6 +52,7 @@ def curves(figure: Figure, results: dict[Case, Result], rows: list[str]) -> None
     for column, (case, result) in zip(grid.T, results.items(), strict=True):
         for ax, curve in zip(column, rows, strict=True):
             plot_training(result, ax, curve=curve).set(xlabel="epoch", ylabel=curve)
+            ax.set_title("", loc="left")
         column[0].set_title(", ".join(case))
 
 
@@ -61,7 +62,7 @@ def landscape(figure: Figure, result: Result, points: int = 41) -> None:
     space = ParameterSpace(result.problem.parameters, "log")
     centre = space.positions(list(result.values.values()))
     directions = np.linalg.qr(random.standard_normal((len(centre), 2)))[0].T
-    offsets, runs = np.linspace(-2, 2, points), objective.draw_runs(random, 40)
+    offsets, runs = np.linspace(-1, 1, points), objective.draw_runs(random, 40)
     losses = []
     for up in offsets:
         values = space.values(centre + offsets[:, None] * directions[0] + up * directions[1])
@@ -80,7 +81,7 @@ def tubes(figure: Figure, results: dict[Case, Result]) -> None:
     ):
         for ax, state in zip(column, WATCHED[system], strict=True):
             plot_runs(result, state, ax)
-        column[0].set_title(f"{system}: {result.verdict}")
+        column[0].set_title(f"{system}: {result.verdict}", loc="right")
 
 
 def main() -> None:
