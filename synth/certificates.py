@@ -20,6 +20,7 @@ from reach.expression import names
 from reach.search.pool import spread
 from stlset.logic.formula import Temporal
 from stlset.outcome import Bounds, Outcome, Verdict
+from synth.files.atomic import write_atomically
 from synth.files.numbers import exact_text, outward, quantity, to_json
 from synth.files.parameters import complete, read_record
 from synth.files.source import MAX_BYTES, Source
@@ -39,8 +40,6 @@ Progress = Callable[[str], None] | None
 def save(result: Result, path: str | Path) -> None:
     """Write the proof of a result that is proved, refuted or infeasible."""
     # Imported here because that package trains, and `check` must not load it.
-    from synth.solving.storage import write_atomically
-
     if result.verdict not in _VERDICTS or not result.outcome.plan:
         raise InputError(f"{path} is not written: the result holds no proof.")
     numbers: dict[str, int] = {}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from reach.core.integrate import integrate
-from reach.core.interval import quietly
+from reach.core.interval import Array, quietly
 from reach.core.methods import Cell, Settings
 from reach.core.tube import Tube
 from reach.deadline import Deadline
@@ -65,6 +65,11 @@ class _Piece:
     tube: Tube
 
 
+def _final(pieces: list[_Piece]) -> Array:
+    """Bounds at the horizon, shaped [side, piece, channel]."""
+    return np.array([[piece.tube.curves[side][-1, 0] for piece in pieces] for side in (0, 1)])
+
+
 class _Search:
     def __init__(
         self, ensemble: Ensemble, horizon: Fraction, gap: float, deadline: Deadline, progress: Callable | None
@@ -81,8 +86,10 @@ class _Search:
         if (pieces[0].tube.failure or self._rough) and strategy.suits_box(self.model):
             boxes = self._integrate([(self.whole, strategy.finer(strategy.BOX))])
         boxed = bool(boxes) and not boxes[0].tube.failure
-        if self._rough and not pieces[0].tube.failure:
+        kinked = self.whole and "relu" in self.model.flow.tape.kinds  # then splitting comes first
+        if self._rough and not (pieces[0].tube.failure or kinked):
             pieces = [self._shorten_steps(pieces[0])]
+        widths: list[Array] = []
         while self.work < self.limit and not self.deadline.passed:
             failed = [piece for piece in pieces if piece.tube.failure]
             if self.progress:
@@ -91,9 +98,14 @@ class _Search:
                     f"Enclosing: reached t = {reached:.4g} in {len(pieces)} cell{'s' * (len(pieces) > 1)}"
                 )
             if not failed or boxed or self._hopeless(failed):
-                self.limit = min(self.limit, self.work + _TIGHTENING)
+                self.limit = min(self.limit, self.work + _TIGHTENING * (3 if failed and boxed else 1))
             chosen = sorted(failed, key=lambda piece: piece.tube.reached) or self._loose(pieces)
             chosen = chosen[: 1 + len(pieces) // 4]
+            if self.model.disturbed and not failed:
+                # The zonotope is no estimate of the error here, so halve every cell while that helps.
+                widths.append(np.ptp(_final(pieces), axis=(0, 1)))
+                stalled = len(widths) > 2 and (widths[-3] <= (1 + self.gap) * widths[-1]).all()
+                chosen = [] if stalled or set(self.model.flow.tape.kinds) <= {"noise"} else pieces
             jobs = [self._improvements(piece, len(pieces)) for piece in chosen]
             if not jobs or not all(jobs):
                 break
@@ -158,13 +170,8 @@ class _Search:
     @quietly
     def _loose(self, pieces: list[_Piece]) -> list[_Piece]:
         """Pieces that exceed the estimated true final range by more than the gap allows, worst first."""
-        lo, hi = (
-            np.array([side[-1, 0] for side in sides])
-            for sides in zip(*(p.tube.curves[:2] for p in pieces), strict=True)
-        )
+        lo, hi = _final(pieces)
         error = np.array([piece.tube.error for piece in pieces])
-        if self.model.ensemble.system.disturbances:
-            error = error - error.min(0) if len(pieces) > 1 else error * (not strategy.is_linear(self.model))
         least, most = (lo + error).min(0), (hi - error).max(0)
         size = np.max([abs(piece.tube.curves.centre).max((0, 1)) for piece in pieces], axis=0)
         allowed = self.gap / 2 * np.maximum(most - least, 0) + _NEGLIGIBLE * size + 1e-200
@@ -173,7 +180,12 @@ class _Search:
 
     def _improvements(self, piece: _Piece, count: int) -> list[tuple[Cell, Settings]]:
         higher = strategy.higher_degree(self.model, piece.settings)
-        if higher and count == 1 and not piece.tube.failure and 32 * piece.tube.work > strategy.COMPILING:
+        if (
+            higher
+            and count == 1
+            and not (piece.tube.failure or self._rough)
+            and 32 * piece.tube.work > strategy.COMPILING
+        ):
             return [(piece.cell, higher)]
         linear, curved = map(strategy.relative, piece.tube.influence)
         if cut := strategy.cut(self.whole, piece.cell, curved + 0.1 * linear):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reach.errors import InputError, suggestion
+from synth.files.atomic import write_atomically
 from synth.files.numbers import to_json
 from synth.files.parameters import flattened, read_record
 from synth.files.source import LocatedError
@@ -131,6 +132,4 @@ class Folder:
         return search
 
     def _write(self, name: str, content: bytes) -> None:
-        from synth.solving.storage import write_atomically
-
         write_atomically(self.path / name, content)

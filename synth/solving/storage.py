@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ import numpy as np
 
 from reach.errors import InputError
 from reach.simulation.grid import Grid
+from synth.files.atomic import write_atomically
 from synth.files.numbers import quantity, to_json
 from synth.result import Result
 from synth.solving.methods import Stage
@@ -22,20 +22,6 @@ from synth.training import Curves, Population, Schedule
 
 FORMAT = 1
 _PLAIN = ("steps", "born", "refinements", "scales", "caution", "witnesses")
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """A reader, or a run after a crash, finds the old file or the new one, and never a part."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Choose another folder for --out.") from None
 
 
 class Folder:
