@@ -1,16 +1,18 @@
 """A warm batch of simulations beside libroadrunner, at equal accuracy, on the non-stiff models of a folder.
 
 Starts vary by 10 %. Each tool gets its loosest tolerance, in steps of sqrt(10), that keeps the error on 20
-runs below the target, as a share of each state's size. The reference is libroadrunner at 1e-12. libroadrunner
+runs below the target, as a share of each state's size. The reference is a SciPy solver. libroadrunner
 also gets the faster of its Adams and BDF methods. A model is stiff if its fastest decay rate, integrated
 along the central run, exceeds 1e4. Horizons are found as in biomodels.py.
 """
 
+import contextlib
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from decimal import Decimal
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +23,7 @@ import roadrunner
 from biomodels import model_options, uncertain
 from harness import chosen, markdown_head, markdown_row
 
-from reach.ensemble import Ensemble
+from reach.ensemble import Ensemble, Run
 from reach.errors import InputError
 from reach.expression import floats
 from reach.simulation.accurate import SimulationError, simulate
@@ -48,19 +50,21 @@ def stiffness(ensemble: Ensemble, horizon: float) -> float:
     return float(np.trapezoid(decay.clip(0), times))
 
 
-def peer(path: Path, states: list[str], times: np.ndarray, starts: dict[str, np.ndarray], bdf: bool) -> Batch:
+def peer(
+    path: Path, states: list[str], times: np.ndarray, starts: dict[str, np.ndarray], least: float, bdf: bool
+) -> Batch:
+    """libroadrunner, with `least` the size of the smallest state."""
     runner = roadrunner.RoadRunner(str(path))
-    runner.integrator.stiff, runner.integrator.maximum_num_steps = bdf, 10**6
+    runner.integrator.stiff, runner.integrator.maximum_num_steps = bdf, 10**5
     sbml = libsbml.readSBMLFromFile(str(path))
     dense = {s.getId() for s in sbml.getModel().getListOfSpecies() if not s.getHasOnlySubstanceUnits()}
     selection = {key: f"[{key}]" if key in dense else key for key in states}
     runner.timeCourseSelections = list(selection.values())
-    sizes = np.abs(np.array(runner.simulate(0, times[-1], len(times)))).max(axis=0)
     varied, rows = [selection[key] for key in starts], np.transpose(list(starts.values())).tolist()
 
     def batch(runs: int, tolerance: float) -> np.ndarray:
         runner.integrator.relative_tolerance = tolerance
-        runner.integrator.absolute_tolerance = tolerance * 1e-2 * min(sizes[sizes > 0].min(), 1)
+        runner.integrator.absolute_tolerance = tolerance * least / 100
         results = np.empty((runs, len(times), len(states)))
         for i in range(runs):
             runner.resetAll()
@@ -108,11 +112,20 @@ def compare(path: Path, given: Any) -> list[Any] | None:
         return np.stack(list(simulate_many(ensemble, times, values, tolerance=tolerance).values()), axis=2)
 
     checked = min(CHECKED_RUNS, given.runs)
-    methods = [peer(path, states, times, starts, bdf) for bdf in (True, False)]
-    reference = methods[0](checked, 1e-12)
+    points = [{key: Fraction(column[i]) for key, column in starts.items()} for i in range(checked)]
+    reference = np.array([list(simulate(ensemble, times, Run(p), states).values()) for p in points]).swapaxes(
+        1, 2
+    )
+    sizes = np.abs(reference).max(axis=(0, 1))
+    methods = [peer(path, states, times, starts, sizes[sizes > 0].min(), bdf) for bdf in (True, False)]
     tolerance, error = tuned(ours, reference, given.error, given.runs)
     own = min(timed(partial(ours, given.runs, tolerance)) for _ in range(given.repeats))
-    settings = [(method, *tuned(method, reference, given.error, checked)) for method in methods]
+    settings = []
+    for method in methods:
+        with contextlib.suppress(InputError):
+            settings.append((method, *tuned(method, reference, given.error, checked)))
+    if not settings:
+        raise InputError(f"libroadrunner misses the target at every tolerance; ours takes {own[0]:.3g} s")
     method, tolerance, their_error = min(settings, key=lambda s: timed(partial(s[0], checked, s[1]))[1])
     theirs = min(timed(partial(method, given.runs, tolerance)) for _ in range(given.repeats))
     return [len(states), *own, error, theirs[0], their_error, theirs[0] / own[0], theirs[1] / own[1]]

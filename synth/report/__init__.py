@@ -3,24 +3,14 @@
 Each `plot_` function draws on `ax`, or on a new figure, and returns the matplotlib axes.
 """
 
-import importlib
-from typing import Any
+from reach.lazy import exports
 
-# Imported on first use, since printing a verdict must not wait for matplotlib.
-_HOMES = {
-    "page": "pages",
-    "plot_runs": "figures",
-    "plot_margins": "figures",
-    "plot_truth": "figures",
-    "plot_training": "figures",
-    "plot_trace": "figures",
-    "plot_robustness": "figures",
-    "plot_graph": "graph",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+# Printing a verdict must not wait for matplotlib.
+__all__, __getattr__ = exports(
+    __name__,
+    {
+        "synth.report.figures": "plot_margins plot_robustness plot_runs plot_trace plot_training plot_truth",
+        "synth.report.graph": "plot_graph",
+        "synth.report.pages": "page",
+    },
+)
