@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -22,6 +22,7 @@ from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name,
 
 _ROUGH = ("min", "max", "abs", "floor", "where")
 _MOST_DIVIDED = 3  # channels
+_MOST_PIECES = 200_000  # over all slices
 
 
 class Watch:
@@ -64,7 +65,8 @@ class Watch:
         found = evaluate(self.roots, visit, values)
         if pieces > 1:
             found = [
-                x.meet(_divided(root, values, pieces)) for root, x in zip(self.roots, found, strict=True)
+                x.meet(_divided(root, values, pieces, self._gradients))
+                for root, x in zip(self.roots, found, strict=True)
             ]
         return Interval.stack(Interval(*np.broadcast_arrays(x.lo, x.hi, np.zeros(count))[:2]) for x in found)
 
@@ -190,9 +192,12 @@ def _instant(tube: Tube, time: Fraction) -> Slices | None:
 
 
 @quietly
-def _divided(root: Expr, values: dict[Expr, Interval], pieces: int) -> Interval:
-    """The hull of the bounds on a grid over the channels, for a set that no one part of a formula covers."""
+def _divided(root: Expr, values: dict[Expr, Interval], pieces: int, dependent: Container[Expr]) -> Interval:
+    """The hull of the bounds on a grid over the channels, where a channel is read more than once."""
+    if not any(node.op in ("min", "max") or node in dependent for node in walk([root])):
+        return UNDEFINED
     divided = [name(key) for key in names(root)][:_MOST_DIVIDED]
+    pieces = min(pieces, _MOST_PIECES // max((np.size(values[key].lo) for key in divided), default=1))
     each = max(2, round(pieces ** (1 / max(1, len(divided)))))
     cells: Array = np.indices((each,) * len(divided)).reshape(len(divided), -1, 1) if divided else []
     known = dict(values)

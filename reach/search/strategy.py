@@ -51,13 +51,15 @@ def after_failure(
 ) -> tuple[list[Settings], float]:
     """The settings that are worth trying next, and the work of choosing them.
 
-    If the central run is stiff, linearising comes first. Taylor steps follow only if they are affordable.
+    Linearising comes first if the central run is stiff, or if a disturbance makes the zonotope large.
     """
     centre = {key: Range(span.middle, span.middle) for key, span in watch.model.ensemble.ranges.items()}
     taylor = integrate(watch, centre, first, end, deadline)
     patient = replace(first, max_steps=Settings.max_steps)
-    if not ran_out(taylor.failure) or len(watch.model.states) > _MOST_DENSE_STATES:
+    if len(watch.model.states) > _MOST_DENSE_STATES:
         return [patient], taylor.work
+    if not ran_out(taylor.failure):
+        return [LINEAR] * watch.model.disturbed + [patient], taylor.work
     affordable = taylor.work * end < patient.max_work * taylor.reached
     return [LINEAR] + [patient] * affordable, taylor.work
 

@@ -141,7 +141,8 @@ class _Search:
         first, upper = batch[0], self.upper
         if self._wants_falsifier(first):
             self._witness(first, self._falsify(first.case))
-        if _spent_on_runs(first.case) < 0.2 * self.work + 0.2:
+        share = 0.05 if first.case in self.falsified else 0.2
+        if _spent_on_runs(first.case) < share * self.work + 0.2:
             self._witness(first, first.guesses()[:1])
         if self.upper < upper and (first.lower >= self.target or self.upper < 0 <= upper):
             parts = batch
@@ -151,7 +152,8 @@ class _Search:
             boxed = [part for part in new if part.box and (not part.sets or self.credit[part.case, True] > 0)]
             self._attempt([(part, part.box) for part in boxed])
             # While boxes pay and sets do not, sets get a chance only on cells that are much smaller.
-            idle = [part for part in boxed if self.credit[part.case, False] <= 0 and part.depth % 5]
+            idle = [part for part in boxed if self._is_near(part.lower) and part.depth % 5]
+            idle = [part for part in idle if self.credit[part.case, False] <= 0]
             self._attempt(
                 [(part, part.sets) for part in new if part.lower <= self.target and part not in idle]
             )
@@ -174,6 +176,8 @@ class _Search:
         return [piece]
 
     def _worth_refining(self, piece: Piece, best: Reading) -> bool:
+        if best.by_box and not self._is_near(piece.lower):
+            return False
         coarse = best.attempt.settings.method != "taylor" or piece.case.task.model.flow.tape.rough.size > 0
         return piece.depth % (4 if coarse else 8) == (0 if coarse else 7) and math.isfinite(piece.lower)
 
@@ -220,7 +224,7 @@ class _Search:
     def _degree(self, case: Case) -> int:
         """Compile a higher degree once the present one has used up more work than that costs."""
         if (
-            self.spent_at_degree[case] > 2 * strategy.COMPILING
+            self.spent_at_degree[case] > 4 * strategy.COMPILING
             and self.limit - self.work > 2 * strategy.COMPILING
         ):
             self.spent_at_degree[case] = 0
@@ -241,11 +245,19 @@ class _Search:
             piece.node.evidence.append(reading)
             before = piece.lower
             piece.score()
-            paid, account = piece.lower - before > 0.05 * abs(piece.lower), (piece.case, reading.by_box)
-            self.credit[account] = _CREDIT if paid else self.credit[account] - 1
+            account = piece.case, reading.by_box
+            self.credit[account] = _CREDIT if self._paid(before, piece.lower) else self.credit[account] - 1
             self.work += reading.work
             self.spent_at_degree[piece.case] += reading.work * (not reading.by_box)
         return readings
+
+    def _paid(self, before: float, after: float) -> bool:
+        """A gain counts if it closes much of the distance to the target, or some of a short one."""
+        missing = max(self.target - after, 0) if math.isfinite(self.target) else abs(after)
+        return after - before > (0.05 if self._is_near(after) else 0.5) * missing
+
+    def _is_near(self, lower: float) -> bool:
+        return self.upper - lower < 3 * abs(self.upper)
 
     def _wants_falsifier(self, piece: Piece) -> bool:
         """Sampling takes compiling, so it waits until the enclosures' own hints are absent or have failed."""
@@ -265,7 +277,7 @@ class _Search:
 
     def _witness(self, piece: Piece, runs: list[Run]) -> None:
         case, settings = piece.case, piece.sets or piece.box or strategy.BOX
-        if _spent_on_runs(case) > strategy.COMPILING / 2:
+        if _spent_on_runs(case) > strategy.COMPILING:
             settings = replace(settings, degree=1)  # a single run needs no more, but it takes compiling
         keyed = {(case, *run.values.items(), *run.disturbances.items()): run for run in runs}
         new = [run for key, run in keyed.items() if key not in self.tried]
