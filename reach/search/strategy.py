@@ -20,7 +20,7 @@ COMPILING = 2.0  # the work of compiling one more program, in the engine's units
 _FIRST_PRODUCT, _LARGEST_PRODUCT = 1200, 12_000  # terms in a product of two polynomials
 _MOST_BOX_STATES, _MOST_DENSE_STATES = 60, 60
 _FIRST_STEPS = 6000  # beyond which a system may be stiff
-LINEAR = Settings("linear", tolerance=1e-6)
+LINEAR = Settings("linear", tolerance=1e-6, rough_segments=1024)
 BOX = Settings("box", tolerance=2e-3, segments=256, max_work=2.0)
 
 
