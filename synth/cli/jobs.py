@@ -81,9 +81,9 @@ class Job:
         if self.certificate and code == output.Exit.UNKNOWN:
             print(f"{self.certificate} is not written: nothing was proved.", file=sys.stderr)
         elif self.certificate:
-            from synth import certificates
+            from synth.certificates import save
 
-            certificates.save(result, self.certificate)
+            save(result, self.certificate)
         if self.report:
             from synth.report import page
 
