@@ -20,7 +20,7 @@ from reach.core.stepping import Pace, Progress
 from reach.core.tape import MAX_DEGREE, Program, roundoff
 from reach.core.tube import Curves
 from reach.errors import InputError
-from reach.expression import Expr, name, names
+from reach.expression import ZERO, Expr, name, names
 from reach.system import Range
 
 Cell = Mapping[str, Range]
@@ -169,7 +169,8 @@ class TaylorMethod:
     def _note_influence(self, polynomials: Array, durations: Array) -> None:
         sizes, degrees = abs(polynomials[:, 1:]), self.basis.degrees[1:]
         self.widest = np.maximum(self.widest, sizes.sum(1).max(0, initial=0))
-        weights = durations @ (sizes / (self.widest + TINY)).sum(-1)
+        moving = np.array([rate is not ZERO for rate in self.model.dynamics.values()])
+        weights = durations @ (sizes / (self.widest + TINY) @ moving)
         top = degrees == self.basis.degree
         self.influence += [(weights * chosen) @ self.basis.exponents[1:] for chosen in (degrees == 1, top)]
 

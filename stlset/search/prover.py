@@ -178,7 +178,7 @@ class _Search:
     def _worth_refining(self, piece: Piece, best: Reading) -> bool:
         if best.by_box and not self._is_near(piece.lower):
             return False
-        coarse = best.attempt.settings.method != "taylor" or piece.case.task.model.flow.tape.rough.size > 0
+        coarse = best.by_box or piece.case.task.model.flow.tape.rough.size > 0
         return piece.depth % (4 if coarse else 8) == (0 if coarse else 7) and math.isfinite(piece.lower)
 
     def _refine(self, piece: Piece, best: Reading, keep: bool) -> None:
