@@ -16,10 +16,9 @@ from typing import Any
 
 from reach.deadline import Deadline
 from reach.errors import InputError
-from reach.expression import names
 from reach.search.pool import spread
-from stlset.logic.formula import Temporal
 from stlset.outcome import Bounds, Outcome, Verdict
+from synth.experiments.tolerance import tolerance_box
 from synth.files.atomic import write_atomically
 from synth.files.numbers import exact_text, outward, quantity, to_json
 from synth.files.parameters import complete, read_record
@@ -84,7 +83,7 @@ def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progr
         else:
             values = complete(problem, record["parameters"])
             warnings = [*problem.bound(values)[1], *_outside(problem, values)]
-            box = values if share is None else _box(problem, values, share)
+            box = values if share is None else tolerance_box(problem, values, share)
             outcome = repeat([claim.bind(box) for claim in problem.claims], plan, jobs, deadline)
     if shortfall := next(_shortfalls(outcome, verdict, bounds), None):
         reason = f"The certificate does not hold: {shortfall}. Prove the problem again."
@@ -182,15 +181,6 @@ def _plan(record: Mapping[str, Any]) -> dict[str, Any]:
         return _with_attempts(record["plan"], attempts.__getitem__)
     except (KeyError, TypeError, RecursionError):
         raise InputError(f"Its plan does not match its list of attempts. {_ADVICE}") from None
-
-
-def _box(problem: Problem, values: Mapping[str, Fraction], share: Fraction) -> dict[str, Any]:
-    """Each parameter within that share of its value, except those that end a window."""
-    parts = [
-        part for c in problem.claims for formula in c.formulas.values() for part in formula.subformulas()
-    ]
-    exact = names(*(end for part in parts if isinstance(part, Temporal) for end in part.window or ()))
-    return {k: v if k in exact else (v - share * abs(v), v + share * abs(v)) for k, v in values.items()}
 
 
 def _outside(problem: Problem, values: Mapping[str, Fraction]) -> list[str]:

@@ -127,3 +127,8 @@ class Eventually(Temporal):
 
 class Until(Temporal):
     """The first operand holds from now up to and including an instant at which the second does."""
+
+
+def window_parameters(formula: Formula) -> list[str]:
+    windows = [part.window for part in formula.subformulas() if isinstance(part, Temporal) and part.window]
+    return names(*(end for window in windows for end in window))

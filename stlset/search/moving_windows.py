@@ -16,11 +16,6 @@ from stlset.traces.extremes import Exact
 from stlset.traces.sampled import Grid, Lazy, Sampled
 
 
-def window_parameters(formula: Formula) -> list[str]:
-    windows = [part.window for part in formula.subformulas() if isinstance(part, Temporal) and part.window]
-    return names(*(end for window in windows for end in window))
-
-
 def moving_robustness(
     formula: Formula, times: np.ndarray, signals: Mapping[str, Array], horizon: float
 ) -> Array:

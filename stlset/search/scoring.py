@@ -24,10 +24,10 @@ from reach.simulation.stepping import Accuracy, Status
 from reach.simulation.tape import on_rows
 from reach.system import Range
 from stlset.claim import Claim
-from stlset.logic.formula import Formula, Predicate, Temporal
+from stlset.logic.formula import Formula, Predicate, Temporal, window_parameters
 from stlset.logic.semantics import duration
 from stlset.search.circuit import circuit
-from stlset.search.moving_windows import moving_robustness, window_parameters
+from stlset.search.moving_windows import moving_robustness
 
 ACCURACY = Accuracy(relative=1e-5, floor=3e-2, shortest=2e-4)
 MAX_EXPLICIT_STEPS = 20_000

@@ -17,6 +17,7 @@ from reach.simulation.accurate import SimulationError, simulate
 from reach.simulation.accurate.run import without_rates
 from reach.system import Range, Steps, System
 from synth.enclosure import Enclosure
+from synth.experiments.tolerance import tolerance_box
 from synth.report.limits import Limit, limits
 from synth.result import Result
 
@@ -136,8 +137,6 @@ def scene(
     claim = answer.problem.claim(scenario).bind(answer.parameters)
     found = limits(claim.requirements, float(claim.horizon), claim.ensemble.written_out)
     if share := answer.extras.get("tolerance"):
-        from synth.solving.tolerance import tolerance_box
-
         claim = answer.problem.claim(scenario).bind(tolerance_box(answer.problem, answer.parameters, share))
     observed = answer.problem.observations.get(scenario, {})
     if quantities is None:

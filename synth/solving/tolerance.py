@@ -13,8 +13,8 @@ from reach.deadline import Deadline
 from reach.decimals import short_decimal
 from reach.system import Range
 from stlset.outcome import Outcome, Verdict
-from stlset.search.moving_windows import window_parameters
 from stlset.search.prover import prove
+from synth.experiments.tolerance import held_exact, tolerance_box
 from synth.problem import Problem
 from synth.result import Result
 from synth.solving.objective import Objective
@@ -56,22 +56,8 @@ def verify_within(
         share, outcome = _largest(attempt, limit, gap, deadline)
         extras = {"tolerance": share if outcome.verdict == Verdict.PROVED else None}
         extras["sampled_tolerance"] = limit
-    notes = [f"{key} is the end of a window, so it was taken as exact." for key in _exact(problem)]
+    notes = [f"{key} is the end of a window, so it was taken as exact." for key in held_exact(problem)]
     return Result(replace(outcome, warnings=[*outcome.warnings, *notes]), dict(parameters), problem, extras)
-
-
-def tolerance_box(problem: Problem, parameters: Mapping[str, Fraction], share: Fraction) -> dict[str, Any]:
-    """Each parameter's range, as `Claim.bind` takes it."""
-    exact = _exact(problem)
-    return {
-        key: value if key in exact else (value - share * abs(value), value + share * abs(value))
-        for key, value in parameters.items()
-    }
-
-
-def _exact(problem: Problem) -> list[str]:
-    formulas = [formula for claim in problem.claims for formula in claim.formulas.values()]
-    return list(dict.fromkeys(key for formula in formulas for key in window_parameters(formula)))
 
 
 def _largest(
@@ -99,7 +85,7 @@ def _sampled_limit(
     problem: Problem, parameters: Mapping[str, Fraction], random: np.random.Generator, deadline: Deadline
 ) -> float:
     """The least tolerance at which a failing run is found. Each candidate of a trainer attacks one."""
-    objective, exact = Objective(problem), _exact(problem)
+    objective, exact = Objective(problem), held_exact(problem)
     centre = np.array([float(parameters[key]) for key in problem.parameters])
     reach = np.abs(centre) * [key not in exact for key in problem.parameters]
     count = len(centre)
