@@ -14,11 +14,16 @@ _chosen: ContextVar[Executor | None] = ContextVar("executor", default=None)
 _thread = threading.local()
 
 
+def usable_cores() -> int:
+    """How many threads are worth running in this process."""
+    return min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
 @cache
 def _threads() -> Executor | None:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     mark = {"initializer": setattr, "initargs": (_thread, "pooled", True)}
-    return ThreadPoolExecutor(min(8, cores), **mark) if cores > 1 else None  # type: ignore[call-overload]
+    return ThreadPoolExecutor(cores, **mark) if cores > 1 else None  # type: ignore[call-overload]
 
 
 @contextmanager

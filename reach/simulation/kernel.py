@@ -1,6 +1,5 @@
 """Loops that XLA compiles whole, and their use on several cores."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -10,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental.scheduling_groups import xla_metadata_call
+
+from reach.search.pool import usable_cores
 
 T = TypeVar("T")
 
@@ -56,5 +57,4 @@ def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 
 @cache
 def _workers() -> ThreadPoolExecutor:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(min(cores or 1, 8))
+    return ThreadPoolExecutor(usable_cores())
