@@ -40,7 +40,7 @@ NUMBERS = [*"0123", "0.5", "-1", "1e-3", "1e300", "1e-300", "1e308", "1e999", "9
 NAMES = [*"xxyktwuEFGUα", "pi", "lambda", "base.x", "other.x", "x_1", "horizon"]
 CALLS = [*FUNCTIONS, "rate", "at"]
 SCRAPS = [
-    *"()[]{},:;=<>+-*/^!&|~#'\"\\%.\n\t \0\ufeff\u200b−×≤□◇¬∧→²٣😀",
+    *"()[]{},:;=<>+-*/^!&|~#'\"\\%.\n\t \0\ufeff\u200b−–×≤□◇¬∧→²٣😀",
     *(
         "<=",
         ">=",
@@ -83,7 +83,9 @@ def expression(rng: random.Random, depth: int = 3) -> str:
     a, b, c = (expression(rng, depth - 1) for _ in range(3))
     call = rng.choice(CALLS)
     arguments = {"min": [a, b], "max": [a, b], "at": [a, b], "where": [a, b, c]}.get(call, [a])
-    return rng.choice([f"{a} {rng.choice('+-*/^')} {b}"] * 3 + [f"-({a})", f"{call}({', '.join(arguments)})"])
+    return rng.choice(
+        [f"{a} {rng.choice('+-–*/^')} {b}"] * 3 + [f"-({a})", f"{call}({', '.join(arguments)})"]
+    )
 
 
 def formula(rng: random.Random, depth: int = 3) -> str:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, reduce
@@ -20,21 +21,25 @@ MAX_DECADES = 308  # a literal, other than 0, lies between 1e-308 and 1e308
 
 # A language that uses this grammar defines `whole`: what may stand alone, or in parentheses.
 ARITHMETIC = r"""
-?sum: product | sum "+" product -> add | sum _MINUS product -> sub
+?sum: product | sum "+" product -> add | sum _MINUS product -> sub | sum _DASH product -> dash
 ?product: signed | product _TIMES signed -> mul | product "/" signed -> div
-?signed: power | _MINUS signed -> neg | "+" signed
+?signed: power | (_MINUS | _DASH) signed -> neg | "+" signed
 ?power: atom | atom _POWER signed -> pow
 ?atom: NUMBER -> literal | NAME -> variable | NAME "(" sum ("," sum)* ")" -> call | "(" whole ")"
 _MINUS: /[-−]/
+_DASH: "–"
 _TIMES: /[*×·]/
 _POWER.1: /\^|\*\*/
-NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
+NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-−–+]?[0-9]+)?/
 NAME: /[^\W\d]\w*(\.[^\W\d]\w*)*/
 %ignore /\s+/
 """
 
 _CALLS = FUNCTIONS | {"rate": 1, "at": 2}
 _OTHER_SPELLINGS = {"ln": "log(x)", "log10": "log(x)/log(10)", "log2": "log(x)/log(2)", "pow": "x^n"}
+_PLAIN_MINUS = str.maketrans("−–", "--")
+# What is left of 5×10⁻³ when it is copied from a page.
+_FLATTENED_POWER = re.compile(r"(?<![\w.^])10[−–]([0-9]{1,3})\b")
 _OUT_OF_RANGE = f"is out of range. Keep numbers between 1e-{MAX_DECADES} and 1e{MAX_DECADES} in size."
 
 
@@ -48,7 +53,15 @@ class Arithmetic(Transformer):
 
     add, sub, mul, div, neg, pow = map(_operator, ("add", "sub", "mul", "div", "neg", "pow"))
 
-    def literal(self, text: Token) -> Expr:
+    def dash(self, first: Any, second: Any) -> Expr:
+        if numeric(first).is_number and numeric(second).is_number:
+            raise InputError(
+                f"'{first}–{second}' may be a range or a difference. Write [low, high], or subtract with '-'."
+            )
+        return _node("sub", first, second)
+
+    def literal(self, token: Token) -> Expr:
+        text = token.translate(_PLAIN_MINUS)
         digits, _, exponent = text.lower().partition("e")
         if len(digits) > MAX_DIGITS:
             raise InputError(f"The number {text[:20]}... has over {MAX_DIGITS} digits. Round it.")
@@ -120,6 +133,10 @@ def read(text: str, language: Lark, hints: dict[str, str]) -> Any:
     depths = [0, *itertools.accumulate(1 if c == "(" else -1 for c in text if c in "()")]
     if max(depths) > MAX_NESTING:
         raise InputError(f"Parentheses are nested over {MAX_NESTING} deep. Split the text into definitions.")
+    if power := _FLATTENED_POWER.search(text):
+        raise InputError(
+            f"'{power[0]}' may be a power or a difference. Write 10^-{power[1]} or 10 - {power[1]}."
+        )
     try:
         return language.parse(text)
     except UnexpectedInput as error:

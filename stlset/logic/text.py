@@ -29,7 +29,7 @@ window: "[" sum ("," | ":") sum "]"
 %extend atom: NAME _NOW -> variable
 _NOW.2: /\[\s*t\s*\]/
 ORDER: /<=|>=|[<>≤≥⩽⩾]/
-_IMPLIES.2: /->|=>|[→⇒⟹]|implies\b/
+_IMPLIES.2: /[-−–]>|=>|[→⇒⟹]|implies\b/
 _OR.2: /or\b|\|\|?|∨/
 _AND.2: /and\b|&&?|∧/
 _NOT.2: /not\b|[!~¬]/

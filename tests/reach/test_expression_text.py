@@ -59,6 +59,9 @@ def test_literals_are_exact(text, value):
         ("ln(x)", r"log\(x\)"),
         ("sin(x, y)", "1 argument"),
         ("1,5", "point"),
+        ("0.5–1.5", "range or a difference"),
+        ("–1 – 1", "range or a difference"),
+        ("5×10−3*x", r"10\^-3"),
         ("__import__('os')", "Unexpected"),
     ],
     ids=lambda value: value[:20],
@@ -66,6 +69,14 @@ def test_literals_are_exact(text, value):
 def test_mistakes_and_excesses_are_refused(text, words):
     with pytest.raises(InputError, match=words):
         parse(text)
+
+
+@pytest.mark.parametrize("dash", "−–")
+@pytest.mark.parametrize(
+    "text", ["-k*x", "x-1", "x^2 - 1", "1 - 2*x", "x^-2 - -1", "1.5e-3", "10 - x", "x^10-1"]
+)
+def test_a_pasted_dash_is_a_minus(text, dash):
+    assert parse(text.replace("-", dash)) is parse(text)
 
 
 def test_a_long_sum_needs_no_recursion():

@@ -33,6 +33,7 @@ def test_printing_and_parsing_round_trip(formula):
             "□[0,1] ¬(x ≤ 1 ∧ y ≥ 2 ∨ x<0) → ◇ x<-1",
             "always[0,1] not (x<=1 and y>=2 or x<0) -> eventually x < -1",
         ),
+        ("x ≥ –1e–3 –> x−y ≤ −2", "x >= -0.001 -> x - y <= -2"),
         ("notch>0 and order>0 or always_on>0", "((notch>0) and (order>0)) or (always_on>0)"),
     ],
 )
