@@ -118,6 +118,10 @@ class Ensemble:
             system.dynamics | dict.fromkeys(system.inputs, ZERO), start, (*events, *system.events)
         )
 
+    @cached_property
+    def _meanings(self) -> dict[str, Expr]:
+        return self.fixed | self.system.definitions
+
     def written_out(self, roots: Iterable[Expr]) -> list[Expr]:
         """Expressions with the definitions, fixed constants and rate() replaced by what they stand for."""
         system = self.system
@@ -132,7 +136,7 @@ class Ensemble:
             partial = any(part.op in ("log", "sqrt", "div", "pow", "tan") for part in walk(args))
             return rate + ZERO * args[0] if partial else rate
 
-        return evaluate(substitute(roots, self.fixed | system.definitions), visit)
+        return evaluate(substitute(roots, self._meanings), visit)
 
     def bind(self, parameters: Mapping[str, Any]) -> Ensemble:
         """Give parameters values. A range makes one an uncertain constant."""

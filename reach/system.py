@@ -95,6 +95,8 @@ def entry(*where: str | int) -> Iterator[None]:
 
 def resolved(definitions: Mapping[str, Expr], section: str) -> dict[str, Expr]:
     """Named expressions with their uses of each other written out."""
+    if definitions.keys().isdisjoint(names(*definitions.values())):
+        return dict(definitions)
     uses = {key: [n for n in names(value) if n in definitions] for key, value in definitions.items()}
     try:
         order = list(graphlib.TopologicalSorter(uses).static_order())
@@ -170,13 +172,17 @@ class System:
                     raise InputError(f"'{key}' is already taken by {seen[key]}. Rename it.", (section, key))
                 seen[key] = f"[{section}]"
         moving, declared = self.dynamics.keys() | self.disturbances.keys(), self.declared.keys() | {"t"}
+        checked: set[Expr] = set()
         for where, value in self.entries():
             if where[0] == "events" and where[-1] not in self.dynamics:
                 hint = suggestion(str(where[-1]), self.dynamics)
                 raise InputError(f"An event can only set a state, and '{where[-1]}' is none.{hint}", where)
             if where[0] == "inputs" and not declared.isdisjoint(names(value)):
                 raise InputError("An input's values may use constants and parameters only.", where)
-            for node in walk([value]):
+            # Entries share their definitions, and each node is looked at once.
+            fresh = [node for node in walk([value], checked.__contains__) if node not in checked]
+            checked.update(fresh)
+            for node in fresh:
                 if node.op in ("rate", "at"):
                     raise InputError(f"{node.op}() belongs in a requirement, not in the model.", where)
                 if node.op in ("floor", "where") and not moving.isdisjoint(names(node.args[0])):

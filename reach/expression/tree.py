@@ -50,7 +50,8 @@ class Expr:
     value: Any
 
     def __new__(cls, op: str, args: tuple[Expr, ...] = (), value: Fraction | str | None = None) -> Expr:
-        key = (op, tuple(map(id, args)), value)
+        # A Fraction is slow to hash and to compare.
+        key = (op, value.as_integer_ratio() if type(value) is Fraction else value, *map(id, args))
         with _interning:
             node = _interned.get(key)
             if node is None:
@@ -122,6 +123,8 @@ def _rebuild(rows: list[tuple[str, list[int], Any]]) -> Expr:
 
 def exact(value: Any) -> Fraction:
     """The rational that a number means: a float's binary value, or the decimal that a Decimal spells."""
+    if type(value) is Fraction:
+        return value
     if hasattr(value, "item") and getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real | Decimal):
@@ -158,8 +161,10 @@ def expression(source: Any) -> Expr:
 
 def apply(op: str, *operands: Expr | Real) -> Expr:
     """The node `op(*operands)`, folded exactly if the operands are literals and the result is rational."""
-    args = tuple(a if isinstance(a, Expr) else number(a) for a in operands)
-    if op == "where" and args[0].is_number:
+    args = tuple([a if isinstance(a, Expr) else number(a) for a in operands])
+    if args[0].op != "number":
+        return Expr(op, args)
+    if op == "where":
         return args[1] if args[0].value >= 0 else args[2]
     if op in _AT_ZERO and args[0] is ZERO:
         return number(_AT_ZERO[op])
@@ -177,20 +182,22 @@ def _foldable(op: str, args: tuple[Expr, ...]) -> bool:
     return sum(bits) <= MAX_LITERAL_BITS and (op != "div" or args[1].value != 0)
 
 
-def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda node: False) -> list[Expr]:
+def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> list[Expr]:
     """Every node once, operands first, without going below the nodes where `stop` holds."""
     order: list[Expr] = []
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
+    # None stands above a node that waits for its operands.
+    stack: list[Any] = list(roots)[::-1]
     while stack:
-        node, ready = stack.pop()
-        if ready:
-            order.append(node)
+        node = stack.pop()
+        if node is None:
+            order.append(stack.pop())
         elif node not in seen:
             seen.add(node)
-            stack.append((node, True))
-            if not stop(node):
-                stack.extend((a, False) for a in reversed(node.args))
+            if (stop and stop(node)) or not node.args:
+                order.append(node)
+            else:
+                stack += node, None, *node.args[::-1]
     return order
 
 
@@ -204,16 +211,21 @@ def evaluate(
 ) -> list[T]:
     """Compute `visit(node, *values of its operands)` once for each node that is not in `known`."""
     roots, values = list(roots), dict(known or {})
-    for node in walk(roots, stop=values.__contains__):
+    for node in walk(roots, values.__contains__ if values else None):
         if node not in values:
-            values[node] = visit(node, *(values[a] for a in node.args))
+            values[node] = visit(node, *map(values.__getitem__, node.args))
     return [values[root] for root in roots]
 
 
 def substitute(roots: Iterable[Expr], replacements: Mapping[str, Expr]) -> list[Expr]:
     """Replace names all at once; the replacements themselves are left as they are."""
-    known = {name(key): value for key, value in replacements.items()}
-    return evaluate(roots, lambda node, *args: apply(node.op, *args) if args else node, known)
+
+    def visit(node: Expr, *args: Expr) -> Expr:
+        if node.op == "name":
+            return replacements.get(node.value, node)
+        return node if args == node.args else apply(node.op, *args)
+
+    return evaluate(roots, visit) if replacements else list(roots)
 
 
 ZERO, ONE, PI, TIME = number(0), number(1), Expr("pi"), name("t")
