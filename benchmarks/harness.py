@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,13 +28,22 @@ class Finished:
     seconds: float
     megabytes: float
     fault: str | None
+    cpu_seconds: float = 0.0
 
 
 def run_cold(command: Sequence[Any], seconds: float, megabytes: float = float("inf")) -> Finished:
     """Run a command in a process of its own, with an empty compilation cache. Stop it at either limit."""
+    with tempfile.TemporaryDirectory() as cache:
+        return run_cached(command, Path(cache), seconds, megabytes)
+
+
+def run_cached(
+    command: Sequence[Any], cache: Path, seconds: float, megabytes: float = float("inf")
+) -> Finished:
+    """The same, with whatever earlier commands have compiled into the folder `cache`."""
     with tempfile.TemporaryDirectory() as scratch:
         output, errors = Path(scratch, "output"), Path(scratch, "errors")
-        caches = {"XDG_CACHE_HOME": scratch, "JAX_COMPILATION_CACHE_DIR": str(Path(scratch, "compiled"))}
+        caches = {"XDG_CACHE_HOME": str(cache), "JAX_COMPILATION_CACHE_DIR": str(cache / "compiled")}
         start = time.perf_counter()
         with output.open("w") as stdout, errors.open("w") as stderr:
             try:
@@ -60,11 +69,12 @@ def run_cold(command: Sequence[Any], seconds: float, megabytes: float = float("i
                 os.killpg(child.pid, signal.SIGKILL)
         _, status, usage = os.wait4(child.pid, 0) if fault else ended
         elapsed, child.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
-        answer = _json_lines(output.read_text(errors="replace"))
+        with output.open(errors="replace") as lines:
+            answer = _json_lines(lines)
         if child.returncode and not fault:
             complaints = errors.read_text(errors="replace").strip().splitlines()
             fault = complaints[-1] if complaints else f"exit code {child.returncode}"
-    return Finished(answer, elapsed, peak_megabytes(usage), fault)
+    return Finished(answer, elapsed, peak_megabytes(usage), fault, usage.ru_utime + usage.ru_stime)
 
 
 def peak_megabytes(usage: Any) -> float:
@@ -78,9 +88,9 @@ def _resident_megabytes(pid: int) -> float:
         return 0
 
 
-def _json_lines(text: str) -> dict[str, Any]:
+def _json_lines(lines: Iterable[str]) -> dict[str, Any]:
     answer: dict[str, Any] = {}
-    for line in text.splitlines():
+    for line in lines:
         if line.startswith("{"):
             with contextlib.suppress(json.JSONDecodeError):
                 answer |= json.loads(line)

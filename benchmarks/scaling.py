@@ -6,14 +6,13 @@ Each command runs in a process of its own, with an empty compilation cache.
 """
 
 import argparse
-import resource
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import STLSYNTH, Finished, markdown_head, markdown_row, run_cold
+from harness import STLSYNTH, markdown_head, markdown_row, run_cold
 
 from synth.files.document import to_toml
 
@@ -62,6 +61,12 @@ def formula(clauses: int) -> dict[str, Any]:
     return horizon(20) | {"spec": " and ".join(parts)}
 
 
+def write_trace(path: Path, rows: int) -> None:
+    times = np.arange(rows) / 100
+    columns = np.transpose([times, np.sin(times) / 2, np.cos(times) / 2])
+    np.savetxt(path, columns, "%.9g", ",", header="time,x,v", comments="")
+
+
 # For each size: its usual value, its problem, and the commands that are timed.
 SIZES = {
     "states": (10, states, ["simulate", "verify", "solve"]),
@@ -75,20 +80,11 @@ SIZES = {
 def arguments(size: str, value: int, command: str, folder: Path) -> list[Any]:
     problem, path = SIZES[size][1](value), folder / "input"
     if command == "monitor":
-        times = np.arange(value if size == "trace" else 100_000) / 100
-        columns = np.transpose([times, np.sin(times) / 2, np.cos(times) / 2])
-        np.savetxt(path, columns, "%.9g", ",", header="time,x,v", comments="")
+        write_trace(path, value if size == "trace" else 100_000)
         return [command, problem["spec"], path, "--hold", "--json"]
     path.write_text(to_toml(problem))
     settings = [f"--set={key}=1" for key in problem["parameters"] if command != "solve"]
     return [command, path, *settings, *(["--json", "--quiet"] if command != "simulate" else [])]
-
-
-def timed(words: list[Any], seconds: float, megabytes: float) -> tuple[Finished, float]:
-    """How a command ended, and its CPU seconds."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = run_cold([*STLSYNTH, *words], seconds, megabytes)
-    return done, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
 
 
 def main() -> None:
@@ -107,9 +103,9 @@ def main() -> None:
             for value in usual, 10 * usual:
                 with tempfile.TemporaryDirectory() as folder:
                     words = arguments(size, value, command, Path(folder))
-                    done, cpu = timed(words, options.time_limit, options.megabytes)
+                    done = run_cold([*STLSYNTH, *words], options.time_limit, options.megabytes)
                 answer = done.answer.get("verdict") or done.fault or "done"
-                cells = f"{size} {value:,}", command, answer, done.seconds, cpu, done.megabytes
+                cells = f"{size} {value:,}", command, answer, done.seconds, done.cpu_seconds, done.megabytes
                 print(markdown_row(cells), flush=True)
 
 
