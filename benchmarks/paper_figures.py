@@ -17,8 +17,8 @@ from matplotlib.figure import Figure
 from synthesis import EXAMPLES, PUBLISHED
 
 import synth
+from synth.answers.result import Result
 from synth.report.figures import plot_runs, plot_training
-from synth.result import Result
 from synth.solving import paper_method, solve
 from synth.solving.objective import Objective
 from synth.training import ParameterSpace

@@ -12,7 +12,7 @@ __all__, __getattr__ = exports(
         "reach.pipe": "Flowpipe",
         "reach.search.enclose": "flowpipe",
         "reach.system": "Event Steps System",
-        "reach.taylor_model": "TaylorModel",
-        "reach.zonotope": "Zonotope",
+        "reach.sets.taylor_model": "TaylorModel",
+        "reach.sets.zonotope": "Zonotope",
     },
 )

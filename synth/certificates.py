@@ -18,13 +18,14 @@ from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.search.pool import spread
 from stlset.outcome import Bounds, Outcome, Verdict
+from synth.answers.result import Result
+from synth.calls.options import Progress
 from synth.experiments.tolerance import tolerance_box
 from synth.files.atomic import write_atomically
-from synth.files.numbers import exact_text, outward, quantity, to_json
+from synth.files.numbers import outward, quantity, to_json
 from synth.files.parameters import complete, read_record
 from synth.files.source import MAX_BYTES, Source
 from synth.problem import Problem
-from synth.result import Result
 
 KIND, FORMAT = "stlsynth certificate", 1
 _SLACK = 0.02  # by which stated bounds are widened, since another machine may take other steps
@@ -33,12 +34,9 @@ _VERDICTS = Verdict.PROVED, Verdict.REFUTED, Verdict.INFEASIBLE
 _SHAPE = {"problem": dict, "parameters": dict, "requirements": dict, "attempts": list, "plan": dict}
 _ADVICE = "Save the certificate again with --certificate."
 
-Progress = Callable[[str], None] | None
-
 
 def save(result: Result, path: str | Path) -> None:
     """Write the proof of a result that is proved, refuted or infeasible."""
-    # Imported here because that package trains, and `check` must not load it.
     if result.verdict not in _VERDICTS or not result.outcome.plan:
         raise InputError(f"{path} is not written: the result holds no proof.")
     numbers: dict[str, int] = {}
@@ -82,7 +80,7 @@ def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progr
             outcome = repeat_infeasible(problem.claims, problem.parameters, plan, jobs, deadline)
         else:
             values = complete(problem, record["parameters"])
-            warnings = [*problem.bound(values)[1], *_outside(problem, values)]
+            warnings = [*problem.bound(values)[1], *problem.out_of_range(values)]
             box = values if share is None else tolerance_box(problem, values, share)
             outcome = repeat([claim.bind(box) for claim in problem.claims], plan, jobs, deadline)
     if shortfall := next(_shortfalls(outcome, verdict, bounds), None):
@@ -181,11 +179,6 @@ def _plan(record: Mapping[str, Any]) -> dict[str, Any]:
         return _with_attempts(record["plan"], attempts.__getitem__)
     except (KeyError, TypeError, RecursionError):
         raise InputError(f"Its plan does not match its list of attempts. {_ADVICE}") from None
-
-
-def _outside(problem: Problem, values: Mapping[str, Fraction]) -> list[str]:
-    outside = [key for key, span in problem.parameters.items() if not span.lo <= values[key] <= span.hi]
-    return [f"{key} = {exact_text(values[key])} is outside its range." for key in outside]
 
 
 def _in_batches(progress: Progress, function: Callable[..., Any], jobs: Iterable[tuple]) -> list[Any]:

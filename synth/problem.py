@@ -16,6 +16,7 @@ from reach.system import Range, System, entry, resolved
 from stlset.claim import Claim
 from synth.experiments import Scenario, lowered, reviewed
 from synth.files import document, models, schema
+from synth.files.numbers import exact_text
 from synth.files.source import Source, read_text
 
 if TYPE_CHECKING:
@@ -65,6 +66,14 @@ class Problem:
         with self.locating():
             claims = [claim.bind(parameters) for claim in self.claims]
             return claims, reviewed(self._sections, claims)
+
+    def out_of_range(self, values: Mapping[str, Fraction]) -> list[str]:
+        """A warning for each parameter whose value lies outside its range."""
+        return [
+            f"{key} = {exact_text(values[key])} is outside its range [{float(lo):g}, {float(hi):g}]."
+            for key, (lo, hi) in self.parameters.items()
+            if not lo <= values[key] <= hi
+        ]
 
     def claim(self, scenario: str | None = None) -> Claim:
         claims = {claim.scenario: claim for claim in self.claims}

@@ -20,8 +20,8 @@ from reach.expression import Real, exact
 from reach.pipe import Flowpipe, Part, watch_all
 from reach.search import strategy
 from reach.search.pool import spread
+from reach.sets.zonotope import Zonotope
 from reach.system import Range, System
-from reach.zonotope import Zonotope
 
 BUDGET = 30.0  # work, in units of roughly a second of one core
 _TIGHTENING = 3.0  # more work once the horizon is reached

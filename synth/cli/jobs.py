@@ -14,8 +14,8 @@ import synth
 from synth.cli import output
 
 if TYPE_CHECKING:
+    from synth.answers.result import Result
     from synth.problem import Problem
-    from synth.result import Result
 
 
 def given(file: Path | None, settings: list[str] | None) -> dict[str, Fraction]:
@@ -48,7 +48,7 @@ def explored(
 @contextmanager
 def working(time_limit: float | None, quiet: bool, cluster: str | None = None) -> Iterator[dict[str, Any]]:
     """The keywords of a long call. The clock starts here, so that reading and importing count too."""
-    from synth.stopping import deadline_of
+    from synth.calls.options import deadline_of
 
     deadline = deadline_of(time_limit)
     with ExitStack() as stack:

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reach.errors import InputError, suggestion
+from synth.answers.base import FORMAT
+from synth.answers.result import Result
 from synth.files.numbers import quantity
 from synth.files.source import LocatedError, read_text
-from synth.result import FORMAT, Result
 
 if TYPE_CHECKING:
     from synth.problem import Problem

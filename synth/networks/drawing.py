@@ -5,10 +5,10 @@ import io
 from matplotlib.figure import Figure
 
 from reach.simulation.accurate import SimulationError
+from synth.answers.result import Result
+from synth.calls.simulation import simulate
 from synth.report.axes import LITERAL
 from synth.report.graph import plot_graph
-from synth.result import Result
-from synth.verification import simulate
 
 MOST_SCENARIOS = 3
 

@@ -8,10 +8,10 @@ from itertools import islice
 from reach.deadline import Deadline
 from stlset.outcome import Outcome, Verdict
 from stlset.search.prover import prove
+from synth.answers.result import Result
 from synth.networks.equations import ordinary_problem
 from synth.networks.ranking import Standing, preferred, standing
 from synth.networks.search import Candidate, Search
-from synth.result import Result
 from synth.solving import METHODS, solve
 from synth.solving.objective import Objective
 from synth.training import ParameterSpace

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from stlset.outcome import Verdict
+from synth.answers.result import Result
 from synth.files.numbers import outward
 from synth.report.text import table
-from synth.result import Result
 
 _BRIEF = ("verdict", "reason", "robustness", "parameters")
 

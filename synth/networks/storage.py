@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reach.errors import InputError, suggestion
+from synth.answers.result import Result
 from synth.files.atomic import write_atomically
 from synth.files.numbers import to_json
 from synth.files.parameters import flattened, read_record
@@ -18,7 +19,6 @@ from synth.networks.graphs import joined
 from synth.networks.ranking import Standing
 from synth.networks.result import Discovery
 from synth.networks.section import Network
-from synth.result import Result
 
 if TYPE_CHECKING:
     from synth.networks.search import Search

@@ -10,16 +10,16 @@ from matplotlib.axes import Axes
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, expression, floats, name, names, walk
-from synth.enclosure import Enclosure
+from synth.answers.enclosure import Enclosure
+from synth.answers.result import Result
 from synth.experiments.claims import unknown_name
 from synth.report import scenes
 from synth.report.axes import AMBER, BLUE, GREEN, GREY, INK, LITERAL, RED, SKY, STANDING, axes, clipped
 from synth.report.limits import Limit, limits
 from synth.report.text import requirement_rows
-from synth.result import Result
 
 if TYPE_CHECKING:
-    from synth.monitoring import ScoredTrace
+    from synth.answers.scored_trace import ScoredTrace
 
 MOST_POINTS = 4000
 

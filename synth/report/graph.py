@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle, Polygon
 
 from reach.errors import InputError
+from synth.answers.result import Result
 from synth.report.axes import BLUE, GREY, INK, LITERAL, RED, axes, clipped
-from synth.result import Result
 
 _RADIUS = 0.24
 _COLOURS = {"->": BLUE, "-|": RED}

@@ -7,14 +7,14 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element
 
-from synth.enclosure import Enclosure
+from synth.answers.enclosure import Enclosure
+from synth.answers.result import Result
 from synth.files.numbers import exact_text, outward
 from synth.report import text
 from synth.report.markup import chips, html, table, tag
-from synth.result import Result
 
 if TYPE_CHECKING:
-    from synth.monitoring import ScoredTrace
+    from synth.answers.scored_trace import ScoredTrace
 
     Answer = Result | Enclosure | ScoredTrace
 

@@ -15,7 +15,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from reach.expression import name
-from synth.enclosure import Enclosure
+from synth.answers.enclosure import Enclosure
+from synth.answers.result import Result
 from synth.files.numbers import exact_text
 from synth.problem import Problem
 from synth.report import figures, scenes
@@ -23,10 +24,9 @@ from synth.report.equations import equations
 from synth.report.graph import plot_graph
 from synth.report.markup import chips, html, table, tag
 from synth.report.overview import overview, style
-from synth.result import Result
 
 if TYPE_CHECKING:
-    from synth.monitoring import ScoredTrace
+    from synth.answers.scored_trace import ScoredTrace
     from synth.report.overview import Answer
 
 MOST_FIGURES = 24  # in one section

@@ -16,10 +16,10 @@ from reach.expression import Expr, name, names, walk
 from reach.simulation.accurate import SimulationError, simulate
 from reach.simulation.accurate.run import without_rates
 from reach.system import Range, Steps, System
-from synth.enclosure import Enclosure
+from synth.answers.enclosure import Enclosure
+from synth.answers.result import Result
 from synth.experiments.tolerance import tolerance_box
 from synth.report.limits import Limit, limits
-from synth.result import Result
 
 RUNS = 12
 POINTS = 601

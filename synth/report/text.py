@@ -11,9 +11,9 @@ from stlset.outcome import Bounds, Verdict
 from synth.files.numbers import exact_text, outward
 
 if TYPE_CHECKING:
-    from synth.enclosure import Enclosure
-    from synth.monitoring import ScoredTrace
-    from synth.result import Result
+    from synth.answers.enclosure import Enclosure
+    from synth.answers.result import Result
+    from synth.answers.scored_trace import ScoredTrace
 
 _MEANINGS = {
     Verdict.PROVED: "Every run meets every requirement.",

@@ -13,8 +13,8 @@ from reach.deadline import Deadline
 from stlset.outcome import Outcome, Verdict
 from stlset.search.infeasible import prove_infeasible
 from stlset.search.prover import prove
+from synth.answers.result import Result
 from synth.problem import Problem
-from synth.result import Result
 from synth.solving.methods import Method, method_of
 from synth.solving.objective import Objective
 from synth.solving.search import Search

@@ -13,9 +13,9 @@ import numpy as np
 
 from reach.errors import InputError
 from reach.simulation.grid import Grid
+from synth.answers.result import Result
 from synth.files.atomic import write_atomically
 from synth.files.numbers import quantity, to_json
-from synth.result import Result
 from synth.solving.methods import Stage
 from synth.solving.state import State
 from synth.training import Curves, Population, Schedule

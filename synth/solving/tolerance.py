@@ -14,9 +14,9 @@ from reach.decimals import short_decimal
 from reach.system import Range
 from stlset.outcome import Outcome, Verdict
 from stlset.search.prover import prove
+from synth.answers.result import Result
 from synth.experiments.tolerance import held_exact, tolerance_box
 from synth.problem import Problem
-from synth.result import Result
 from synth.solving.objective import Objective
 from synth.training import ParameterSpace, Schedule, Trainer
 

@@ -17,9 +17,9 @@ from reach.ensemble import Run
 from reach.system import Steps
 from stlset.outcome import Counterexample, Outcome, Verdict
 from synth import cli
+from synth.calls.options import stopping
 from synth.files.numbers import exact_text, outward
 from synth.files.parameters import flattened, read_parameters
-from synth.stopping import stopping
 
 DECAY = """\
 horizon = 1
@@ -146,7 +146,7 @@ def test_bad_input_gets_one_message_and_code_2(command, line, words):
 
 
 def test_a_crash_does_not_look_like_a_verdict(command, monkeypatch):
-    monkeypatch.setattr("synth.verification.complete", lambda *_: 1 / 0)
+    monkeypatch.setattr("synth.calls.verification.complete", lambda *_: 1 / 0)
     assert command("verify p.toml")[0] == 4
 
 

@@ -14,7 +14,7 @@ from reach.core.monomials import basis
 from reach.core.series import Ball
 from reach.core.tape import lower
 from reach.expression import expression
-from reach.taylor_model import image
+from reach.sets.taylor_model import image
 from tests.reach.core.exact import corners, holds, monomials, mp, real
 
 SMOOTH = [

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from reach.ensemble import Run
 from stlset.outcome import Bounds, Counterexample, Outcome, Verdict
-from synth.files.numbers import to_json
+from synth.answers.base import FORMAT, Answer
 
 if TYPE_CHECKING:
     from synth.problem import Problem
 
-FORMAT = 1
-
 
 @dataclass(frozen=True, repr=False)
-class Result:
+class Result(Answer):
     """An outcome, with the exact parameters and the problem that it is about.
 
     `extras` are further keys of the JSON, such as `edges`. `history` is what training recorded.
@@ -60,7 +57,6 @@ class Result:
         return list(dict.fromkeys([*self.problem.warnings, *self.outcome.warnings]))
 
     def record(self) -> dict[str, Any]:
-        """What `to_json` writes, with exact numbers still Fractions."""
         outcome, example = self.outcome, self.outcome.counterexample
         scenarios = {}
         if outcome.explanations:
@@ -89,23 +85,10 @@ class Result:
             "explanations": explanations,
         } | self.extras
 
-    def to_json(self) -> str:
-        """One JSON object. Parameters and runs have every digit that was proved; an infinite end is null."""
-        return to_json(self.record())
-
-    def to_dict(self) -> dict[str, Any]:
-        """The JSON object as plain data, with floats for numbers."""
-        return json.loads(self.to_json())
-
     def __repr__(self) -> str:
         from synth.report.text import summary
 
         return summary(self)
-
-    def _repr_html_(self) -> str:
-        from synth.report.overview import fragment
-
-        return fragment(self)
 
     def _run(self, run: Run, scenario: str | None) -> dict[str, Any]:
         states = self.problem.claim(scenario).ensemble.initial

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from dataclasses import dataclass
 from fractions import Fraction
@@ -12,15 +11,14 @@ from typing import TYPE_CHECKING, Any
 from reach.ensemble import Ensemble
 from reach.expression import name
 from stlset.outcome import Bounds
-from synth.files.numbers import to_json
-from synth.result import FORMAT
+from synth.answers.base import FORMAT, Answer
 
 if TYPE_CHECKING:
     from synth.problem import Problem
 
 
 @dataclass(frozen=True, repr=False)
-class Enclosure:
+class Enclosure(Answer):
     """`pipe` is the flowpipe of `ensemble`, which gives bounds on any expression at any time."""
 
     pipe: Any
@@ -53,19 +51,11 @@ class Enclosure:
         keys = [*system.states, *system.definitions]
         return {key: {"overall": between(key, 0), "final": between(key, end)} for key in keys}
 
-    def to_json(self) -> str:
+    def record(self) -> dict[str, Any]:
         keys = ("complete", "reached", "reason", "parameters", "bounds")
-        return to_json({"format": FORMAT} | {key: getattr(self, key) for key in keys})
-
-    def to_dict(self) -> dict[str, Any]:
-        return json.loads(self.to_json())
+        return {"format": FORMAT} | {key: getattr(self, key) for key in keys}
 
     def __repr__(self) -> str:
         from synth.report.text import enclosure_summary
 
         return enclosure_summary(self)
-
-    def _repr_html_(self) -> str:
-        from synth.report.overview import fragment
-
-        return fragment(self)

@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError
+from synth.answers.result import Result
+from synth.calls.options import Progress, TimeLimit, check_options, stopping
 from synth.files.parameters import complete
 from synth.problem import Problem
-from synth.result import Result
-from synth.stopping import TimeLimit, stopping
-from synth.verification import Progress, check_options
 
 Folder = str | Path | None
 

@@ -1,15 +1,32 @@
-"""Time limits and Ctrl-C, which both end a search with the best answer so far."""
+"""The options that several calls share. A time limit and Ctrl-C both end with the best answer so far."""
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from typing import Any
 
 from reach.deadline import Deadline
 from reach.errors import InputError
+from synth.files.numbers import quantity
 
+Progress = Callable[[str], None] | None
 TimeLimit = float | Deadline | None
+
+
+def check_options(gap: float, seed: int = 0) -> None:
+    if not gap >= 0:
+        raise InputError("The gap is a share of the margin, 0 or more. Try 0.1.")
+    if not 0 <= seed < 2**32:
+        raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}.")
+
+
+def horizon_of(given: Any, usual: Fraction) -> Fraction:
+    end = usual if given is None else quantity(given)
+    if end <= 0:
+        raise InputError("The horizon must be above 0.")
+    return end
 
 
 def deadline_of(time_limit: TimeLimit) -> Deadline:

@@ -1,0 +1,1 @@
+"""Sets to compute with by hand, on the arithmetic of the core."""

@@ -1,0 +1,1 @@
+"""What the calls return, and its JSON."""

@@ -1,0 +1,1 @@
+"""One call for each command. Each checks its input before it imports JAX."""

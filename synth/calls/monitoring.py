@@ -1,0 +1,38 @@
+"""Scoring a recorded trace in a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from reach.errors import InputError
+from reach.expression import expression, names, substitute
+from stlset.logic import formula_of
+from stlset.logic.formula import Formula
+from stlset.traces.monitor import monitor as score
+from synth.answers.scored_trace import ScoredTrace
+from synth.files.tables import read_trace
+
+
+def monitor(
+    formula: Formula | str,
+    trace: str | os.PathLike[str],
+    *,
+    hold: bool = False,
+    constants: Mapping[str, Any] | None = None,
+    over_time: bool = False,
+) -> ScoredTrace:
+    """Score a CSV file. With `hold`, signals keep their last value. For arrays, use `stlset.monitor`."""
+    formula = formula_of(formula)
+    values = {key: expression(value) for key, value in (constants or {}).items()}
+    if unused := values.keys() - set(names(*formula.expressions())):
+        raise InputError(f"The formula does not use '{min(unused)}'. Check its spelling.")
+    formula = formula.rewritten(lambda roots: substitute(roots, values))
+    wanted = names(*formula.expressions())
+    times, columns = read_trace(Path(trace), wanted)
+    report = score(formula, times, columns, hold, over_time)
+    spelling = {key.lower(): key for key in wanted}
+    signals = {key if key in wanted else spelling[key.lower()]: column for key, column in columns.items()}
+    return ScoredTrace(report, formula, Path(trace), times, signals, hold)
