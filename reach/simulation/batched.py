@@ -12,7 +12,7 @@ from reach.expression import expression, names
 from reach.simulation.adaptive import Integrator
 from reach.simulation.fixed import simulate_on_grid
 from reach.simulation.grid import Grid
-from reach.simulation.model import Model, switches
+from reach.simulation.model import Model, jump_times
 from reach.simulation.stepping import Accuracy
 
 __all__ = ["Grid", "Model", "simulate_many", "simulate_on_grid"]
@@ -41,7 +41,7 @@ def simulate_many(
     columns = tuple(ensemble.system.states if columns is None else columns)
     integrator = _integrator(ensemble, columns)
     arrays, runs = _checked(ensemble, values, len(times))
-    stops = np.union1d(times, switches(ensemble, times[-1]))
+    stops = np.union1d(times, jump_times(ensemble, times[-1]))
     current = np.maximum(np.searchsorted(times, stops, "right") - 1, 0)
     signals = np.empty((len(stops), len(ensemble.system.disturbances), runs))
     for i, key in enumerate(ensemble.system.disturbances):
@@ -59,7 +59,7 @@ def _integrator(ensemble: Ensemble, columns: tuple[str, ...]) -> Integrator:
     known = {"t", *ensemble.system.declared, *ensemble.ranges, *ensemble.parameters}
     for key in sorted(set(names(*outputs)) - known):
         raise InputError(f"The column uses '{key}', which the model does not have.{suggestion(key, known)}")
-    return Integrator(Model(ensemble, outputs, inline_up_to=300))
+    return Integrator(Model(ensemble, outputs, inline_up_to=300, values_only=True))
 
 
 def _checked(

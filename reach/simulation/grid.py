@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reach.ensemble import Ensemble
-from reach.simulation.model import switches
+from reach.simulation.model import jump_times
 
 MAX_SAMPLES = 400  # beyond this, further steps go between the samples
 
@@ -29,7 +29,7 @@ def landmarks(ensemble: Ensemble, end: float, marks: Iterable[float] = ()) -> np
 
     There is also an instant just before each jump, unless the jumps are so many that they are a grid.
     """
-    jumps = switches(ensemble, end)
+    jumps = jump_times(ensemble, end)
     before = jumps[1:] - 1e-4 * np.diff(jumps) if len(jumps) <= MAX_SAMPLES / 8 else []
     others = np.array([0, end, *marks], float)
     return np.unique(np.concatenate([jumps, before, others[(others >= jumps[0]) & (others <= end)]]))

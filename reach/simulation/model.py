@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from reach.ensemble import Ensemble
-from reach.expression import TIME, Expr, evaluate, name, walk
+from reach.expression import TIME, Expr, evaluate, name, names, walk
+from reach.simulation import elementary, switches
 from reach.simulation.tape import Rows, on_rows
 
 Surroundings = tuple[Array, Array]  # the rows of the drivers and of the constants
@@ -18,30 +19,45 @@ Field = Callable[[Array, Array, Surroundings], Array]  # of the states, the time
 
 
 class Timetable(NamedTuple):
-    """For each sample: its time, the wait until the next, each input's level, and the events that fire."""
+    """For each sample: its time, the wait until the next, and what happens there.
+
+    That is each input's level, the events that fire, and how each switch in time stands during the wait.
+    """
 
     time: Any
     wait: Any
     levels: Any
     fires: Any
+    decided: Any
 
 
 class Model:
-    """The equations of `ensemble` and some written-out `outputs`. Up to `inline_up_to` nodes are inlined.
+    """The equations of `ensemble` and some written-out `outputs`.
 
-    Inputs and disturbances are the *drivers*, which stand still between samples. Whatever does not
-    change during a run is computed once, by `prepare`.
+    Switches in time, inputs and disturbances are the *drivers*, which stand still between samples. Whatever
+    does not change during a run is computed once, by `prepare`. Up to `inline_up_to` nodes are
+    inlined. A model that is `values_only` runs faster, but only in float64 and without gradients.
     """
 
-    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr], inline_up_to: float = 80) -> None:
+    def __init__(
+        self, ensemble: Ensemble, outputs: Sequence[Expr], inline_up_to: float = 80, values_only: bool = False
+    ) -> None:
         self.ensemble, self.outputs = ensemble, list(outputs)
         system = ensemble.system
         self.states = system.states
-        self._moving = [*map(name, self.states), TIME, *map(name, [*system.inputs, *system.disturbances])]
+        self._deciding = _decided_by_time(ensemble)
+        held = {node: name(f"#switch {i}") for i, node in enumerate(self._deciding)}
+        drivers = [*held.values(), *map(name, [*system.inputs, *system.disturbances])]
+        self._moving = [*map(name, self.states), TIME, *drivers]
         jumps = [[event.set.get(key, name(key)) for key in self.states] for event in system.events]
-        groups = [list(system.dynamics.values()), self.outputs, *jumps]
+        rates = evaluate(switches.with_signs(system.dynamics.values()), _rebuilt, held)
+        rates = elementary.without_real_powers(rates) if values_only else rates
+        groups = [rates, self.outputs, *jumps]
         self._constants = _constant_parts([root for group in groups for root in group], set(self._moving))
-        self.rate, self.observe, *self._jumps = (self._field(group, inline_up_to) for group in groups)
+        parts, xp = [*self._moving, *self._constants], elementary if values_only else jnp
+        self.rate, self.observe, *self._jumps = (
+            partial(_on_parts, on_rows(group, parts, inline_up_to, xp)) for group in groups
+        )
         levels = [level for signal in system.inputs.values() for level in signal.values]
         self._levels = list(dict.fromkeys(levels))
         once = [*(ensemble.equations.start[key] for key in self.states), *self._constants, *self._levels]
@@ -49,10 +65,6 @@ class Model:
         self.given = [node.value for node in nodes if node.op == "name"]
         self._once = on_rows(once, [name(key) for key in self.given], inline_up_to=40)
         self.size = sum(bool(node.args) for node in walk(groups[0], set(self._constants).__contains__))
-
-    def inlined(self) -> "Model":
-        """The same model without tapes, so that JAX can differentiate it in every mode."""
-        return Model(self.ensemble, self.outputs, np.inf)
 
     def rows(self, values: Mapping[str, Any], runs: int, xp: Any = jnp) -> Any:
         """The values of the ranges and parameters, in the order that `prepare` takes them."""
@@ -64,7 +76,8 @@ class Model:
         edges = np.cumsum([len(self.states), len(self._constants)])
         start, constants, levels = jnp.split(self._once(given), edges)
         inputs = [levels[table.levels]] if self._levels else []
-        return start, constants, jnp.concatenate([*inputs, disturbances], axis=1)
+        decided = jnp.asarray(table.decided, given.dtype)[..., None].repeat(given.shape[1], axis=2)
+        return start, constants, jnp.concatenate([decided, *inputs, disturbances], axis=1)
 
     def jump(self, state: Array, time: Array, around: Surroundings, fires: Array) -> Array:
         for i, jump in enumerate(self._jumps):
@@ -72,7 +85,7 @@ class Model:
         return state
 
     def timetable(self, times: np.ndarray) -> Timetable:
-        """`times` begin at the start, and hold every one of `switches`."""
+        """`times` begin at the start, and hold every one of `jump_times`."""
         system = self.ensemble.system
         level = {value: i for i, value in enumerate(self._levels)}
         columns = []
@@ -85,10 +98,8 @@ class Model:
             np.diff(times, append=times[-1]),
             np.array(columns, np.uint32).reshape(-1, len(times)).T,
             np.array(fires, bool).reshape(-1, len(times)).T,
+            switches.held_values(self._deciding, _clock, np.append(times, times[-1])),
         )
-
-    def _field(self, roots: list[Expr], inline_up_to: float) -> Field:
-        return partial(_on_parts, on_rows(roots, [*self._moving, *self._constants], inline_up_to))
 
 
 def event_times(ensemble: Ensemble, end: float) -> list[np.ndarray]:
@@ -98,11 +109,37 @@ def event_times(ensemble: Ensemble, end: float) -> list[np.ndarray]:
     return [times[times <= end] for times in found]
 
 
-def switches(ensemble: Ensemble, end: float) -> np.ndarray:
-    """The start, and every later time up to `end` at which a state or an input jumps."""
+def jump_times(ensemble: Ensemble, end: float) -> np.ndarray:
+    """The start, and every later time up to `end` at which a state, an input or a switch in time jumps."""
+    start = float(ensemble.start)
     steps = [np.array(signal.times, float) for signal in ensemble.system.inputs.values()]
-    times = np.unique(np.concatenate([[float(ensemble.start)], *steps, *event_times(ensemble, end)]))
-    return times[(times >= float(ensemble.start)) & (times <= end)]
+    switched = _switch_times(_decided_by_time(ensemble), start, end)
+    times = np.unique(np.concatenate([[start], *steps, *event_times(ensemble, end), switched]))
+    return times[(times >= start) & (times <= end)]
+
+
+def _decided_by_time(ensemble: Ensemble) -> tuple[Expr, ...]:
+    """The switches that all runs share. One that a range or parameter moves is left to step control."""
+    return tuple(
+        node for node in switches.decisions(ensemble.system.dynamics.values()) if names(node) == ["t"]
+    )
+
+
+@lru_cache(maxsize=16)
+def _switch_times(deciding: tuple[Expr, ...], start: float, end: float) -> np.ndarray:
+    return (
+        switches.instants(deciding, _clock, np.array([start, end]))
+        if deciding and end > start
+        else np.zeros(0)
+    )
+
+
+def _clock(times: np.ndarray) -> dict[str, Any]:
+    return {"t": times}
+
+
+def _rebuilt(node: Expr, *args: Expr) -> Expr:
+    return Expr(node.op, args) if args else node
 
 
 def _on_parts(function: Rows, state: Array, time: Array, around: Surroundings) -> Array:

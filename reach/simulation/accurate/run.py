@@ -11,7 +11,7 @@ from reach.deadline import Deadline
 from reach.ensemble import Ensemble, Run
 from reach.errors import InputError
 from reach.expression import ONE, Expr, apply, derivative, evaluate, expression, floats, name, walk
-from reach.simulation.accurate import switches
+from reach.simulation import switches
 from reach.simulation.accurate.field import Field
 from reach.simulation.accurate.stepping import Stepper, Stopped
 
@@ -105,17 +105,13 @@ class _Course:
         self.times = _snapped(times, edges)
         edges = np.union1d(edges[edges < self.times[-1]], [self.times[-1]])
 
-        rates = _with_signs(list(system.dynamics.values()))
+        rates = switches.with_signs(system.dynamics.values())
         deciding = switches.decisions(system.dynamics.values())
-        self.field = Field(rates, self.states, [*map(name, self.inputs), *_with_signs(deciding)])
+        self.field = Field(rates, self.states, [*map(name, self.inputs), *deciding])
         if deciding and len(edges) > 1:
             edges = np.union1d(edges, switches.instants(deciding, self.signals, edges))
         self.edges = edges
-        middles = edges[:-1] + np.diff(edges) / 2
-        held = floats.values(self.field.held, self.signals(middles))
-        self.held = (
-            np.array([np.broadcast_to(row, middles.shape) for row in held]).reshape(len(held), len(middles)).T
-        )
+        self.held = switches.held_values(self.field.held, self.signals, edges)
         frozen = set(self.field.held)
         forced = name("t") in walk(rates, stop=frozen.__contains__)
         self.longest = (edges[-1] - start) / _STEPS_IF_FORCED if forced else np.inf
@@ -179,17 +175,6 @@ class _Course:
             if not np.isfinite(value):
                 raise Stopped(f"'{key}' is given the value {value}. Check its start and its events")
         stepper.x = np.array(list(state.values()), dtype=float)
-
-
-def _with_signs(roots: list[Expr]) -> list[Expr]:
-    """Each `where` decided by the sign of its condition: a node of its own, which a piece can hold still."""
-
-    def visit(node: Expr, *args: Expr) -> Expr:
-        if node.op == "where" and node is not switches.sign(node.args[0]):
-            return Expr("where", (switches.sign(args[0]), *args[1:]))
-        return Expr(node.op, args) if args else node
-
-    return evaluate(roots, visit)
 
 
 def _snapped(times: np.ndarray, edges: np.ndarray) -> np.ndarray:
