@@ -1,9 +1,10 @@
 """A warm batch of simulations beside libroadrunner, at equal accuracy, on the non-stiff models of a folder.
 
-Starts vary by 10 %. Each tool gets its loosest tolerance, in steps of sqrt(10), that keeps the error on 20
-runs below the target, as a share of each state's size. The reference is a SciPy solver. libroadrunner
-also gets the faster of its Adams and BDF methods. A model is stiff if its fastest decay rate, integrated
-along the central run, exceeds 1e4. Horizons are found as in biomodels.py.
+Starts vary by 10 %, or if all are 0, by up to 10 % of each state's peak. Each tool gets its loosest
+tolerance, in steps of sqrt(10), that keeps the error on 20 runs below the target, as a share of each state's
+size. The reference is a SciPy solver. libroadrunner also gets the faster of its Adams and BDF methods. A
+model is stiff if its fastest decay rate, integrated along the central run, exceeds 1e4. Horizons are found
+as in biomodels.py.
 """
 
 import contextlib
@@ -98,13 +99,15 @@ def timed(work: Callable[[], Any]) -> tuple[float, float]:
 def compare(path: Path, given: Any) -> list[Any] | None:
     problem, _ = uncertain(path, given.horizon, Decimal("0.1"))
     ensemble, horizon = problem.claims[0].ensemble, float(problem.horizon)
-    if not ensemble.ranges or stiffness(ensemble.single(ensemble.central_run()), horizon) > STIFF:
+    if stiffness(ensemble.single(ensemble.central_run()), horizon) > STIFF:
         return None
-    random, times, states = (
-        np.random.default_rng(0),
-        np.linspace(0, horizon, given.points),
-        ensemble.system.states,
-    )
+    random, states = np.random.default_rng(0), ensemble.system.states
+    times = np.linspace(0, horizon, given.points)
+    if not ensemble.ranges:
+        peaks = {key: np.abs(run).max() for key, run in simulate(ensemble, times, columns=states).items()}
+        ensemble = (
+            problem.changed(initial={key: [0, peak / 10] for key, peak in peaks.items()}).claims[0].ensemble
+        )
     starts = {key: random.uniform(*map(float, span), given.runs) for key, span in ensemble.ranges.items()}
 
     def ours(runs: int, tolerance: float) -> np.ndarray:
@@ -113,8 +116,8 @@ def compare(path: Path, given: Any) -> list[Any] | None:
 
     checked = min(CHECKED_RUNS, given.runs)
     points = [{key: Fraction(column[i]) for key, column in starts.items()} for i in range(checked)]
-    reference = np.array([list(simulate(ensemble, times, Run(p), states).values()) for p in points]).swapaxes(
-        1, 2
+    reference = np.array(
+        [np.transpose([*simulate(ensemble, times, Run(p), states).values()]) for p in points]
     )
     sizes = np.abs(reference).max(axis=(0, 1))
     methods = [peer(path, states, times, starts, sizes[sizes > 0].min(), bdf) for bdf in (True, False)]
@@ -139,18 +142,8 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=3, help="the best of so many timings counts (3)")
     given = parser.parse_args()
     roadrunner.Logger.setLevel(roadrunner.Logger.LOG_FATAL)
-    titles = [
-        "Model",
-        "States",
-        "Ours, s",
-        "CPU s",
-        "Error",
-        "libroadrunner, s",
-        "Error",
-        "Speed-up",
-        "By CPU time",
-    ]
-    print(markdown_head(titles), flush=True)
+    titles = ["Model", "States", "Ours, s", "CPU s", "Error", "libroadrunner, s", "Error"]
+    print(markdown_head([*titles, "Speed-up", "By CPU time"]), flush=True)
     ratios, left_out = [], []
     for path in chosen(given.folder, [".xml", ".sbml"], given.only):
         try:
@@ -165,7 +158,7 @@ def main() -> int:
             left_out.append(path.stem)
     if ratios:
         print(f"\nSpeed-up: least {min(ratios):.3g}, geometric mean {statistics.geometric_mean(ratios):.3g}.")
-    print(f"Stiff, or with no start to vary: {', '.join(left_out) or 'none'}.")
+    print(f"Stiff: {', '.join(left_out) or 'none'}.")
     return 0
 
 

@@ -28,14 +28,26 @@ def __getattr__(key: str) -> Any:
 
 
 def without_real_powers(roots: Iterable[Expr]) -> list[Expr]:
-    """Each power with a literal fractional exponent as exp(b*log(a)), which has the same domain."""
+    """Each power whose exponent is not a literal integer, in terms of exp and log."""
 
     def visit(node: Expr, *args: Expr) -> Expr:
-        if node.op == "pow" and args[1].is_number and not args[1].is_integer:
-            return apply("exp", args[1] * apply("log", args[0]))
+        if node.op == "pow" and not args[1].is_integer:
+            return _power(*args)
         return Expr(node.op, args) if args else node
 
     return evaluate(roots, visit)
+
+
+def _power(base: Expr, exponent: Expr) -> Expr:
+    if exponent.is_number:
+        return apply("exp", exponent * apply("log", base))
+    # A parameter may turn out to be 0 or another integer, which takes any base. Otherwise the root is NaN.
+    size = apply("exp", exponent * apply("max", apply("log", abs(base)), -1e300))
+    odd, root = (
+        exponent - 2 * apply("floor", exponent / 2),
+        apply("sqrt", apply("floor", exponent) - exponent),
+    )
+    return size * apply("where", base, 1, 1 - 2 * odd + root)
 
 
 def log(x: Array) -> Array:
@@ -65,7 +77,10 @@ def _wave(x: Array, ahead: float) -> Array:
 
 
 def _odd_series(coefficients: list[float], x: Array) -> Array:
-    square, total = x * x, jnp.asarray(coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        total = total * square + coefficient
-    return total * x
+    """By Estrin's scheme, whose operations wait less for each other than Horner's."""
+    terms: list[Any] = coefficients
+    power = x * x
+    while len(terms) > 1:
+        pairs = [low + high * power for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, power = pairs + terms[2 * len(pairs) :], power * power
+    return terms[0] * x

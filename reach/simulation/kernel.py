@@ -1,8 +1,7 @@
 """Loops that XLA compiles whole, and their use on several cores."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental.scheduling_groups import xla_metadata_call
 
-from reach.search.pool import usable_cores
+from reach.search import pool
 
 T = TypeVar("T")
 
@@ -48,13 +47,9 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def in_parallel(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    """Map a compiled program over blocks of work. A kernel uses one core, and runs without Python's lock."""
-    items = list(items)
-    if len(items) < 2:
-        return [function(item) for item in items]
-    return list(_workers().map(function, items))
+    """Map a compiled program over blocks of work, on this machine even if proofs go to a cluster.
 
-
-@cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(usable_cores())
+    A kernel uses one core, and runs without Python's lock.
+    """
+    with pool.using(None):
+        return pool.spread(function, zip(items))

@@ -104,7 +104,11 @@ def advance(
         trial = method(lambda state, time: rate(state, time, around), now.state, time + done, length)
         peak = jnp.maximum(now.peak, jnp.abs(now.state))
         size = jnp.maximum(jnp.abs(trial.state), jnp.abs(now.state))
-        size += accuracy.floor * peak + accuracy.floor**2 * largest(jnp.maximum(peak, size)) + 1e-300
+        # Where a rate jumps, a state at 0 gets the same relative error from any step. So the very
+        # shortest steps are measured against the largest state, and pass if every state is still 0.
+        share = jnp.where(largest(peak) > 0, 1, 1e3 / accuracy.relative)
+        share = jnp.where(length < 1e-13 * (jnp.abs(time) + done), share, accuracy.floor**2)
+        size += accuracy.floor * peak + share * largest(jnp.maximum(peak, size)) + 1e-300
         error = largest(jnp.abs(trial.error) / size) / accuracy.relative
         good = active & (error <= 1)
         ratio = jnp.where(error < jnp.inf, jnp.exp(jnp.log(error) / trial.power) / 0.9, 5)

@@ -10,6 +10,7 @@ from reach.ensemble import Ensemble
 from reach.errors import InputError
 from reach.expression import expression, floats, name
 from reach.runtime import compiled
+from reach.simulation import elementary
 from reach.simulation.batched import Grid, Model, simulate_many, simulate_on_grid
 from reach.simulation.grid import even_times, fitted_grid, landmarks
 from reach.simulation.runs import RunSpace
@@ -46,6 +47,42 @@ def test_many_runs_match_the_closed_form():
 def test_a_run_that_blows_up_leaves_the_others_alone():
     found = simulate_many(Ensemble(System({"x": "x^2"}), {"x": (0, 2)}), [0, 0.4, 0.9], {"x": [1, 2]})["x"]
     np.testing.assert_allclose(found, [[1, 1 / 0.6, 10], [2, 10, np.nan]], rtol=1e-5)
+
+
+def test_short_pulses_are_not_stepped_over():
+    pulses = "1000*where(t - 2.5, where(2.501 - t, k, 0), 0) + floor(t/4) + where(t - k, 1, 0)"
+    ensemble, k = Ensemble(System({"x": pulses}), {"x": 0}), np.array([1, 6.0])
+    found = simulate_many(ensemble, [0, 10], {"k": k}, ["x", "floor(t/4)"])
+    np.testing.assert_allclose(found["x"][:, 1], k + 8 + (10 - k), rtol=1e-5)
+    assert found["floor(t/4)"].tolist() == [[0, 2]] * 2
+
+    model, grid = Model(ensemble, [name("x")]), Grid(landmarks(ensemble, 10))
+    signals = np.zeros((len(grid.times), 0, 1))
+    end = compiled(lambda k: simulate_on_grid(model, grid, model.rows({"k": k}, 1), signals)[-1])(20.0)
+    np.testing.assert_allclose(end, 28, rtol=1e-9)
+
+
+def test_vectorised_functions_agree_with_numpy():
+    random = np.random.default_rng(0)
+    odd = [0, 1, -1, 1 + 1e-12, np.pi, np.pi / 2, np.inf, -np.inf, np.nan]
+    sizes, angles = np.r_[10 ** random.uniform(-300, 300, 500), odd], np.r_[random.normal(0, 1e4, 500), odd]
+    found = compiled(lambda x, a: [elementary.log(x), elementary.sin(a), elementary.cos(a)])(sizes, angles)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(found, [np.log(sizes), np.sin(angles), np.cos(angles)], 1e-14, 1e-18)
+
+
+def test_powers_keep_their_domains():
+    x, n = (grid.ravel() for grid in np.meshgrid([-2, 0, 0.3, 7, np.nan], [-3, -0.5, 1, 2, 2.5]))
+    x, n = np.r_[x, -2, 0, 7], np.r_[n, 0, 0, 0]
+    roots = elementary.without_real_powers(map(expression, ["x^n", "x^1.5"]))
+    found = compiled(lambda env: floats.values(roots, env, elementary))({"x": x, "n": n})
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(found, [x**n, x**1.5], rtol=1e-14)
+
+
+def test_no_run_steps_across_a_pole():
+    found = simulate_many(Ensemble(System({"x": "1/(k - t)"}), {"x": 0}), [0, 2], {"k": [1.1, 4]})["x"]
+    np.testing.assert_allclose(found[:, 1], [np.nan, np.log(2)], rtol=1e-6)
 
 
 def test_stiff_and_easy_runs_share_a_batch():
