@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs only when it runs, so that --help is instant."""
 
+import gc
 import os
 import sys
 import traceback
@@ -10,10 +11,14 @@ from synth.cli.output import Exit
 
 
 def main() -> None:
+    # Importing and tracing make many objects that all stay, so frequent collections only waste time.
+    gc.set_threshold(200_000)
     _cache_compiled_code()
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # or Python searches them all again as it exits
+    sys.exit(code)
 
 
 def run(arguments: Sequence[str]) -> int:
