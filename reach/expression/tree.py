@@ -211,9 +211,15 @@ def evaluate(
 ) -> list[T]:
     """Compute `visit(node, *values of its operands)` once for each node that is not in `known`."""
     roots, values = list(roots), dict(known or {})
-    for node in walk(roots, values.__contains__ if values else None):
-        if node not in values:
-            values[node] = visit(node, *map(values.__getitem__, node.args))
+    order = [node for node in walk(roots, values.__contains__ if values else None) if node not in values]
+    # A value is dropped after its last use, since those of a long sum may each be as large as the sum.
+    last_user: dict[Expr, Expr | None] = {a: node for node in order for a in node.args}
+    last_user |= dict.fromkeys(roots)
+    for node in order:
+        values[node] = visit(node, *map(values.__getitem__, node.args))
+        for a in node.args:
+            if last_user[a] is node:
+                values.pop(a, None)
     return [values[root] for root in roots]
 
 
