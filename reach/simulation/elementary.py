@@ -2,6 +2,7 @@
 
 XLA's CPU backend calls the C library for each element of those and of a real power, which takes longer than
 all the rest of a typical model. Polynomials run on several elements at once, with errors of a few roundings.
+Each function ends in a division, which XLA computes once, where it would repeat a product for every use.
 """
 
 import math
@@ -52,13 +53,13 @@ def _power(base: Expr, exponent: Expr) -> Expr:
 
 def log(x: Array) -> Array:
     """With x = m * 2^e and m within a factor sqrt(2) of 1, log(m) = 2 atanh((m - 1)/(m + 1))."""
-    bits = lax.bitcast_convert_type(x, jnp.int64)
+    bits = lax.bitcast_convert_type(jnp.abs(x), jnp.int64)
     exponent = (bits - _ROOT_HALF_BITS) >> 52
     mantissa = lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
     value = 2 * _odd_series(_ATANH, (mantissa - 1) / (mantissa + 1)) + exponent.astype(jnp.int32) * math.log(
         2
     )
-    return jnp.where(x > 0, jnp.where(x < jnp.inf, value, x), jnp.where(x == 0, -jnp.inf, jnp.nan))
+    return value / jnp.where((x > 0) & (x < jnp.inf), 1, jnp.where(x >= 0, 0, jnp.nan))
 
 
 def sin(x: Array) -> Array:
@@ -73,7 +74,7 @@ def _wave(x: Array, ahead: float) -> Array:
     """sin(x + ahead*pi), from the nearest of its zeros."""
     zeros = jnp.floor(x / math.pi + (ahead + 0.5))
     rest = x - (zeros - ahead) * _PI_HEAD - (zeros - ahead) * _PI_TAIL
-    return _odd_series(_SINE, jnp.where(zeros == 2 * jnp.floor(zeros / 2), rest, -rest))
+    return _odd_series(_SINE, rest) / jnp.where(zeros == 2 * jnp.floor(zeros / 2), 1.0, -1.0)
 
 
 def _odd_series(coefficients: list[float], x: Array) -> Array:
