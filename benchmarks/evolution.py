@@ -2,8 +2,10 @@
 
 It simulates without gradients and on all cores, in the same coordinates. Between stretches, its best
 candidate is tested accurately, and the worst runs join those that it is scored on. So do the prover's
-counterexamples.
+counterexamples. The prover is compiled ahead, as it is for `solve`.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import differential_evolution
@@ -16,6 +18,7 @@ from stlset.search.prover import prove
 from synth.problem import Problem
 from synth.solving import METHODS
 from synth.solving.objective import Objective
+from synth.solving.rehearsal import rehearsing
 from synth.solving.search import Search
 from synth.solving.state import State
 
@@ -24,6 +27,13 @@ GENERATIONS, STRETCHES = 50, 8  # before each proof, which takes about as long a
 
 
 def evolve(problem: Problem, seed: int, gap: float, deadline: Deadline) -> Outcome | None:
+    with rehearsing(problem, deadline) as await_rehearsal:
+        return _evolve(problem, seed, gap, deadline, await_rehearsal)
+
+
+def _evolve(
+    problem: Problem, seed: int, gap: float, deadline: Deadline, await_rehearsal: Callable[[], object]
+) -> Outcome | None:
     objective, random = Objective(problem), np.random.default_rng(seed)
     search = Search(objective, METHODS["default"], State([]), seed)
     search.begin(None)
@@ -60,6 +70,7 @@ def evolve(problem: Problem, seed: int, gap: float, deadline: Deadline) -> Outco
             continue
         hints = [objective.run(i, tests[margins[:, i].argmin()]) for i in margins.min(axis=0).argsort()]
         claims, _ = problem.bound(space.exact(found.x))
+        await_rehearsal()
         outcome = prove(claims, gap=gap, seed=seed, hints=hints, deadline=deadline)
         if example := outcome.counterexample:
             runs = np.vstack([objective.point(example.scenario, example.run, random), runs[:-1]])

@@ -17,6 +17,7 @@ from synth.answers.result import Result
 from synth.problem import Problem
 from synth.solving.methods import Method, method_of
 from synth.solving.objective import Objective
+from synth.solving.rehearsal import rehearsing
 from synth.solving.search import Search
 from synth.solving.selection import Finalist, choose
 from synth.solving.state import State
@@ -26,6 +27,7 @@ RESTARTS = 3  # of the search, while nothing meets the requirements
 MAX_REFINEMENTS = 2  # of the grid
 # After each proof that was too hard: the share of the margin that may go for an easier one, and the effort.
 RETREATS = [(0.15, 1.0), (0.7, 2.0)]
+EASIER = 0.3  # the fall in difficulty, a logarithm, that is worth a second proof
 
 
 def solve(
@@ -53,14 +55,16 @@ def solve(
     )
     if folder and (saved := folder.load(search.template)):
         search = Search(search.objective, chosen, saved, seed)
-    loop = _Loop(search, folder, gap, seed, deadline or Deadline(time_limit), progress)
+    loop = Loop(search, folder, gap, seed, deadline or Deadline(time_limit), progress)
     result = loop.run(None if begin is None else search.space.positions(begin))
     if folder:
         folder.save_result(result)
     return result
 
 
-class _Loop:
+class Loop:
+    """The rounds of one search."""
+
     def __init__(
         self,
         search: Search,
@@ -75,7 +79,12 @@ class _Loop:
         self.report = progress or (lambda text: None)
         self.outcomes: dict[int, Outcome] = {}  # by round
 
-    def run(self, start: np.ndarray | None) -> Result:
+    def run(self, start: np.ndarray | None = None) -> Result:
+        with rehearsing(self.problem, self.deadline) as self._await_rehearsal:
+            self._rounds(start)
+            return self._result()
+
+    def _rounds(self, start: np.ndarray | None) -> None:
         self._save()
         if not self.state.grids:
             self.report("Choosing a grid from the dynamics")
@@ -88,14 +97,17 @@ class _Loop:
             if self.deadline.passed or not self._round():
                 break
             self._save()
-        return self._result()
 
     def _round(self) -> bool:
         """Judge the best candidate, and plan what follows. False if there is none left to judge."""
         rounds, hard = self.state.rounds, self._count("ease")
-        tie, effort = RETREATS[hard - 1] if hard else (self.method.tie, 1.0)
+        # Easier neighbours are untrained. Once attacks have kept breaking them, the trained ones get a turn.
+        usual = self.method.tie if self._count("attack") < 3 else 0
+        tie, effort = RETREATS[hard - 1] if hard else (usual, 1.0)
         finalist = choose(self.search, tie, [entry["parameters"] for entry in rounds if entry["verdict"]])
-        if finalist is None:
+        if finalist is None or self._no_easier(finalist):
+            if rounds:
+                rounds[-1]["next"] = None
             return False
         entry = {
             "candidate": finalist.number,
@@ -103,6 +115,7 @@ class _Loop:
             "sampled": finalist.margin,
             "blocking": self.search.objective.labels[finalist.margins.argmin()],
             "cost": finalist.cost if self.search.objective.has_goal else None,
+            "difficulty": finalist.difficulty,
             "verdict": None,
             "robustness": None,
         }
@@ -119,6 +132,12 @@ class _Loop:
                 entry |= {"verdict": str(outcome.verdict), "robustness": list(outcome.robustness)}
         rounds.append(entry | {"next": following})
         return True
+
+    def _no_easier(self, finalist: Finalist) -> bool:
+        """Whether proving it would only repeat the last proof, which succeeded but left margin unproved."""
+        last = self.state.rounds[-1] if self.state.rounds else {}
+        eased = (last.get("verdict"), last.get("next")) == (Verdict.PROVED, "ease")
+        return eased and finalist.difficulty > last.get("difficulty", math.inf) - EASIER
 
     def _after_attack(self, finalist: Finalist) -> str | None:
         """Return to training if it was misled, by its grid or by runs that it never met."""
@@ -186,6 +205,7 @@ class _Loop:
             "deadline": self.deadline,
             "progress": self.report,
         }
+        self._await_rehearsal()
         outcome = prove(claims, **usual | options)
         return replace(outcome, warnings=[*outcome.warnings, *warnings])
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from synth.training.breeding import offspring
 
 PILOTS = 128  # accurate runs, from which the first grid is chosen
 RESERVE = 16
+FEW, MANY = 3, 10  # parameters: random draws cover a few well, and many need the whole budget
 USUAL_WORK = 30_000  # steps times nodes of the equations, beyond which stages shrink
 
 
@@ -27,34 +28,29 @@ class Search:
     def __init__(self, objective: Objective, method: Method, state: State, seed: int) -> None:
         self.objective, self.method, self.state, self._seed = objective, method, state, seed
         self.space = ParameterSpace(objective.problem.parameters, method.settings.scale)
-        self._trainer: Trainer | None = None
 
     def random(self) -> np.random.Generator:
         """Random numbers for one step, which are the same after resuming."""
         self.state.steps += 1
         return np.random.default_rng([self._seed, self.state.steps])
 
-    @property
+    @cached_property
     def trainer(self) -> Trainer:
-        if self._trainer is None:
-            objective, state = self.objective, self.state
-            self._trainer = Trainer(
-                partial(objective.score, state.grids),
-                self.space,
-                objective.draw_runs,
-                len(objective.labels),
-                self.method.settings,
-                [len(scorer.model.states) for scorer in objective.scorers],
-                np.float64
-                if state.refinements or any(g.method == "implicit" for g in state.grids)
-                else np.float32,
-            )
-            self._trainer.recipe = partial(
-                _trainer_of, objective.problem, self.method, state.grids, state.refinements
-            )
-            if state.scales:
-                self._trainer.scales, self._trainer.cost_scale = np.array(state.scales[:-1]), state.scales[-1]
-        return self._trainer
+        objective, state = self.objective, self.state
+        precise = state.refinements or any(grid.method == "implicit" for grid in state.grids)
+        trainer = Trainer(
+            partial(objective.score, state.grids),
+            self.space,
+            objective.draw_runs,
+            len(objective.labels),
+            self.method.settings,
+            [len(scorer.model.states) for scorer in objective.scorers],
+            np.float64 if precise else np.float32,
+        )
+        trainer.recipe = partial(_trainer_of, objective.problem, self.method, state.grids, state.refinements)
+        if state.scales:
+            trainer.scales, trainer.cost_scale = np.array(state.scales[:-1]), state.scales[-1]
+        return trainer
 
     def template(self) -> Population:
         return self.trainer.start(self.space.low[None], np.random.default_rng(0))
@@ -132,7 +128,7 @@ class Search:
             )
             for scorer, batch in zip(self.objective.scorers, batches, strict=True)
         ]
-        self._trainer = None
+        vars(self).pop("trainer", None)
 
     def _screened(self, stage: Stage, random: np.random.Generator, deadline: Deadline) -> Population:
         """The best of the stage's random candidates, by their worst margins."""
@@ -169,11 +165,13 @@ class Search:
         best, peer = (pool.take(i) for i in self.trainer.ranking(pool)[[0, pool.size // 4]])
         first, other = best.margins.min(), peer.margins.min()
         # Random draws have covered a small space well, and a dear model has used up its budget.
-        if first > 0 and (len(self.space.names) <= 3 or self._cheapness() < 1):
+        if first > 0 and (len(self.space.names) <= FEW or self._cheapness() < 1):
             return True
+        # The dearer the model, the less a small gain is worth.
+        near = max(0.02, 0.15 / self._cheapness()) if first > 0 and not self.objective.has_goal else 0.02
         if self.objective.has_goal and other > 0:
             first, other = best.cost, peer.cost
-        return bool(np.isfinite(first) and abs(first - other) <= 0.02 * abs(first))
+        return bool(np.isfinite(first) and abs(first - other) <= near * abs(first))
 
     def _cheapness(self) -> float:
         """The usual work of simulating a candidate, over this problem's."""
@@ -181,9 +179,17 @@ class Search:
         work = [g.steps * (s.model.size + 10) * (10 if g.method == "implicit" else 1) for s, g in pairs]
         return USUAL_WORK / sum(work)
 
+    @property
+    def allowance(self) -> float:
+        """The share of the usual search that this problem gets. Above 1, there is work to spare."""
+        return self._cheapness() * min(1, max(1, len(self.space.names)) / MANY)
+
     def _affordable(self, stage: Stage) -> Stage:
-        """The stage with fewer candidates, where simulating one is dearer than usual."""
-        share, block = self._cheapness(), self.method.settings.block
+        """The stage with fewer candidates, where they are dear, and with fewer epochs if it is also easy."""
+        share, block = self.allowance, self.method.settings.block
+        if len(self.space.names) <= FEW and self.method.rounds > 1 and not self.objective.has_goal:
+            epochs = min(stage.schedule.epochs, max(40, round(2 * share * stage.schedule.epochs)))
+            stage = stage._replace(schedule=stage.schedule._replace(epochs=epochs))
         counts = {key: getattr(stage, key) for key in ("keep", "draws", "offspring")}
         return stage._replace(
             **{key: min(n, block * math.ceil(n * share / block)) for key, n in counts.items()}

@@ -24,6 +24,7 @@ class Finalist(NamedTuple):
     margins: np.ndarray
     worst: np.ndarray
     cost: float
+    difficulty: float
     own: float
     error: float
     batches: list[Batch]
@@ -57,15 +58,18 @@ def choose(search: Search, tie: float, tried: list[dict[str, Fraction]]) -> Fina
     """
     state, random, goal = search.state, search.random(), search.objective.has_goal
     assert state.pool is not None
-    everyone = state.pool.take(search.trainer.ranking(state.pool)[:16])
-    everyone = everyone.joined(state.reserve) if state.reserve and tie else everyone
+    # A dear model gets a smaller field, until a first choice has failed.
+    share = min(1, search.allowance / 2) if tie and not state.rounds else 1
+    everyone = state.pool.take(search.trainer.ranking(state.pool)[: max(TESTED, round(16 * share))])
+    if state.reserve and tie:
+        everyone = everyone.joined(state.reserve.take(slice(round(state.reserve.size * share))))
     own = everyone.memory.hardest()
     witnesses = np.array(state.witnesses[-16:]).reshape(len(state.witnesses[-16:]), own.shape[2])
     field = _judged(search, everyone.ids, everyone.measured, _with(own, np.concatenate([own[0], witnesses])))
     leader = field.margins[0, : own.shape[1]].min()
     error = 0.0 if leader == everyone.margin[0] else everyone.margin[0] - leader
     if tie and not goal and search.space.names:
-        field = _eased(search, field, tie, random)
+        field = _eased(search, field, tie, share, random)
     order = _order(field.margins.min(axis=(1, 2)), field, tie, goal)
     fresh = [i for i in order if search.space.exact(field.positions[i]) not in tried]
     if not fresh:
@@ -89,6 +93,7 @@ def choose(search: Search, tie: float, tried: list[dict[str, Fraction]]) -> Fina
         margins=margins[i].min(axis=0),
         worst=runs[i, margins[i].argmin(axis=0)],
         cost=float(field.cost[i]),
+        difficulty=float(field.difficulty[i]),
         own=float(field.margins[i].min()),
         error=float(error),
         batches=tests[i].batches,
@@ -110,10 +115,11 @@ def _judged(search: Search, ids: np.ndarray, positions: np.ndarray, runs: np.nda
     return _Field(ids, positions, runs, measured.margins[:, : runs.shape[1]], measured.cost, difficulty)
 
 
-def _eased(search: Search, field: _Field, tie: float, random: np.random.Generator) -> _Field:
+def _eased(search: Search, field: _Field, tie: float, share: float, random: np.random.Generator) -> _Field:
     """The field, and neighbours of its favourite that trade a little margin for an easier proof."""
     generations, count = EASING
     space = search.space
+    generations = round(generations * share)
     for _ in range(generations if field.margins.min(axis=(1, 2)).max() > 0 else 0):
         order = _order(field.margins.min(axis=(1, 2)), field, tie, False)
         parent = field.take(order[[0] * count])
