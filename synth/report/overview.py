@@ -34,7 +34,7 @@ def fragment(answer: Answer) -> str:
 
 def overview(answer: Answer) -> Iterator[Element]:
     if isinstance(answer, Result):
-        yield from _result(answer)
+        yield from result_overview(answer, "h2")
     elif isinstance(answer, Enclosure):
         yield _verdict("complete" if answer.complete else "incomplete", text.enclosure_meaning(answer))
         heading, *rows = text.enclosure_rows(answer)
@@ -50,7 +50,8 @@ def _verdict(word: str, *sentences: str) -> Element:
     return tag(f"div.verdict {_STANDINGS.get(word, 'open')}", tag("strong", word.capitalize()), *lines)
 
 
-def _result(result: Result) -> Iterator[Element]:
+def result_overview(result: Result, heading: str) -> Iterator[Element]:
+    """`heading` is the tag of its headings."""
     subject = "best margin of any parameters" if result.verdict == "infeasible" else "margin of the worst run"
     yield _verdict(
         result.verdict, text.meaning(result), f"The {subject} lies in {outward(result.robustness)}."
@@ -59,7 +60,7 @@ def _result(result: Result) -> Iterator[Element]:
     if rows := text.requirement_rows(result):
         claims = [] if result.problem.network else result.problem.claims
         formulas = {claim.label(key): str(f) for claim in claims for key, f in claim.requirements.items()}
-        yield tag("h2", "Requirements")
+        yield tag(heading, "Requirements")
         yield table(
             ("name", "formula", "", "margin", "set by"),
             [
@@ -76,9 +77,25 @@ def _result(result: Result) -> Iterator[Element]:
     if extras := text.extra_rows(result):
         yield table((), extras)
     if result.parameters:
-        yield tag("h2", "Parameters")
+        yield tag(heading, "Parameters")
         yield chips(f"{key} = {exact_text(value)}" for key, value in result.parameters.items())
     if result.counterexample:
-        yield tag("h2", "Counterexample")
+        yield tag(heading, "Counterexample")
         yield tag("p", f"{text.counterexample_title(result)}.")
         yield chips(f"{key} = {value}" for key, value in text.counterexample_rows(result))
+    if len(text.networks(result)) > 1:
+        titles, *networks = text.network_rows(result)
+        yield tag(heading, "Networks")
+        yield table(
+            titles,
+            [
+                (
+                    i,
+                    tag(f"b.{_STANDINGS.get(verdict, 'open')}", verdict),
+                    tag("span.number", margin),
+                    *rest,
+                    chips(edges.split(", ")),
+                )
+                for i, verdict, margin, *rest, edges in networks
+            ],
+        )

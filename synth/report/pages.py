@@ -18,12 +18,11 @@ from reach.expression import name
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
 from synth.files.numbers import exact_text
-from synth.problem import Problem
-from synth.report import figures, scenes
-from synth.report.equations import equations
+from synth.report import figures, scenes, text
+from synth.report.assumptions import equation_section, model_sections
 from synth.report.graph import plot_graph
-from synth.report.markup import chips, html, table, tag
-from synth.report.overview import overview, style
+from synth.report.markup import chips, html, tag
+from synth.report.overview import overview, result_overview, style
 
 if TYPE_CHECKING:
     from synth.answers.scored_trace import ScoredTrace
@@ -91,32 +90,53 @@ def _scene(scene: scenes.Scene, most: int) -> Iterator[Element]:
         for key in (scene.witness.disturbances if scene.witness else ())
     ]
     yield from _gallery(drawings, most)
-    if not scene.pipe.complete:
+    if scene.with_tubes and not scene.pipe.complete:
         yield tag("p.note", f"The band in these figures ends at t = {float(scene.pipe.reached):g}.")
 
 
-def _result(result: Result, seed: int) -> Iterator[Element]:
+def _graph(result: Result) -> Element:
+    return _image(partial(plot_graph, result), f"The network, with edges: {text.edge_list(result)}", 4.6)
+
+
+def _runs(result: Result, seed: int, with_tubes: bool) -> Iterator[Element]:
     problem = result.problem
+    claims = [c for c in problem.claims if c.requirements or c.scenario in problem.observations][
+        :MOST_FIGURES
+    ]
+    for claim in claims:
+        scene = scenes.scene(result, claim.scenario, None, seed)
+        scene.with_tubes = with_tubes
+        if claim.scenario is not None:
+            yield tag("h3", f"Scenario {claim.scenario}")
+        yield from _scene(scene, max(MOST_FIGURES // len(claims), 2))
+
+
+def _runner_up(result: Result, rank: int, seed: int) -> Iterator[Element]:
+    """Without tubes, each of which would take about as long as its proof."""
+    yield tag("h2", f"Network {rank}")
+    yield tag("div.figures", _graph(result))
+    yield from result_overview(result, "h3")
+    yield tag("h3", "Sampled runs")
+    yield from _runs(result, seed, with_tubes=False)
+    yield from equation_section(result.problem, "h3")
+
+
+def _result(result: Result, seed: int) -> Iterator[Element]:
+    problem, others = result.problem, text.networks(result)[1:]
     if "edges" in result.extras:
-        yield tag("h2", "Network")
-        yield tag("p.note", "An arrow activates, and a bar inhibits.")
-        edges = ", ".join(result.extras["edges"]) or "none"
+        yield tag("h2", "Network 1" if others else "Network")
         yield tag(
-            "div.figures", _image(partial(plot_graph, result), f"The network, with edges: {edges}", 4.6)
+            "p.note",
+            "An arrow activates, and a bar inhibits."
+            + " The other networks are at the end of the page." * bool(others),
         )
+        yield tag("div.figures", _graph(result))
     if problem.network is None and problem.parameters.keys() <= result.parameters.keys():
         yield tag("h2", "Runs")
         red = " The red line is the counterexample." if result.counterexample else ""
         dots = " Dots are measurements." if problem.observations else ""
         yield tag("p.note", f"{_TUBES}{red}{dots} {_LIMITS}")
-        claims = [c for c in problem.claims if c.requirements or c.scenario in problem.observations][
-            :MOST_FIGURES
-        ]
-        for claim in claims:
-            scene = scenes.scene(result, claim.scenario, None, seed)
-            if claim.scenario is not None:
-                yield tag("h3", f"Scenario {claim.scenario}")
-            yield from _scene(scene, max(MOST_FIGURES // len(claims), 2))
+        yield from _runs(result, seed, with_tubes=True)
     if result.requirements:
         yield tag("h2", "Margins")
         explained = {label: why.truth for label, why in result.outcome.explanations.items() if why.truth}
@@ -145,7 +165,9 @@ def _result(result: Result, seed: int) -> Iterator[Element]:
             "p.note", "Each line is a candidate, and the chosen one is blue. These margins are not proved."
         )
         yield tag("div.figures", _image(partial(figures.plot_training, result), "The margin during training"))
-    yield from _model(problem, result.outcome.left_out)
+    yield from model_sections(problem, result.outcome.left_out)
+    for rank, other in enumerate(others, 2):
+        yield from _runner_up(other, rank, seed)
 
 
 def _enclosure(enclosure: Enclosure, seed: int) -> Iterator[Element]:
@@ -155,7 +177,7 @@ def _enclosure(enclosure: Enclosure, seed: int) -> Iterator[Element]:
     if enclosure.parameters:
         yield tag("h2", "Parameters")
         yield chips(f"{key} = {exact_text(value)}" for key, value in enclosure.parameters.items())
-    yield from _model(enclosure.problem, [])
+    yield from model_sections(enclosure.problem, [])
 
 
 def _trace(scored: ScoredTrace) -> Iterator[Element]:
@@ -176,49 +198,3 @@ def _trace(scored: ScoredTrace) -> Iterator[Element]:
         f"The signals are linear between the {len(scored.times):,} samples from {scored.times[0]:g} to "
         f"{scored.times[-1]:g}, and {after} after that. The formula is scored at the first sample.",
     )
-
-
-def _model(problem: Problem, left_out: list[str]) -> Iterator[Element]:
-    document = problem.document
-    yield tag("h2", "What this assumes")
-    after = "Signals keep their value from there on."
-    if document.get("after_horizon") != "hold":
-        after = "The model runs on beyond it if a formula needs that."
-    yield tag(
-        "p",
-        "The answer is about the equations below, in real arithmetic and continuous time, rounding included. "
-        f"It says nothing of what they leave out. The horizon is {document['horizon']}. {after}",
-    )
-    rows = list(_assumptions(document))
-    for title, changes in document.get("scenarios", {}).items():
-        rows += [
-            (f"Scenario {title}: {what[0].lower()}{what[1:]}", cell) for what, cell in _assumptions(changes)
-        ]
-    if left_out:
-        rows.append(("Left out, as no requirement depends on them", tag("code", ", ".join(left_out))))
-    yield table((), rows)
-    yield tag("h2", "Equations")
-    yield from equations(document)
-    yield tag("details", tag("summary", "The whole problem file"), tag("pre", problem.to_toml()))
-
-
-def _assumptions(layer: dict[str, Any]) -> Iterator[tuple[str, Element]]:
-    def listed(items: list[Any]) -> str:
-        return ", ".join(map(str, items[:12])) + ", …" * (len(items) > 12)
-
-    def stated(key: str, value: Any) -> str:
-        if isinstance(value, dict):
-            return f"{key} = {listed(value['values'])} from t = {listed(value['times'])}"
-        return f"{key} in [{listed(value)}]" if isinstance(value, list) else f"{key} = {value}"
-
-    titles = {"initial": "Starts", "constants": "Constants", "inputs": "Inputs", "disturbances": "Any signal"}
-    for section, title in titles.items():
-        if section in layer:
-            yield title, chips([stated(*entry) for entry in layer[section].items()])
-    for event in layer.get("events", ())[:20]:
-        when = f"at t = {listed(event['at'])}" if "at" in event else f"every {event['every']}"
-        yield f"Jump {when}", chips([f"{key} ← {value}" for key, value in event["set"].items()])
-    if before := layer.get("prepare"):
-        entries = before.get("constants", {}) | before.get("inputs", {})
-        length = [f"duration = {before['duration']}"] if "duration" in before else []
-        yield "Run unscored before t = 0", chips([*length, *(stated(*entry) for entry in entries.items())])

@@ -40,6 +40,7 @@ class Scene:
         self.times = np.linspace(0, float(end), POINTS)
         self.limits: dict[Expr, list[Limit]] = {}
         self.witness: Run | None = None
+        self.with_tubes = True
         self.observed: dict[str, np.ndarray] = {}
 
     @cached_property
@@ -65,7 +66,7 @@ class Scene:
     def tube(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray] | None:
         """Slice edges, and proved (lower, upper) on each slice."""
         root = self.quantities[quantity]
-        if not self._has_tube(root) or not self.pipe.reached > 0:
+        if not self.with_tubes or not self._has_tube(root) or not self.pipe.reached > 0:
             return None
         edges = [Fraction(self.pipe.reached) * i / SLICES for i in range(SLICES + 1)]
         bounds = [self.pipe.bounds(root, a, b) for a, b in itertools.pairwise(edges)]

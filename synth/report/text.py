@@ -80,14 +80,35 @@ def extra_rows(result: Result) -> list[tuple[str, str]]:
     return rows
 
 
+def networks(result: Result) -> Sequence[Result]:
+    """The networks that a discovery lists, the best first. Other results have none."""
+    return getattr(result, "networks", ())
+
+
+def network_rows(result: Result) -> list[tuple[str, ...]]:
+    """A heading, and a row for each network of a discovery."""
+    goals = [key for key in ("misfit", "minimized") if key in result.extras]
+    rows = [
+        (
+            str(i),
+            str(each.verdict),
+            outward(each.robustness),
+            *(f"{each.extras[key]:.4g}" for key in goals),
+            edge_list(each),
+        )
+        for i, each in enumerate(networks(result), 1)
+    ]
+    return [("network", "", "margin", *goals, "edges"), *rows]
+
+
+def edge_list(result: Result) -> str:
+    return ", ".join(result.extras["edges"]) or "none"
+
+
 def _brief(value: Any) -> str:
-    return (
-        exact_text(value)
-        if isinstance(value, Fraction)
-        else f"{value:.6g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if isinstance(value, Fraction):
+        return exact_text(value)
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
 def summary(result: Result) -> str:

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from fractions import Fraction
 from html import unescape
 
 import numpy as np
@@ -14,6 +15,7 @@ import synth
 from reach.expression import name
 from stlset.logic.text import parse
 from synth import cli, report
+from synth.networks.result import Discovery
 from synth.report.limits import limits
 
 # Markup, and what matplotlib would try to typeset.
@@ -81,6 +83,16 @@ def test_a_graph_has_a_node_for_each_species_and_an_arrowhead_for_each_activatio
 def test_notebooks_get_the_verdict_with_users_text_as_text(refuted):
     shown = refuted._repr_html_()
     assert "Refuted" in shown and "<i id" not in shown and LABEL in unescape(shown)
+
+
+def test_a_discovery_shows_every_network(refuted):
+    first = replace(refuted, extras={"edges": ["x -| x"]})
+    second = replace(first, extras={"edges": ["x -> x"]}, parameters={"k": Fraction("1.375")})
+    found = Discovery.of([first, second], graphs=2, generations=1)
+    assert "x -> x" in unescape(found._repr_html_())
+    best, other = unescape(report.page(found)).split("<h2>Network 2</h2>")
+    assert "with edges: x -| x" in best and "k = 1.375" not in best
+    assert all(part in other for part in ("with edges: x -> x", "k = 1.375", "x against time", "<math"))
 
 
 @pytest.mark.parametrize(
