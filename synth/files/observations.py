@@ -20,7 +20,8 @@ def observed(source: Any, folder: Path, known: Collection[str], horizon: Fractio
     if isinstance(source, str | Path):
         from synth.files.tables import read_table
 
-        source = read_table(folder / str(source).replace("\\", "/"), allow_empty=True)
+        needed = [prefix + key for key in known for prefix in ("", "sigma_", "sigma ")]
+        source = read_table(folder / str(source).replace("\\", "/"), allow_empty=True, needed=needed)
     elif hasattr(source, "items"):
         source = dict(source.items())
     if not isinstance(source, Mapping):

@@ -30,7 +30,8 @@ def read_record(path: Path) -> dict[str, Any]:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         seen: dict[str, Any] = {}
         for key, value in pairs:
-            if seen.setdefault(key, value) is not value:
+            plain = "parameters" if key.strip().lower() == "parameters" else key.strip()
+            if seen.setdefault(plain, value) is not value:
                 raise LocatedError(f"{path}: '{key}' is given twice. Keep one.")
         return seen
 
@@ -50,7 +51,7 @@ def read_record(path: Path) -> dict[str, Any]:
 def read_parameters(path: Path) -> dict[str, Fraction]:
     """The `parameters` object of a result or any other JSON file, or else the whole object."""
     record = read_record(path)
-    found = next((value for key, value in record.items() if key.lower() == "parameters"), record)
+    found = record.get("parameters", record)
     if "verdict" in record and isinstance(record.get("format"), int) and record["format"] > FORMAT:
         raise LocatedError(f"{path}: A newer stlsynth wrote this result. Upgrade to read it.")
     if not isinstance(found, dict) or (found is record and not all(map(_is_single, found.values()))):

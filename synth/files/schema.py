@@ -119,9 +119,9 @@ def _duration(value: Any, where: Where) -> Any:
 
 
 def _after_horizon(value: Any, where: Where) -> str:
-    if str(value).lower() not in ("run", "hold"):
+    if (word := str(value).strip().lower()) not in ("run", "hold"):
         raise InputError(f'\'{value}\' is not known here. Write "run" or "hold".')
-    return value.lower()
+    return word
 
 
 def _steps(value: Any, where: Where) -> Steps:

@@ -29,6 +29,10 @@ _ADVICE = {
     r"[=\[,]\s*-?\.\d|\d\.\s*([,\]#]|$)": "Write a digit on both sides of the point: 0.5 or 2.0.",
     r'=\s*"[^"]*\\': "Write paths with / instead of \\.",
     r"^[^=]*[^\x00-\x7f][^=]*=": 'Put a name with special letters in quotes: "α" = 1.',
+    r"^(\w+'|d\w+\s*/\s*dt)\s*=": 'Under [dynamics], name the state alone: x = "-k*x".',
+    r"=\s*\([-\d.e\s]+,[-\d.e\s]+\)": "Write a range in square brackets: [1, 2].",
+    r"^[^#]*[\d\"\]]\s*;$": "Remove the semicolon.",
+    r"=\s*-?[\d.]+(\s+[^\W\d][\w/]*|\s*%)\s*(#|$)": "Write the number without its unit.",
     r"=\s*[^\s\"'\[{]": 'Put an expression or formula in quotes: x = "-k*x".',
     r"^[^=\[]*$": "Write an entry as name = value, and start a comment with #.",
 }
@@ -48,6 +52,10 @@ def read_text(path: Path) -> str:
         raise LocatedError(f"{path}: The file is not UTF-8 text. Save it as UTF-8.") from None
     if len(text) > MAX_BYTES:
         raise LocatedError(f"{path}: The file is larger than the limit of {MAX_BYTES // 10**6} MB.")
+    if not text.strip():
+        raise LocatedError(f"{path}: The file is empty.")
+    if text.lstrip().startswith("```"):
+        raise LocatedError(f"{path}: The text was copied with its code fence. Delete the lines with ```.")
     return text
 
 

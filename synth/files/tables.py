@@ -15,24 +15,32 @@ from reach.errors import InputError
 MAX_BYTES = 1 << 30
 _SEPARATORS = "\t;,| "
 _OPENING_LINES = 200  # in which the header must stand
-_MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
-_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'’ \u00a0\u202f]*([eE][-+−]?\d+)?")
+_MISSING = {"", "-", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,'’ \u00a0\u202f]*([eE][-+]?\d+)?")
 _UNIT = re.compile(r"(?<=\w)\s*\[[^]]*\]$|(?<=\w)\s+\([^)]*\)$|(?<=^time)\([^)]*\)$", re.IGNORECASE)
-_EITHER = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _COMMENT = re.compile(r"#(?!#|[A-Z/0]+[!?]|N/A|NV)")  # and not a spreadsheet's error
 _SWAP = str.maketrans(".,", ",.")
 _TIMES = ("time", "t", "timestamp", "time_s", "seconds")
 
 
-def read_table(path: str | Path, allow_empty: bool = False) -> dict[str, np.ndarray]:
+def read_table(
+    path: str | Path, allow_empty: bool = False, needed: Collection[str] = ()
+) -> dict[str, np.ndarray]:
     """The numeric columns by name. With `allow_empty`, as for measurements, a missing value is NaN.
 
-    Without it the table is a trace: no value may be missing, and a time column must increase.
+    Without it the table is a trace: no value may be missing, and a time column must increase. A column
+    without any number is taken for notes, unless it is the time or `needed`.
     """
     sheet = _Sheet(Path(path))
-    table = {key: sheet.column(key, allow_empty) for key in sheet.names if sheet.is_numeric(key)}
-    if not allow_empty and (key := _time_among(table)):
-        sheet.check_order(key, table[key])
+    clock, lowered = _time_among(sheet.names), {key.lower() for key in needed}
+    table = {
+        key: sheet.column(key, allow_empty and key != clock)
+        for key in sheet.names
+        if key == clock or sheet.has_values(key, key.lower() in lowered)
+    }
+    if clock and not allow_empty:
+        sheet.check_order(clock, table[clock])
     return table
 
 
@@ -82,26 +90,20 @@ def _layout(lines: list[str]) -> _Layout | None:
             elif above and (2 * numbers > len(filled) or _time_among(above[-1].header)):
                 for layout in reversed(above):
                     named = sum(map(bool, layout.header))
-                    score = (
-                        bool(_time_among(layout.header)) and named > 1,
-                        named >= len(filled) > 1,
-                        numbers,
-                    )
-                    if score > best:
-                        best, found = (
-                            score,
-                            layout._replace(
-                                line=above[-1].line if _are_units(above, layout) else layout.line
-                            ),
-                        )
+                    timed = bool(_time_among(layout.header)) and named > 1
+                    if (score := (timed, named >= len(filled) > 1, numbers)) > best:
+                        best, found = score, _past_units(layout, above)
                 if best[0]:
                     return found
     return found
 
 
-def _are_units(above: list[_Layout], header: _Layout) -> bool:
-    """Whether one row of words stands between the header and the numbers."""
-    return len(above) > 1 and above[-2] is header
+def _past_units(layout: _Layout, above: list[_Layout]) -> _Layout:
+    """Skip one row of words between the header and the numbers. "0 h, 5 mM" is faulty data instead."""
+    words = above[-1]
+    if len(above) > 1 and above[-2] is layout and not all(map(_NUMBER.match, filter(None, words.header))):
+        return layout._replace(line=words.line)
+    return layout
 
 
 def _heading(cell: str) -> str:
@@ -114,7 +116,7 @@ class _Sheet:
         try:
             if path.stat().st_size > MAX_BYTES:
                 raise InputError(f"{path} is over {MAX_BYTES >> 30} GB. Split it, or keep fewer columns.")
-            lines = path.read_text(encoding="utf-8-sig").split("\n")
+            lines = path.read_text(encoding="utf-8-sig").replace("−", "-").replace("–", "-").split("\n")
             layout = _layout(lines)
             if layout is None:
                 raise InputError(
@@ -158,10 +160,11 @@ class _Sheet:
             row += [""] * (len(header) - len(row))
         return rows
 
-    def is_numeric(self, key: str) -> bool:
-        """Whether it is more than a column of notes."""
+    def has_values(self, key: str, words_too: bool) -> bool:
         cells = (row[self.names[key]].strip() for _, row in self.rows)
-        return self.plain is not None or any(map(_NUMBER.fullmatch, cells))
+        return self.plain is not None or any(
+            cell.lower() not in _MISSING if words_too else _NUMBER.fullmatch(cell) for cell in cells
+        )
 
     def column(self, key: str, allow_empty: bool) -> np.ndarray:
         if self.plain is not None:
@@ -174,22 +177,19 @@ class _Sheet:
                 values = np.array([cell.replace(mark, ".") for cell in cells], float)
                 if np.isfinite(values).all():
                     return values
-        grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}([{other}'’ \u00a0\u202f]\d{{3}})+(?![\d{other}])")
+        grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'’ \u00a0\u202f]\d{{3}})+(?![\d{other}])")
         values = np.full(len(cells), np.nan)
         for i, cell in enumerate(cells):
             digits = grouped.match(cell)
-            text = re.sub(r"[^-−\d]", "", digits[0]) + cell[digits.end() :] if digits else cell
+            text = re.sub(r"[^-\d]", "", digits[0]) + cell[digits.end() :] if digits else cell
             if allow_empty and cell.lower() in _MISSING:
                 continue
             with contextlib.suppress(ValueError):
-                values[i] = float(text.replace("−", "-").translate(_SWAP if mark == "," else {}))
+                values[i] = float(text.translate(_SWAP if mark == "," else {}))
             if not (np.isfinite(values[i]) and _NUMBER.fullmatch(cell)):
-                fault = (
-                    "has no value" if cell.lower() in _MISSING else f"is '{cell[:40]}', not a finite number"
-                )
-                raise InputError(
-                    f"{self.path}, row {self.rows[i][0]}: '{key}' {fault}. Fill it in or delete the row."
-                )
+                fault = f"is '{cell[:40]}'. Write a plain, finite number such as -1.5,"
+                fault = "has no value. Fill it in" if cell.lower() in _MISSING else fault
+                raise InputError(f"{self.path}, row {self.rows[i][0]}: '{key}' {fault} or delete the row.")
         return values
 
     def _decimal_mark(self, key: str, cells: list[str]) -> str:

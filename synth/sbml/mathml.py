@@ -178,7 +178,7 @@ class Translator:
     def _node(self, node: Any, args: tuple[Expr, ...], scope: Mapping[str, Expr], depth: int) -> Expr:
         kind, libsbml = node.getType(), self.libsbml
         if kind == libsbml.AST_NAME:
-            if (key := node.getName()) not in scope:
+            if (key := node.getName().strip()) not in scope:
                 raise InputError(f"'{key}' is not declared.{suggestion(key, scope)}")
             return scope[key]
         if kind == libsbml.AST_INTEGER:

@@ -31,6 +31,7 @@ _HARMLESS_ERRORS = {
     *range(20401, 20422),
     99108,
 }
+_NOT_CODE = re.compile(r'"[^"\n]*"|(?://|#).*|/\*(?s:.*?)(?:\*/|\Z)')
 _antimony_in_use = threading.Lock()
 
 
@@ -73,8 +74,10 @@ def read_source(path: Path) -> Source:
         raise InputError(f"The model cannot be read: {error.strerror}.") from None
     if "\0" in text:
         raise InputError("The model is not UTF-8 text. Unpack it, or save it as UTF-8.")
-    text, written = _shortened(text)
+    if not text.strip():
+        raise InputError("The file is empty.")
     is_sbml = text.lstrip().startswith("<") or path.suffix.lower() in (".xml", ".sbml")
+    text, written = _shortened(text)
     text = _checked_xml(text) if is_sbml else _from_antimony(text, path.parent)
     document = libsbml.readSBMLFromString(text)
     _check_errors(document, with_lines=is_sbml)
@@ -141,11 +144,28 @@ def _from_antimony(text: str, folder: Path) -> str:
         antimony.clearDirectories()
         antimony.addDirectory(str(folder))
         if antimony.loadAntimonyString(text + "\n") < 0:
-            report = antimony.getLastError()
-            # Where libSBML is the one to complain, the indented lines say what is wrong with this model.
-            details = re.findall(r"(?m)^ (The .*)", report)
-            raise InputError(f"The model is not valid Antimony. {' '.join((details or [report])[0].split())}")
+            _check_characters(text)  # first, as Antimony's own complaint about one is not valid UTF-8
+            raise InputError(f"The model is not valid Antimony. {_complaint(antimony.getLastError(), text)}")
         return antimony.getSBMLString(antimony.getMainModuleName()) or ""
+
+
+def _check_characters(text: str) -> None:
+    code = _NOT_CODE.sub(lambda found: "\n" * found[0].count("\n"), text)
+    if odd := re.search(r"[^\t\n -_a-~]", code):
+        line = code.count("\n", 0, odd.start()) + 1
+        raise InputError(
+            f"Antimony does not take the character {odd[0]!r} in line {line}. Retype it in ASCII."
+        )
+
+
+def _complaint(report: str, text: str) -> str:
+    # Where libSBML is the one to complain, the indented lines say what is wrong with this model.
+    details = re.findall(r"(?m)^ (The .*)", report)
+    complaint = " ".join((details or [report])[0].split())
+    if not (place := re.match(r"Error in model string, line (\d+): (.*)", complaint)):
+        return complaint
+    row = "".join(text.split("\n")[int(place[1]) - 1 :][:1]).strip()[:100]
+    return f"In line {place[1]}, `{row}`: {place[2]}"
 
 
 def _check_errors(document: Any, with_lines: bool) -> None:

@@ -126,6 +126,10 @@ def test_other_ways_to_save_or_type_it(load, text):
         ("[0.5, 2]", "1", 10, "move a fixed value to [constants]"),
         ("0.1", "0,1", 7, "decimals with a point"),
         ("0.1", ".1", 7, "a digit on both sides"),
+        ("0.1", "0.1 m2", 7, "without its unit"),
+        ("0.1", "0.1;", 7, "semicolon"),
+        ("[1, 2]", "(1, 2)", 4, "square brackets"),
+        ('level = "-', 'dlevel/dt = "-', 13, "the state alone"),
         ("0.1", "nan", 7, "not a finite number"),
         ("0.1", "true", 7, "not a number"),
         ("0.1", "0.1\narea = 2", 8, "given twice"),
@@ -168,6 +172,8 @@ def test_text_that_is_not_utf8_is_refused(load):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        (" \n", "is empty"),
+        ("```toml\nhorizon = 1\n```", "code fence"),
         ("x = " + "[" * 5000, "nested too deeply"),
         ("horizon = " + "9" * 5000, "too many digits"),
         ("horizon = 1e999999999", "too many digits"),
@@ -175,7 +181,7 @@ def test_text_that_is_not_utf8_is_refused(load):
         ("#" * 10_000_001, "10 MB"),
         ("[dynamics]\n" + "".join(f"x{i} = 0\n" for i in range(5001)), "the limit is 5,000"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_limits(load, text, words):
     with pytest.raises(InputError, match=words):
