@@ -16,6 +16,7 @@ __all__, __getattr__ = exports(
         "synth.calls.simulation": "simulate",
         "synth.calls.verification": "check reach verify",
         "synth.certificates": "certificates",
+        "synth.cluster": "cluster",
         "synth.files.examples": "example",
         "synth.problem": "Problem load",
         "synth.report": "report",

@@ -37,6 +37,12 @@ def test_the_examples_run(page, tmp_path, environment):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_the_first_command_of_the_readme_proves_its_example(environment):
+    command = re.search(r"\.venv/bin/(stlsynth .*)", (ROOT / "README.md").read_text(encoding="utf-8"))[1]
+    done = subprocess.run(command.split(), cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.startswith("proved"), done.stdout + done.stderr
+
+
 def test_every_link_leads_to_a_file():
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):

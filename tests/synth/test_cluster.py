@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
+import shlex
 import socket
 import subprocess
 import sys
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,23 +38,34 @@ PROBLEM = synth.Problem(
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
+def from_the_manual(command, address=""):
+    """The words of a command on the cluster page, for one worker on loopback and any free port."""
+    manual = (Path(__file__).parents[2] / "docs" / "cluster.md").read_text(encoding="utf-8")
+    line = re.search(f"^{command} .*", manual, re.MULTILINE)[0].replace("tcp://10.0.0.1:8786", address)
+    line = (
+        line.replace("10.0.0.1", "127.0.0.1").replace("port 8786", "port 0").replace("workers 8", "workers 1")
+    )
+    assert set(re.findall(r"(?:\d+\.){3}\d+", line)) == {"127.0.0.1"}
+    return shlex.split(line, comments=True)
+
+
 @contextmanager
 def running(folder, workers):
     """The address and the processes, of which the scheduler is the first."""
     processes, file = [], folder / "scheduler.json"
 
-    def start(role, *arguments):
-        command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *LOOPBACK, *arguments]
+    def start(words, *more):
+        command = [sys.executable, "-m", *words, *LOOPBACK, *more]
         processes.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
 
     try:
-        start("scheduler", "--port", "0", "--scheduler-file", file)
+        start(from_the_manual("dask scheduler"), "--scheduler-file", file)
         while not (file.exists() and file.read_text().endswith("}")):
             assert processes[0].poll() is None
             time.sleep(0.05)
         address = json.loads(file.read_text())["address"]
         for _ in range(workers):
-            start("worker", address, "--no-nanny", "--nthreads", "1", "--local-directory", folder)
+            start(from_the_manual("dask worker", address), "--no-nanny", "--local-directory", folder)
         with distributed.Client(address, set_as_default=False) as client:
             while len(client.nthreads()) < workers:
                 assert all(process.poll() is None for process in processes)
@@ -78,6 +92,12 @@ def test_commands_answer_as_they_do_locally(shared, tmp_path, capsys):
             assert cli.run([*command.split(), "--json", *more]) == 0
             answers.append(capsys.readouterr().out)
         assert answers[0] == answers[1]
+
+
+def test_the_command_in_the_manual(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("problem.toml").write_text(PROBLEM.changed(spec={"passes": "always (x <= 3)"}).to_toml())
+    assert cli.run(from_the_manual("stlsynth", shared[0])[1:]) == 0
 
 
 def test_jobs_run_on_the_workers_and_their_errors_come_back(shared):
