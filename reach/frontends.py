@@ -15,7 +15,7 @@ import numpy as np
 
 from reach.errors import InputError
 from reach.expression import TIME, Expr, name
-from reach.expression.traced import is_vector, trace
+from reach.expression.traced import check_size, is_vector, trace
 from reach.system import System
 
 __all__ = ["flatten", "from_jax", "named", "trace"]
@@ -48,6 +48,7 @@ def flatten(params: Any, prefix: str = "") -> dict[str, float]:
 
     Names begin with `prefix` or, if they would begin with an index, with p.
     """
+    check_size(sum(map(np.size, jax.tree.leaves(params, is_leaf=is_vector))))
     values: dict[str, float] = {}
     for path, leaf in jax.tree.leaves_with_path(params, is_leaf=is_vector):
         for key, value in _entries(prefix, path, leaf) if _is_numeric(leaf) else ():

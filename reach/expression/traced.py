@@ -44,6 +44,8 @@ def trace(function: Callable[..., Any], *arguments: Any) -> Any:
         torque = trace(controller, weights, ["angle", "speed"])
     """
     leaves, tree = jax.tree.flatten(arguments, is_leaf=is_vector)
+    interpreter = _Interpreter()
+    interpreter.spend(sum(map(np.size, leaves)))
     inputs = [_argument(leaf) for leaf in leaves]
     shapes = [jax.ShapeDtypeStruct(a.shape, float if a.dtype == object else a.dtype) for a in inputs]
     with jax.enable_x64(True):
@@ -53,8 +55,16 @@ def trace(function: Callable[..., Any], *arguments: Any) -> Any:
             cause = str(error).splitlines()[0]
             advice = "Write it with jax.numpy, and without Python's `if` on its arguments, as for jax.jit."
             raise InputError(f"JAX cannot trace the function: {cause} {advice}") from None
-        outputs = _Interpreter().run(program, inputs)
+        outputs = interpreter.run(program, inputs)
     return jax.tree.unflatten(jax.tree.structure(result), [_finite(_reals(a))[()] for a in outputs])
+
+
+def check_size(count: int) -> None:
+    """Refuse a function with too many inputs and operations, before they become expressions."""
+    if count > MAX_OPERATIONS:
+        raise InputError(
+            f"The function has over {MAX_OPERATIONS:,} scalar inputs and operations. Make it smaller."
+        )
 
 
 def is_vector(value: Any) -> bool:
@@ -117,24 +127,23 @@ class _Interpreter:
         source = jaxpr.debug_info.func_src_info or ""
         if source.split()[0] == "logaddexp" and jax.__path__[0] in source:
             return [_each(logaddexp, *(_finite(_reals(a)) for a in inputs))]
-        memory = dict(zip(jaxpr.constvars, map(_constant, getattr(program, "consts", ())), strict=True))
+        constants = getattr(program, "consts", ())
+        self.spend(sum(map(np.size, constants)))
+        memory = dict(zip(jaxpr.constvars, map(_constant, constants), strict=True))
         memory |= zip(jaxpr.invars, inputs, strict=True)
 
         def read(variable: Any) -> np.ndarray:
             return _literal(variable) if isinstance(variable, Literal) else memory[variable]
 
         for equation in jaxpr.eqns:
-            self._spend(1 + sum(math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars))
+            self.spend(1 + sum(math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars))
             results = self._apply(equation, [read(variable) for variable in equation.invars])
             memory |= zip(equation.outvars, results if isinstance(results, list) else [results], strict=True)
         return [read(variable) for variable in jaxpr.outvars]
 
-    def _spend(self, operations: int) -> None:
+    def spend(self, operations: int) -> None:
         self.operations += operations
-        if self.operations > MAX_OPERATIONS:
-            raise InputError(
-                f"The function takes over {MAX_OPERATIONS:,} scalar operations. Make it smaller."
-            )
+        check_size(self.operations)
 
     def _apply(self, equation: Any, args: list[np.ndarray]) -> Any:
         kind, params = equation.primitive.name, equation.params
@@ -197,7 +206,7 @@ class _Interpreter:
         a, b = (x.transpose(*k, *f, *s) for x, k, f, s in zip((a, b), batch, free, summed, strict=True))
         start, middle, end = np.cumsum([len(batch[0]), len(free[0]), len(free[1])])
         a, b = np.expand_dims(a, tuple(range(middle, end))), np.expand_dims(b, tuple(range(start, middle)))
-        self._spend(2 * math.prod(np.broadcast_shapes(a.shape, b.shape)))
+        self.spend(2 * math.prod(np.broadcast_shapes(a.shape, b.shape)))
         return _reduced("add", _each(ELEMENTWISE["mul"], a, b), range(end, a.ndim))
 
     def _cond(self, branches: Any, index: np.ndarray, args: list[np.ndarray]) -> list[np.ndarray]:

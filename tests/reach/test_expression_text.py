@@ -1,4 +1,5 @@
 import math
+import weakref
 from fractions import Fraction
 
 import jax
@@ -9,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reach.errors import InputError
-from reach.expression import PI, apply, name, number
+from reach.expression import PI, apply, evaluate, name, number
 from reach.expression.floats import values
 from reach.expression.text import parse, show
 
@@ -83,6 +84,20 @@ def test_a_long_sum_needs_no_recursion():
     root = parse(" + ".join(["x"] * 5000))
     assert parse(show(root)) is root
     assert values([root], {"x": 1.0}) == [5000]
+
+
+def test_partial_sums_are_not_kept():
+    class Value:
+        pass
+
+    alive = weakref.WeakSet()
+
+    def visit(node, *operands):
+        assert len(alive) <= 4
+        alive.add(value := Value())
+        return value
+
+    evaluate([parse(" + ".join(["x"] * 100))], visit)
 
 
 @pytest.mark.parametrize("xp", [np, jnp])

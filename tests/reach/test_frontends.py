@@ -84,6 +84,17 @@ def test_unsupported_code_is_refused_by_name(function, words):
         trace(function, XYZ)
 
 
+def test_too_many_weights_are_refused_before_they_are_named():
+    weights = np.ones((3000, 1000))
+    for call in (
+        lambda: from_jax(lambda t, x, w: w[0, 0] * x, ["x"], weights),
+        lambda: trace(lambda x, w: w[0, 0] * x, "x", weights),
+        lambda: trace(lambda x: (x * weights)[0, 0], "x"),
+    ):
+        with pytest.raises(InputError, match="inputs and operations"):
+            call()
+
+
 def test_a_system_and_its_values_share_names():
     def field(t, x, params):
         (w, b), gust = params["layers"][0], params["gust"]
