@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 MAX_POINTS = 10_000_000
+MAX_VALUES = 50_000_000
 
 
 def simulate(
@@ -51,6 +52,11 @@ def simulate(
         if strangers := [key for key in names(value) if key not in known]:
             raise unknown_name(strangers[0], known)
         wanted[str(column)] = value
+    width = 1 + len(ensemble.system.declared) + len(wanted)
+    if times is None and points * width > MAX_VALUES:
+        raise InputError(
+            f"The run would have over {MAX_VALUES:,} values. Ask for at most {MAX_VALUES // width:,} points."
+        )
 
     import numpy as np
 
@@ -59,7 +65,7 @@ def simulate(
     if times is None:
         # Rounded once each, so that 0.3 is printed as 0.3.
         steps = (points - 1) * end.denominator
-        times = [i * end.numerator / steps for i in range(points)]
+        times = np.fromiter((i * end.numerator / steps for i in range(points)), float, points)
     clock = {"time": np.asarray(times, dtype=float)}
 
     def timed(table: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

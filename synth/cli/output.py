@@ -29,6 +29,7 @@ _CODES = {
 }  # fmt: skip
 _COLOURS = {Exit.YES: "green", Exit.NO: "red", Exit.UNKNOWN: "yellow"}
 _SECONDS_BETWEEN_LINES = 1.0
+_VALUES_AT_ONCE = 100_000
 
 
 @contextmanager
@@ -104,7 +105,12 @@ def save(path: Path, text: str) -> None:
 
 def write_csv(file: TextIO, columns: Mapping[str, Any]) -> None:
     """Columns of floats. A heading that a spreadsheet would run as a formula is put in parentheses."""
+    import numpy as np
+
     headings = (" ".join(heading.split()) for heading in columns)
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(f"({heading})" if heading.startswith(tuple("=+-@")) else heading for heading in headings)
-    writer.writerows(zip(*(column.tolist() for column in columns.values()), strict=True))
+    row, count = ",".join(["%r"] * len(columns)) + "\n", 1 + _VALUES_AT_ONCE // len(columns)
+    for start in range(0, max(map(len, columns.values())), count):
+        block = np.column_stack([column[start : start + count] for column in columns.values()])
+        file.write(row * len(block) % tuple(block.ravel().tolist()))

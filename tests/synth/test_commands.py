@@ -137,6 +137,10 @@ def test_init_writes_a_problem_that_loads_and_overwrites_nothing(command, tmp_pa
         ("simulate p.toml --set k=1 --column y", "'y' is not defined"),
         ("simulate p.toml --set k=1 --scenario s", "no scenario 's'"),
         ("simulate cell.xml", "--horizon"),
+        (
+            "simulate p.toml --set k=1 --points 10000000 --column x --column -x --column 2*x --column t",
+            "at most",
+        ),
         ("example quadroter", "Did you mean 'quadrotor'"),
     ],
 )
