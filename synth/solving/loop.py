@@ -27,6 +27,7 @@ RESTARTS = 3  # of the search, while nothing meets the requirements
 MAX_REFINEMENTS = 2  # of the grid
 # After each proof that was too hard: the share of the margin that may go for an easier one, and the effort.
 RETREATS = [(0.15, 1.0), (0.7, 2.0)]
+THIN_EFFORT = 0.15  # for a goal's first, thin margin: giving up a little of the goal beats a long proof
 EASIER = 0.3  # the fall in difficulty, a logarithm, that is worth a second proof
 
 
@@ -100,10 +101,8 @@ class Loop:
 
     def _round(self) -> bool:
         """Judge the best candidate, and plan what follows. False if there is none left to judge."""
-        rounds, hard = self.state.rounds, self._count("ease")
-        # Easier neighbours are untrained. Once attacks have kept breaking them, the trained ones get a turn.
-        usual = self.method.tie if self._count("attack") < 3 else 0
-        tie, effort = RETREATS[hard - 1] if hard else (usual, 1.0)
+        rounds = self.state.rounds
+        tie, effort = self._terms(rounds)
         finalist = choose(self.search, tie, [entry["parameters"] for entry in rounds if entry["verdict"]])
         if finalist is None or self._no_easier(finalist):
             if rounds:
@@ -132,6 +131,16 @@ class Loop:
                 entry |= {"verdict": str(outcome.verdict), "robustness": list(outcome.robustness)}
         rounds.append(entry | {"next": following})
         return True
+
+    def _terms(self, earlier: list[dict[str, Any]]) -> tuple[float, float]:
+        """After these rounds: the share of the margin that may go for an easier proof, and its effort."""
+        steps = [entry["next"] for entry in earlier]
+        if hard := steps.count("ease"):
+            return RETREATS[hard - 1]
+        # Easier neighbours are untrained. Once attacks have kept breaking them, the trained ones get a turn.
+        tie = self.method.tie if steps.count("attack") < 3 else 0
+        thin = self.search.objective.has_goal and len(steps) + 1 < self.method.rounds
+        return tie, THIN_EFFORT if thin else 1.0
 
     def _no_easier(self, finalist: Finalist) -> bool:
         """Whether proving it would only repeat the last proof, which succeeded but left margin unproved."""
@@ -250,10 +259,8 @@ class Loop:
         if entry.get("verdict") == Verdict.INFEASIBLE:
             return prove_infeasible(self.problem.claims, self.problem.parameters, deadline=self.deadline)
         if entry.get("verdict") == Verdict.PROVED:
-            hard = sum(
-                other["next"] == "ease" for other in self.state.rounds[: self.state.rounds.index(entry)]
-            )
-            return self._prove(parameters, effort=RETREATS[hard - 1][1] if hard else 1.0)
+            _, effort = self._terms(self.state.rounds[: self.state.rounds.index(entry)])
+            return self._prove(parameters, effort=effort)
         return self._prove(parameters, gap=math.inf)
 
     def _reason(self, outcome: Outcome, entry: Mapping[str, Any]) -> str:

@@ -61,13 +61,17 @@ def choose(search: Search, tie: float, tried: list[dict[str, Fraction]]) -> Fina
     # A dear model gets a smaller field, until a first choice has failed.
     share = min(1, search.allowance / 2) if tie and not state.rounds else 1
     everyone = state.pool.take(search.trainer.ranking(state.pool)[: max(TESTED, round(16 * share))])
-    if state.reserve and tie:
+    # After a goal's margin has proved too thin, the reserve would only offer that margin again.
+    if state.reserve and tie and state.caution == 1:
         everyone = everyone.joined(state.reserve.take(slice(round(state.reserve.size * share))))
     own = everyone.memory.hardest()
     witnesses = np.array(state.witnesses[-16:]).reshape(len(state.witnesses[-16:]), own.shape[2])
     field = _judged(search, everyone.ids, everyone.measured, _with(own, np.concatenate([own[0], witnesses])))
     leader = field.margins[0, : own.shape[1]].min()
-    error = 0.0 if leader == everyone.margin[0] else everyone.margin[0] - leader
+    believed = everyone.margin[0]
+    if not search.method.settings.adversaries:  # then training last met other runs than these
+        believed = search.trainer.margin_on(everyone.take([0]), own[:1])[0]
+    error = 0.0 if leader == believed else believed - leader
     if tie and not goal and search.space.names:
         field = _eased(search, field, tie, share, random)
     order = _order(field.margins.min(axis=(1, 2)), field, tie, goal)

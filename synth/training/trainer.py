@@ -92,8 +92,14 @@ class Trainer:
 
     def measure(self, population: Population, random: np.random.Generator) -> Population:
         """The same candidates, with the margins and cost of one batch of runs."""
-        after, _ = self._epoch(population, random, Dials(0.0, 0.1, 0.1, self.scales, self.cost_scale))
+        after, _ = self._epoch(population, random, self._at_rest)
         return after._replace(learned=population.learned, optimizer=population.optimizer)
+
+    def margin_on(self, population: Population, runs: np.ndarray) -> np.ndarray:
+        """Each candidate's margin where it was last measured, on at most a batch of runs of its own."""
+        batch = runs[:, np.arange(self.settings.runs + self.settings.replayed) % runs.shape[1]]
+        measured = population._replace(learned=population.learned._replace(position=population.measured))
+        return self._epoch(measured, np.random.default_rng(0), self._at_rest, batch)[0].margin
 
     def calibrate(self, population: Population) -> None:
         """Take the scale of each requirement, and of the cost, from measured candidates."""
@@ -130,6 +136,10 @@ class Trainer:
             rows.append((losses, population.margin, norms))
         return population, Curves(*np.array(rows).reshape(-1, 3, population.size).swapaxes(0, 1))
 
+    @property
+    def _at_rest(self) -> Dials:
+        return Dials(0.0, 0.1, 0.1, self.scales, self.cost_scale)
+
     @cached_property
     def _pickled(self) -> bytes:
         return pickle.dumps(self.recipe)
@@ -139,10 +149,11 @@ class Trainer:
         return points.reshape(candidates, runs, points.shape[1])
 
     def _epoch(
-        self, old: Population, random: np.random.Generator, dials: Dials
+        self, old: Population, random: np.random.Generator, dials: Dials, runs: np.ndarray | None = None
     ) -> tuple[Population, np.ndarray]:
         memory = jax.tree.map(np.copy, old.memory) if self.settings.adversaries else old.memory
-        runs = memory.batch(partial(self._draw, random), random, self.settings)
+        if runs is None:
+            runs = memory.batch(partial(self._draw, random), random, self.settings)
         arguments = old.learned, old.optimizer, old.fixed, runs.astype(self._dtype), old.stopped
         dials = Dials(*(np.asarray(dial, float) for dial in dials))
 
