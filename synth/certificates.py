@@ -24,7 +24,7 @@ from synth.experiments.tolerance import tolerance_box
 from synth.files.atomic import write_atomically
 from synth.files.numbers import outward, quantity, to_json
 from synth.files.parameters import complete, read_record
-from synth.files.source import MAX_BYTES, Source
+from synth.files.source import MAX_BYTES, Source, read_text
 from synth.problem import Problem
 
 KIND, FORMAT = "stlsynth certificate", 1
@@ -62,6 +62,8 @@ def save(result: Result, path: str | Path) -> None:
 def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progress = None) -> Result:
     """Repeat a saved proof. The result is `unknown` unless the file's verdict and all its bounds follow."""
     source, deadline = Source(Path(path)), deadline or Deadline()
+    if Path(path).suffix.lower() == ".toml" and not read_text(Path(path)).lstrip().startswith("{"):
+        raise InputError(f"{path}: This is a problem, not a certificate. Prove it with `stlsynth verify`.")
     record = read_record(Path(path))
     with source.locating():
         _check_shape(record)

@@ -181,6 +181,11 @@ def _check_complete(sections: schema.Sections) -> None:
         raise InputError('There are no equations. Add [dynamics], or name an SBML file: model = "cell.xml".')
 
 
+def problem_of(source: Problem | str | os.PathLike[str]) -> Problem:
+    """The problem itself, or the one in that file."""
+    return source if isinstance(source, Problem) else load(source)
+
+
 def load(path: str | os.PathLike[str], **sections: Any) -> Problem:
     """Read a problem file, or an SBML or Antimony model. Keywords replace sections, as in `horizon=50`."""
     path = Path(path)

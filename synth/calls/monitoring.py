@@ -25,6 +25,8 @@ def monitor(
     over_time: bool = False,
 ) -> ScoredTrace:
     """Score a CSV file. With `hold`, signals keep their last value. For arrays, use `stlset.monitor`."""
+    if isinstance(formula, str) and os.path.isfile(formula) and not os.path.isfile(trace):
+        raise InputError(f"{formula} is a file. Give the formula first, then the trace.")
     formula = formula_of(formula)
     values = {key: expression(value) for key, value in (constants or {}).items()}
     if unused := values.keys() - set(names(*formula.expressions())):

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from numbers import Integral, Real
 from typing import Any
 
 from reach.deadline import Deadline
@@ -16,9 +17,9 @@ TimeLimit = float | Deadline | None
 
 
 def check_options(gap: float, seed: int = 0) -> None:
-    if not gap >= 0:
+    if not (isinstance(gap, Real) and gap >= 0):
         raise InputError("The gap is a share of the margin, 0 or more. Try 0.1.")
-    if not 0 <= seed < 2**32:
+    if not (isinstance(seed, Integral) and 0 <= seed < 2**32):
         raise InputError(f"The seed must be a whole number from 0 to {2**32 - 1}.")
 
 
@@ -32,7 +33,7 @@ def horizon_of(given: Any, usual: Fraction) -> Fraction:
 def deadline_of(time_limit: TimeLimit) -> Deadline:
     if isinstance(time_limit, Deadline):
         return time_limit
-    if time_limit is not None and not time_limit >= 0:
+    if time_limit is not None and not (isinstance(time_limit, Real) and time_limit >= 0):
         raise InputError("The time limit must be a number of seconds, 0 or more.")
     return Deadline(time_limit)
 

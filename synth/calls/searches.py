@@ -1,5 +1,6 @@
 """The calls that search: for parameters, and for a network."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,13 +8,13 @@ from reach.errors import InputError
 from synth.answers.result import Result
 from synth.calls.options import Progress, TimeLimit, check_options, stopping
 from synth.files.parameters import complete
-from synth.problem import Problem
+from synth.problem import Problem, problem_of
 
 Folder = str | Path | None
 
 
 def solve(
-    problem: Problem,
+    problem: Problem | str | os.PathLike[str],
     *,
     seed: int = 0,
     method: Any = "default",
@@ -28,6 +29,7 @@ def solve(
     `start_from` gives parameters, as for `verify`, that are polished and tried before any search.
     """
     check_options(gap, seed)
+    problem = problem_of(problem)
     problem.require_spec()
     problem.require_model()
     start = None if start_from is None else complete(problem, start_from)
@@ -39,7 +41,7 @@ def solve(
 
 
 def discover(
-    problem: Problem,
+    problem: Problem | str | os.PathLike[str],
     *,
     seed: int = 0,
     method: Any = "default",
@@ -51,6 +53,7 @@ def discover(
 ) -> Result:
     """Find a network and its rates, and prove them. `start_from` is an earlier result, or its file."""
     check_options(gap, seed)
+    problem = problem_of(problem)
     problem.require_spec()
     with stopping(time_limit) as deadline, problem.locating():
         if problem.network is None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from reach.ensemble import Run
@@ -11,7 +13,7 @@ from reach.expression import expression, names
 from synth.calls.options import TimeLimit, horizon_of, stopping
 from synth.experiments.claims import unknown_name
 from synth.files.parameters import complete
-from synth.problem import Problem
+from synth.problem import Problem, problem_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -21,7 +23,7 @@ MAX_VALUES = 50_000_000
 
 
 def simulate(
-    problem: Problem,
+    problem: Problem | str | os.PathLike[str],
     parameters: Any = None,
     *,
     points: int = 201,
@@ -36,8 +38,9 @@ def simulate(
 
     Columns are expressions; by default they are the states, definitions, inputs and disturbances.
     """
-    if not 2 <= points <= MAX_POINTS:
-        raise InputError(f"The number of points must be from 2 to {MAX_POINTS:,}.")
+    if not (isinstance(points, Integral) and 2 <= points <= MAX_POINTS):
+        raise InputError(f"The number of points must be an integer from 2 to {MAX_POINTS:,}.")
+    problem = problem_of(problem)
     own, end = problem.scenario(scenario), horizon_of(horizon, problem.horizon)
     values = complete(problem, parameters)
     if run:

@@ -13,11 +13,11 @@ from synth.answers.result import Result
 from synth.calls.options import Progress, TimeLimit, check_options, horizon_of, stopping
 from synth.files.numbers import quantity
 from synth.files.parameters import complete
-from synth.problem import Problem
+from synth.problem import Problem, problem_of
 
 
 def verify(
-    problem: Problem,
+    problem: Problem | str | os.PathLike[str],
     parameters: Any = None,
     *,
     gap: float = 0.1,
@@ -31,6 +31,7 @@ def verify(
     With a `tolerance` such as "5%", every parameter may be off by that much. "max" finds the largest.
     """
     check_options(gap, seed)
+    problem = problem_of(problem)
     share = None if tolerance is None else _share(tolerance)
     problem.require_spec()
     problem.require_model()
@@ -59,7 +60,7 @@ def check(path: str | os.PathLike[str], *, time_limit: TimeLimit = None, progres
 
 
 def reach(
-    problem: Problem,
+    problem: Problem | str | os.PathLike[str],
     parameters: Any = None,
     *,
     scenario: str | None = None,
@@ -70,6 +71,7 @@ def reach(
 ) -> Enclosure:
     """Enclose every run up to the horizon, aiming for final widths within `gap` of the sampled ones."""
     check_options(gap)
+    problem = problem_of(problem)
     runs, end = problem.scenario(scenario).ensemble, horizon_of(horizon, problem.horizon)
     values = complete(problem, parameters)
     with stopping(time_limit) as deadline, problem.locating():

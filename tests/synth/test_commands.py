@@ -141,12 +141,27 @@ def test_init_writes_a_problem_that_loads_and_overwrites_nothing(command, tmp_pa
             "simulate p.toml --set k=1 --points 10000000 --column x --column -x --column 2*x --column t",
             "at most",
         ),
+        ("monitor p.toml x<=1", "formula first"),
+        ("check p.toml", "not a certificate"),
         ("example quadroter", "Did you mean 'quadrotor'"),
     ],
 )
 def test_bad_input_gets_one_message_and_code_2(command, line, words):
     code, out, err = command(line)
     assert (code, out, err.count("\n")) == (2, "", 1) and words in err
+
+
+def test_calls_take_a_path_and_name_a_bad_option(command):
+    assert "simulate" in dir(synth)
+    assert synth.simulate("p.toml", {"k": 1}, points=3)["time"].size == 3
+    for call, option in (
+        (synth.simulate, {"points": 2.5}),
+        (synth.verify, {"seed": 1.5}),
+        (synth.reach, {"gap": "1"}),
+        (synth.solve, {"time_limit": "1"}),
+    ):
+        with pytest.raises(synth.InputError, match=next(iter(option)).replace("_", " ")):
+            call("p.toml", **option)
 
 
 def test_a_crash_does_not_look_like_a_verdict(command, monkeypatch):
