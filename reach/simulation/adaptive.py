@@ -1,7 +1,7 @@
 """Accurate simulation of a batch of runs. One compiled program serves any number of runs and samples."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -30,9 +30,11 @@ class Integrator:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._explicit, self._implicit = (
-            compiled(partial(_chunk, model, m)) for m in (dormand_prince, rosenbrock)
-        )
+        self._explicit = compiled(partial(_chunk, model, dormand_prince))
+
+    @cached_property
+    def _implicit(self) -> Callable[..., Any]:
+        return compiled(partial(_chunk, self.model, partial(rosenbrock, self.model.sparsity)))
 
     def __call__(
         self, times: np.ndarray, given: np.ndarray, disturbances: np.ndarray, accuracy: Accuracy, stiff: bool

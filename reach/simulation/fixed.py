@@ -36,7 +36,7 @@ def simulate_on_grid(
     table = table._replace(time=table.time.astype(given.dtype), wait=table.wait.astype(given.dtype))
     advance: Callable[..., Array] = partial(_explicit_steps, model.rate, grid)
     if grid.method == "implicit":
-        advance = partial(differentiable_step, model.rate)
+        advance = partial(differentiable_step, model.sparsity, model.rate)
     elif grid.substeps * len(model.states) > 64:
         advance = jax.checkpoint(advance, prevent_cse=False)  # to keep one state a sample, not one a stage
     advance = one_kernel(advance) if extra_rate else advance

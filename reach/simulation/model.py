@@ -1,8 +1,9 @@
 """An ensemble as functions of rows, with one run in each column."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jax import Array, lax
 from reach.ensemble import Ensemble
 from reach.expression import TIME, Expr, evaluate, name, names, walk
 from reach.simulation import elementary, switches
+from reach.simulation.sparse import Sparsity
 from reach.simulation.tape import Rows, on_rows
 
 Surroundings = tuple[Array, Array]  # the rows of the drivers and of the constants
@@ -65,6 +67,13 @@ class Model:
         self.given = [node.value for node in nodes if node.op == "name"]
         self._once = on_rows(once, [name(key) for key in self.given], inline_up_to=40)
         self.size = sum(bool(node.args) for node in walk(groups[0], set(self._constants).__contains__))
+
+    @cached_property
+    def sparsity(self) -> Sparsity:
+        """Which states each rate depends on."""
+        own = {name(key): frozenset([i]) for i, key in enumerate(self.states)}
+        rates = self.ensemble.system.dynamics.values()
+        return Sparsity(evaluate(rates, lambda _, *used: frozenset().union(*used), own))
 
     def rows(self, values: Mapping[str, Any], runs: int, xp: Any = jnp) -> Any:
         """The values of the ranges and parameters, in the order that `prepare` takes them."""
@@ -127,11 +136,11 @@ def _decided_by_time(ensemble: Ensemble) -> tuple[Expr, ...]:
 
 @lru_cache(maxsize=16)
 def _switch_times(deciding: tuple[Expr, ...], start: float, end: float) -> np.ndarray:
-    return (
-        switches.instants(deciding, _clock, np.array([start, end]))
-        if deciding and end > start
-        else np.zeros(0)
-    )
+    if not deciding or end <= start:
+        return np.zeros(0)
+    # `t > 5` turns one float after 5. Rounding joins the two, which would be a cell of no length in float32.
+    found = switches.instants(deciding, _clock, np.array([start, end]))
+    return found.round(12 - math.floor(math.log10(end - start)))
 
 
 def _clock(times: np.ndarray) -> dict[str, Any]:

@@ -6,7 +6,7 @@ Each `plot_` function draws on `ax`, or on a new figure, and returns the matplot
 from reach.lazy import exports
 
 # Printing a verdict must not wait for matplotlib.
-__all__, __getattr__ = exports(
+__all__, __getattr__, __dir__ = exports(
     __name__,
     {
         "synth.report.figures": "plot_margins plot_robustness plot_runs plot_trace plot_training plot_truth",

@@ -14,7 +14,6 @@ from reach.deadline import Deadline
 from reach.ensemble import Ensemble, Run
 from reach.expression import Expr, name, names, walk
 from reach.simulation.accurate import SimulationError, simulate
-from reach.simulation.accurate.run import without_rates
 from reach.system import Range, Steps, System
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
@@ -36,7 +35,7 @@ class Scene:
         self, ensemble: Ensemble, end: Fraction, quantities: list[Expr], seed: int, pipe: Any = None
     ) -> None:
         self.ensemble, self.end, self.seed, self._pipe = ensemble, end, seed, pipe
-        self.quantities = dict(zip(quantities, without_rates(ensemble, quantities), strict=True))
+        self.quantities = dict(zip(quantities, ensemble.written_out(quantities), strict=True))
         self.times = np.linspace(0, float(end), POINTS)
         self.limits: dict[Expr, list[Limit]] = {}
         self.witness: Run | None = None

@@ -11,9 +11,11 @@ from reach.errors import InputError
 from reach.expression import expression, floats, name
 from reach.runtime import compiled
 from reach.simulation import elementary
+from reach.simulation.accurate import simulate
 from reach.simulation.batched import Grid, Model, simulate_many, simulate_on_grid
 from reach.simulation.grid import even_times, fitted_grid, landmarks
 from reach.simulation.runs import RunSpace
+from reach.simulation.sparse import Sparsity
 from reach.simulation.tape import on_rows
 from reach.system import Event, Range, Steps, System
 
@@ -57,6 +59,7 @@ def test_short_pulses_are_not_stepped_over():
     assert found["floor(t/4)"].tolist() == [[0, 2]] * 2
 
     model, grid = Model(ensemble, [name("x")]), Grid(landmarks(ensemble, 10))
+    assert {2.5, 2.501, 4, 8} <= set(grid.times)
     signals = np.zeros((len(grid.times), 0, 1))
     end = compiled(lambda k: simulate_on_grid(model, grid, model.rows({"k": k}, 1), signals)[-1])(20.0)
     np.testing.assert_allclose(end, 28, rtol=1e-9)
@@ -90,6 +93,37 @@ def test_stiff_and_easy_runs_share_a_batch():
     k = np.array([[1], [1e9]])
     wanted = k * (k * np.cos(times) + np.sin(times) - k * np.exp(-k * times)) / (1 + k * k)
     np.testing.assert_allclose(simulate_many(ensemble, times, {"k": k[:, 0]})["x"], wanted, atol=1e-5)
+
+
+def test_a_stiff_network_and_its_gradient():
+    rates = {"s": "-1e7*(s*e - c)", "e": "c - 1e7*(s*e - c)", "c": "1e7*(s*e - c) - c", "p": "c - k*p"}
+    ensemble, times = Ensemble(System(rates), {"s": 5, "e": 1, "c": 0, "p": 0}), np.linspace(0, 10, 201)
+    wanted, nudged = (simulate(ensemble.bind({"k": k}), times)["p"] for k in (0.5, 0.501))
+    np.testing.assert_allclose(simulate_many(ensemble, times, {"k": 0.5})["p"][0], wanted, atol=1e-5)
+
+    model, grid = Model(ensemble, [name("p")]), Grid(times, method="implicit")
+
+    def mean(k):
+        return simulate_on_grid(model, grid, model.rows({"k": k}, 1), np.zeros((201, 0, 1))).mean()
+
+    slope = (nudged - wanted).mean() / 0.001
+    np.testing.assert_allclose(compiled(jax.value_and_grad(mean))(0.5), [wanted.mean(), slope], rtol=0.02)
+
+
+@pytest.mark.parametrize("density", [0, 0.2, 1])
+def test_sparse_elimination_solves_a_system_and_its_transpose(density):
+    random = np.random.default_rng(0)
+    pattern, vector = random.random((9, 9)) < density, random.normal(size=(9, 1))
+    matrix = 9 * np.eye(9) + pattern * random.normal(size=(9, 9))
+    sparsity = Sparsity([frozenset(np.flatnonzero(row).tolist()) for row in pattern])
+    assert all(len(set(sparsity.colours[row])) == row.sum() for row in pattern)
+
+    def both(entries, vector):
+        found, pull_back = jax.vjp(lambda v: sparsity.solved(sparsity.factored(entries), v), vector)
+        return found, *pull_back(vector)
+
+    found = compiled(both)(np.array([[matrix[entry]] for entry in sparsity.entries]), vector)
+    np.testing.assert_allclose(found, [np.linalg.solve(each, vector) for each in (matrix, matrix.T)])
 
 
 @pytest.mark.parametrize(

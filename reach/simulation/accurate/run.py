@@ -10,7 +10,7 @@ import numpy as np
 from reach.deadline import Deadline
 from reach.ensemble import Ensemble, Run
 from reach.errors import InputError
-from reach.expression import ONE, Expr, apply, derivative, evaluate, expression, floats, name, walk
+from reach.expression import Expr, expression, floats, name, walk
 from reach.simulation import switches
 from reach.simulation.accurate.field import Field
 from reach.simulation.accurate.stepping import Stepper, Stopped
@@ -47,7 +47,7 @@ def simulate(
     if not isinstance(columns, Mapping):
         given = {key: name(key) for key in single.system.declared}
         columns = given if columns is None else {str(column): column for column in columns}
-    roots = without_rates(single, [expression(column) for column in columns.values()])
+    roots = single.written_out(map(expression, columns.values()))
     pinned = [node for node in walk(roots) if node.op == "at"]
     asked = np.asarray(times, dtype=float).ravel()
     instants, back = np.unique(
@@ -70,18 +70,6 @@ def simulate(
     if stop:
         raise SimulationError(f"The run stops at t = {stop[0]:.6g}. {stop[1]}.", stop[0], values)
     return values
-
-
-def without_rates(ensemble: Ensemble, roots: list[Expr]) -> list[Expr]:
-    """The expressions written out, with each rate() replaced by that derivative."""
-    direction = ensemble.system.dynamics | {"t": ONE}
-
-    def visit(node: Expr, *args: Expr) -> Expr:
-        if node.op == "rate":
-            return derivative(args, direction)[0]
-        return apply(node.op, *args) if args else node
-
-    return evaluate(ensemble.written_out(roots), visit)
 
 
 class _Course:
