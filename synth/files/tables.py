@@ -4,24 +4,19 @@ import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from reach.errors import InputError
+from synth.files.layout import NUMBER, filled_rows, find_layout, time_among
 
 MAX_BYTES = 1 << 30
-_SEPARATORS = "\t;,| "
-_OPENING_LINES = 200  # in which the header must stand
 _MISSING = {"", "-", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,'’ \u00a0\u202f]*([eE][-+]?\d+)?")
-_UNIT = re.compile(r"(?<=\w)\s*\[[^]]*\]$|(?<=\w)\s+\([^)]*\)$|(?<=^time)\([^)]*\)$", re.IGNORECASE)
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _COMMENT = re.compile(r"#(?!#|[A-Z/0]+[!?]|N/A|NV)")  # and not a spreadsheet's error
 _SWAP = str.maketrans(".,", ",.")
-_TIMES = ("time", "t", "timestamp", "time_s", "seconds")
 
 
 def read_table(
@@ -33,7 +28,7 @@ def read_table(
     without any number is taken for notes, unless it is the time or `needed`.
     """
     sheet = _Sheet(Path(path))
-    clock, lowered = _time_among(sheet.names), {key.lower() for key in needed}
+    clock, lowered = time_among(sheet.names), {key.lower() for key in needed}
     table = {
         key: sheet.column(key, allow_empty and key != clock)
         for key in sheet.names
@@ -47,7 +42,7 @@ def read_table(
 def read_trace(path: str | Path, wanted: Collection[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A trace's times and its `wanted` columns, in any letter case. Gaps in other columns do no harm."""
     sheet = _Sheet(Path(path))
-    if not (clock := _time_among(sheet.names)):
+    if not (clock := time_among(sheet.names)):
         raise InputError(f"{path} has no column 'time'. Its columns are: {', '.join(sheet.names)}.")
     times = sheet.column(clock, False)
     sheet.check_order(clock, times)
@@ -57,59 +52,6 @@ def read_trace(path: str | Path, wanted: Collection[str]) -> tuple[np.ndarray, d
     return times, {key: times if key == clock else sheet.column(key, False) for key in keys}
 
 
-def _time_among(names: Collection[str]) -> str | None:
-    return next((key for word in _TIMES for key in names if key.lower() == word), None)
-
-
-class _Layout(NamedTuple):
-    separator: str
-    header: list[str]
-    line: int  # the index of the first line after the header
-
-
-def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that say something, each with the number of its last line."""
-    stripped = map(str.strip, lines) if separator == " " else lines
-    reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, row) for row in reader if "".join(row).strip())
-
-
-def _layout(lines: list[str]) -> _Layout | None:
-    """The header is the row of names that best fits the first row of numbers, under any separator."""
-    best, found = (False, False, 0), None
-    for separator in _SEPARATORS:
-        above: list[_Layout] = []
-        for line, row in _rows(lines[:_OPENING_LINES], separator):
-            filled = [cell.strip() for cell in row if cell.strip()]
-            numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in filled)
-            if not numbers:
-                header = [_heading(cell) for cell in row]
-                # Between spaces, a comment sign or a unit is a word of its own, but heads no column.
-                words = [word for word in header if word and word[0] not in "(["]
-                above.append(_Layout(separator, words if separator == " " else header, line))
-            elif above and (2 * numbers > len(filled) or _time_among(above[-1].header)):
-                for layout in reversed(above):
-                    named = sum(map(bool, layout.header))
-                    timed = bool(_time_among(layout.header)) and named > 1
-                    if (score := (timed, named >= len(filled) > 1, numbers)) > best:
-                        best, found = score, _past_units(layout, above)
-                if best[0]:
-                    return found
-    return found
-
-
-def _past_units(layout: _Layout, above: list[_Layout]) -> _Layout:
-    """Skip one row of words between the header and the numbers. "0 h, 5 mM" is faulty data instead."""
-    words = above[-1]
-    if len(above) > 1 and above[-2] is layout and not all(map(_NUMBER.match, filter(None, words.header))):
-        return layout._replace(line=words.line)
-    return layout
-
-
-def _heading(cell: str) -> str:
-    return _UNIT.sub("", cell.strip().lstrip("#").strip())
-
-
 class _Sheet:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -117,7 +59,7 @@ class _Sheet:
             if path.stat().st_size > MAX_BYTES:
                 raise InputError(f"{path} is over {MAX_BYTES >> 30} GB. Split it, or keep fewer columns.")
             lines = path.read_text(encoding="utf-8-sig").replace("−", "-").replace("–", "-").split("\n")
-            layout = _layout(lines)
+            layout = find_layout(lines)
             if layout is None:
                 raise InputError(
                     f"{path} needs a row of names, such as time,x, and rows of numbers below it."
@@ -148,7 +90,7 @@ class _Sheet:
     def _checked_rows(self, header: list[str]) -> list[tuple[int, list[str]]]:
         rows = [
             (n + self.start, row)
-            for n, row in _rows(self.lines, self.separator)
+            for n, row in filled_rows(self.lines, self.separator)
             if not _COMMENT.match(row[0])
         ]
         for n, row in rows:
@@ -163,7 +105,7 @@ class _Sheet:
     def has_values(self, key: str, words_too: bool) -> bool:
         cells = (row[self.names[key]].strip() for _, row in self.rows)
         return self.plain is not None or any(
-            cell.lower() not in _MISSING if words_too else _NUMBER.fullmatch(cell) for cell in cells
+            cell.lower() not in _MISSING if words_too else NUMBER.fullmatch(cell) for cell in cells
         )
 
     def column(self, key: str, allow_empty: bool) -> np.ndarray:
@@ -186,7 +128,7 @@ class _Sheet:
                 continue
             with contextlib.suppress(ValueError):
                 values[i] = float(text.translate(_SWAP if mark == "," else {}))
-            if not (np.isfinite(values[i]) and _NUMBER.fullmatch(cell)):
+            if not (np.isfinite(values[i]) and NUMBER.fullmatch(cell)):
                 fault = f"is '{cell[:40]}'. Write a plain, finite number such as -1.5,"
                 fault = "has no value. Fill it in" if cell.lower() in _MISSING else fault
                 raise InputError(f"{self.path}, row {self.rows[i][0]}: '{key}' {fault} or delete the row.")
@@ -196,11 +138,7 @@ class _Sheet:
         """The mark that the column's own numbers show, or else the table's. 1,234 alone may be either."""
         everything = (cell.strip() for _, row in self.rows for cell in row)
         for cell in itertools.chain(cells, everything):
-            if (
-                _NUMBER.fullmatch(cell)
-                and (marks := re.findall("[.,]", cell))
-                and not _EITHER.fullmatch(cell)
-            ):
+            if NUMBER.fullmatch(cell) and (marks := re.findall("[.,]", cell)) and not _EITHER.fullmatch(cell):
                 return marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
         for (n, _), cell in zip(self.rows, cells, strict=True):
             if "," in cell and _EITHER.fullmatch(cell):
@@ -213,7 +151,7 @@ class _Sheet:
     def check_order(self, key: str, times: np.ndarray) -> None:
         if (wrong := times[1:] <= times[:-1]).any():
             i = int(wrong.argmax()) + 1
-            rows = self.rows or [(n + self.start, row) for n, row in _rows(self.lines, self.separator)]
+            rows = self.rows or [(n + self.start, row) for n, row in filled_rows(self.lines, self.separator)]
             fault = "repeats" if times[i] == times[i - 1] else f"goes backwards, from {times[i - 1]:.15g} to"
             raise InputError(
                 f"{self.path}, row {rows[i][0]}: '{key}' {fault} {times[i]:.15g}. Times must increase."

@@ -12,7 +12,8 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import ONE, PI, TIME, ZERO, Expr, apply, number
 from synth.sbml.algebra import UNDEFINED, at_least, choose, negation, product, where
-from synth.sbml.source import Source, library
+from synth.sbml.extra import library
+from synth.sbml.source import Source
 
 MAX_CALL_DEPTH = 50
 MAX_CALLS = 200_000

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
 import re
-import threading
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from fractions import Fraction
@@ -14,6 +12,8 @@ from xml.parsers import expat
 
 from reach.errors import InputError
 from reach.expression import exact
+from synth.sbml.antimony import from_antimony
+from synth.sbml.extra import library
 
 MAX_BYTES = 50_000_000
 MAX_DEPTH = 1000  # libSBML recurses, and overflows its stack on much deeper files
@@ -31,16 +31,6 @@ _HARMLESS_ERRORS = {
     *range(20401, 20422),
     99108,
 }
-_NOT_CODE = re.compile(r'"[^"\n]*"|(?://|#).*|/\*(?s:.*?)(?:\*/|\Z)')
-_antimony_in_use = threading.Lock()
-
-
-def library(module: str) -> Any:
-    """Import a library of the `sbml` extra."""
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise InputError("SBML and Antimony need an extra. Run: pip install 'stlsynth[sbml]'") from None
 
 
 @dataclass(frozen=True)
@@ -78,7 +68,7 @@ def read_source(path: Path) -> Source:
         raise InputError("The file is empty.")
     is_sbml = text.lstrip().startswith("<") or path.suffix.lower() in (".xml", ".sbml")
     text, written = _shortened(text)
-    text = _checked_xml(text) if is_sbml else _from_antimony(text, path.parent)
+    text = _checked_xml(text) if is_sbml else from_antimony(text, path.parent)
     document = libsbml.readSBMLFromString(text)
     _check_errors(document, with_lines=is_sbml)
     for plugin in map(document.getPlugin, range(document.getNumPlugins())):
@@ -130,42 +120,6 @@ def _checked_xml(text: str) -> str:
     except expat.ExpatError as error:
         raise InputError(f"The model is not well-formed XML ({error}).") from None
     return '<?xml version="1.0" encoding="UTF-8"?>' + text
-
-
-def _from_antimony(text: str, folder: Path) -> str:
-    antimony = library("antimony")
-    depth = 0
-    for bracket in re.findall(r"[()]", text):
-        depth += 1 if bracket == "(" else -1
-        if depth > MAX_DEPTH // 2:
-            raise InputError(f"The model is nested more than {MAX_DEPTH // 2} deep, which is the limit.")
-    with _antimony_in_use:
-        antimony.clearPreviousLoads()
-        antimony.clearDirectories()
-        antimony.addDirectory(str(folder))
-        if antimony.loadAntimonyString(text + "\n") < 0:
-            _check_characters(text)  # first, as Antimony's own complaint about one is not valid UTF-8
-            raise InputError(f"The model is not valid Antimony. {_complaint(antimony.getLastError(), text)}")
-        return antimony.getSBMLString(antimony.getMainModuleName()) or ""
-
-
-def _check_characters(text: str) -> None:
-    code = _NOT_CODE.sub(lambda found: "\n" * found[0].count("\n"), text)
-    if odd := re.search(r"[^\t\n -_a-~]", code):
-        line = code.count("\n", 0, odd.start()) + 1
-        raise InputError(
-            f"Antimony does not take the character {odd[0]!r} in line {line}. Retype it in ASCII."
-        )
-
-
-def _complaint(report: str, text: str) -> str:
-    # Where libSBML is the one to complain, the indented lines say what is wrong with this model.
-    details = re.findall(r"(?m)^ (The .*)", report)
-    complaint = " ".join((details or [report])[0].split())
-    if not (place := re.match(r"Error in model string, line (\d+): (.*)", complaint)):
-        return complaint
-    row = "".join(text.split("\n")[int(place[1]) - 1 :][:1]).strip()[:100]
-    return f"In line {place[1]}, `{row}`: {place[2]}"
 
 
 def _check_errors(document: Any, with_lines: bool) -> None:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from reach.expression import Expr, expression, names
+from reach.expression import Expr, expression
+from synth.files.models import mentioned
 from synth.sbml.reader import read_equations
 
 
@@ -15,15 +16,8 @@ def template(path: str | os.PathLike[str], folder: str | os.PathLike[str] = ".")
     equations = read_equations(Path(path), {})
     model, labels = equations.sections(), equations.model.labels
     starts, constants = model["initial"], model["constants"]
-    roots = [
-        root
-        for section in ("initial", "constants", "definitions", "dynamics")
-        for root in model[section].values()
-    ]
-    roots += [root for event in model["events"] for root in event["set"].values()]
-    roots += [root for signal in model["inputs"].values() for root in signal["values"]]
     declared = {"t", *constants, *model["definitions"], *model["dynamics"], *model["inputs"]}
-    missing = dict.fromkeys(key for key in names(*roots) if key not in declared)
+    missing = dict.fromkeys(sorted(mentioned(model) - declared))
 
     def rows(table: Mapping[str, Expr | None]) -> Iterator[str]:
         for key, value in table.items():
