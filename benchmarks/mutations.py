@@ -125,6 +125,22 @@ FAULTS = [
         ),
     ),
     *faults(
+        "reach/core/tape",
+        "flows",
+        ("switch the wrong way round", "(time >= at) == rising", "time >= at"),
+    ),
+    *faults(
+        "reach/core/clocks",
+        "clocks",
+        ("lag ignored", "up(ends + most)", "up(ends)"),
+        ("runs do not meet", "-own / left", "-own / (2 * left)"),
+    ),
+    *faults(
+        "reach/core/existence",
+        "existence",
+        ("quadratic growth allowed", "rates.up <= 1", "rates.up <= 2"),
+    ),
+    *faults(
         "reach/core/watch",
         "pipes",
         ("mean value form too narrow", "result += (slope - weight) * offset", "pass"),

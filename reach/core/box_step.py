@@ -6,6 +6,7 @@ l_i + F h (exp(D h) - 1)/(D h), however stiff it is. The upper side is alike. If
 no run can leave B first.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -72,7 +73,7 @@ def _advance(
     count: int, tape: Tape, invariant: Interval, pace: Pace, progress: Progress, start: Box
 ) -> tuple[Progress, Box, Array, Interval]:
     """Take up to `count` steps, and record a box around each."""
-    return repeat(lambda *now: _attempt(tape, invariant, pace, *now), count, progress, start, start.bounds)
+    return repeat(partial(_attempt, tape, invariant), count, pace, progress, start, start.bounds)
 
 
 advance = proving(_advance, static_argnums=0)

@@ -6,17 +6,19 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from fractions import Fraction
+from typing import cast
 
 import numpy as np
 
+from reach.core.clocks import DRIFTED, Clocks, in_real_time, with_lag
 from reach.core.interval import Array, quietly
-from reach.core.methods import METHODS, Cell, Settings
+from reach.core.methods import METHODS, Cell, Settings, TaylorMethod
 from reach.core.stepping import SHORTEST, TICKS, Pace, Progress
 from reach.core.tube import Curves, Tube
 from reach.core.watch import Watch
 from reach.deadline import Deadline
 
-TOO_MANY_STEPS = "the steps ran out"
+TOO_MANY_STEPS, NOT_NEEDED = "the steps ran out", "was not needed"
 _MEMORY = 4_000_000  # numbers in a tube
 _CALL_COST = 1.5e-3
 
@@ -50,13 +52,19 @@ class _Integration:
         self.deadline, self.enough = deadline, enough
         ensemble = self.model.ensemble
         cell = {key: cell[key] for key in ensemble.ranges}
-        self.method = METHODS[settings.method](self.model, watch.matrix, cell, settings)
+        self.span, channels = float(end - ensemble.start), watch.matrix
+        if settings.clocks:
+            self.model, channels = self.model.with_clocks, with_lag(channels)
+        self.method = METHODS[settings.method](self.model, channels, cell, settings)
+        self.clocks = Clocks(cast(TaylorMethod, self.method), self.span) if settings.clocks else None
+        self.meetings: list[int] = []
         self.jumps: dict[Fraction, list[int]] = defaultdict(list)
         for time, event in ensemble.equations.schedule(ensemble.start, end):
             self.jumps[time].append(event)
-        self.times = sorted({ensemble.start, Fraction(0), end, *self.jumps})
+        self.program = self.method.program
+        switches = {time for time, _ in self.program.switches.values() if ensemble.start < time < end}
+        self.times = sorted({ensemble.start, Fraction(0), end, *self.jumps, *switches})
         self.unit = math.lcm(*{time.denominator for time in self.times}) * TICKS
-        self.span = float(end - ensemble.start)
         self.time, self.step, self.longest = float(ensemble.start), self.span / 256, 0.0
         self.ticks, self.steps, self.work, self.next_look = [0], 0, 0.0, 512
         blank = self.method.now()
@@ -84,15 +92,20 @@ class _Integration:
 
     def _flow(self, start: Fraction, stop: Fraction) -> str | None:
         settings, length = self.settings, float(stop - start)
+        self.method.program = self.program.after(start)
         longest = (self.span / length / n for n in (settings.segments, settings.rough_segments))
         pace = Pace(*map(np.float64, (length, settings.tolerance, *longest)))
         first, per_tick = int(start * self.unit), int((stop - start) * self.unit / TICKS)
         position, stride = 0.0, max(self.step / length, 4 * SHORTEST)
+        must_meet = stop < self.end or stop in self.jumps or stop == 0
         while position < 1:
             if failure := self._reason_to_stop():
                 return failure
             begun = Progress(np.float64(position), np.float64(stride), np.int32(0), np.int32(0), np.int32(-1))
-            progress, ends, curves = self.method.advance(pace, begun)
+            batch = self.clocks.set(pace, begun, must_meet) if self.clocks else pace
+            if batch is None:
+                return f"near t = {self.time:.6g}, {DRIFTED}"
+            progress, ends, curves = self.method.advance(batch, begun)
             if start >= 0 and len(ends):
                 self._record(
                     [first + per_tick * tick for tick in (ends * TICKS).astype(np.int64).tolist()], curves
@@ -105,22 +118,26 @@ class _Integration:
             lost = typical < self.longest / 8 and self.method.looseness().max() > 0.5
             if position < 1 and (not stride >= SHORTEST or lost):
                 return self._why_stuck(int(progress.culprit))
+        if self.clocks and must_meet:
+            if not self.clocks.gathering:
+                return f"near t = {self.time:.6g}, {DRIFTED}"
+            self.meetings.append(self.ticks[-1])
         self.step = max(self.step, stride * length) if length < self.step else stride * length
         return None
 
     def _reason_to_stop(self) -> str | None:
         if self.deadline.passed:
             return f"{self.deadline.cause.lower()} at t = {self.time:.6g}"
-        share = max(
-            self.work / self.settings.max_work, self.steps / (self.settings.max_steps + 4 * len(self.times))
-        )
         done = 1 - (float(self.end) - self.time) / self.span
+        # Starting again would cost more than a few times the steps, if those will do.
+        steps = self.settings.max_steps * (4 if done > 1 / 3 else 1) + 4 * len(self.times)
+        share = max(self.work / self.settings.max_work, self.steps / steps)
         # Boxes speed up once they settle, so only the other methods' pace predicts the rest.
         if share >= 1 or (share > max(0.05, 20 * done) and self.settings.method != "box"):
             return f"{TOO_MANY_STEPS} at t = {self.time:.6g}, after {self.steps:,}"
         if self.enough and self.steps >= self.next_look:
             self.next_look *= 4
-            reason = f"the rest, from t = {self.time:.6g}, was not needed"
+            reason = f"the rest, from t = {self.time:.6g}, {NOT_NEEDED}"
             return reason if self.enough(self._tube(reason)) else None
         return None
 
@@ -160,10 +177,11 @@ class _Integration:
 
     def _tube(self, failure: str | None) -> Tube:
         self.parts = [Curves.joined(self.parts)]
+        conserved = np.flatnonzero(self.watch.conserved)
         for array in self.parts[0] if len(self.ticks) > 1 else ():
-            array[:, :, self.watch.conserved] = array[:1, :1, self.watch.conserved]
+            array[:, :, conserved] = array[:1, :1, conserved]
         ticks = np.array(self.ticks, dtype=object)
-        return Tube(
+        tube = Tube(
             ticks,
             self.unit,
             self.parts[0],
@@ -173,3 +191,4 @@ class _Integration:
             self.method.error(),
             self.method.influence,
         )
+        return in_real_time(tube, self.meetings) if self.clocks else tube

@@ -13,6 +13,7 @@ can leave B first.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -210,7 +211,7 @@ def _advance(
 ) -> tuple[Progress, tuple[Set, Array], Array, Step]:
     """Take up to `count` steps. The set travels with the last Schur basis, from which the next is found."""
     blank = blank_step(basis, 2, channels)
-    return repeat(lambda *now: _attempt(basis, tape, channels, pace, *now), count, progress, start, blank)
+    return repeat(partial(_attempt, basis, tape, channels), count, pace, progress, start, blank)
 
 
 advance = proving(_advance, static_argnums=(0, 1))

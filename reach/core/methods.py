@@ -11,7 +11,7 @@ import numpy as np
 from reach.core import box_step, linear_step, taylor_step
 from reach.core.generators import fold
 from reach.core.interval import Array, Interval, enclose, quietly
-from reach.core.model import Model
+from reach.core.model import HASTE, LAG, Model
 from reach.core.monomials import basis
 from reach.core.ranges import TINY
 from reach.core.series import Ball
@@ -30,6 +30,7 @@ Cell = Mapping[str, Range]
 class Settings:
     """`segments` and `rough_segments` are the fewest steps over the whole time, the second while a
     disturbance or a kink acts. `tolerance` is a step's relative error (for a box, its relative movement).
+    With `clocks`, each run keeps its own time (`clocks.py`).
     Work is counted from the size and number of steps, in units of roughly a second.
     """
 
@@ -41,11 +42,13 @@ class Settings:
     rough_segments: int = 256
     max_work: float = 20.0
     max_steps: int = 10**7
+    clocks: bool = False
 
     def __post_init__(self) -> None:
         counts = [(self.degree, 1, MAX_DEGREE), (self.order, 2, 30)]
         counts += [(self.segments, 1, 10**8), (self.rough_segments, 1, 10**8), (self.max_steps, 1, 10**8)]
         known = self.method in METHODS and isinstance(self.tolerance, float) and 0 < self.tolerance < 1
+        known = known and (self.clocks is False or (self.clocks is True and self.method != "box"))
         if not (known and all(type(n) is int and least <= n <= most for n, least, most in counts)):
             raise InputError(f"These are not valid settings: {self}.")
 
@@ -68,7 +71,7 @@ class TaylorMethod:
         self.kept = max(8 * states, 32, min(2048, 8192 // states) if model.disturbed else 0)
         self.capacity = self.kept + self.count * self._new_generators(states, signals)
         self.influence = np.zeros((2, len(cell)))
-        self.widest = np.zeros(states)
+        self.widest, self.peak = np.zeros((2, states))
         self.cost = 1e-6 * (
             self._step_cost(states, signals) + self.capacity * states * (2 + states / 4) / 1000
         )
@@ -146,8 +149,13 @@ class TaylorMethod:
     @quietly
     def looseness(self) -> Array:
         """For each state, the error's size over the state's own."""
-        size = np.maximum(abs(self.polynomial).sum(0), self.widest)
-        return abs(self.generators).sum(0) / (size + 1e-6 * size.max() + TINY)
+        size = np.max([abs(self.polynomial).sum(0), self.widest, 1e-2 * self.peak], axis=0)
+        real = np.array([key not in (LAG, HASTE) for key in self.model.states])
+        return real * abs(self.generators).sum(0) / (size + 1e-6 * size.max() + TINY)
+
+    def extent(self) -> Array:
+        """A guess at each state's radius."""
+        return abs(self.polynomial[1:]).sum(0) + abs(self.generators).sum(0)
 
     @quietly
     def _curves(self, steps: Step) -> Curves:
@@ -169,6 +177,7 @@ class TaylorMethod:
     def _note_influence(self, polynomials: Array, durations: Array) -> None:
         sizes, degrees = abs(polynomials[:, 1:]), self.basis.degrees[1:]
         self.widest = np.maximum(self.widest, sizes.sum(1).max(0, initial=0))
+        self.peak = np.maximum(self.peak, abs(polynomials[:, 0]).max(0, initial=0))
         moving = np.array([rate is not ZERO for rate in self.model.dynamics.values()])
         weights = durations @ (sizes / (self.widest + TINY) @ moving)
         top = degrees == self.basis.degree

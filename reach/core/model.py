@@ -1,5 +1,8 @@
 """An ensemble, prepared once for all its cells."""
 
+from __future__ import annotations
+
+import copy
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import cached_property
@@ -26,6 +29,7 @@ from reach.expression import (
 from reach.system import Range
 
 MAX_STATES = 1000
+LAG, HASTE = "(lag)", "(haste)"  # the states of a run's own clock
 _SHIFT = Fraction(1, 10**9)
 
 
@@ -79,6 +83,17 @@ class Model:
         slopes = [derivative([value], {key: ONE})[0] for key, value in self.dynamics.items()]
         return self._lowered([*self.dynamics.values(), *slopes], slopes=False)
 
+    @cached_property
+    def with_clocks(self) -> Model:
+        """The model of `clocks.py`, which has LAG and HASTE as its last states."""
+        model, haste = copy.copy(self), name(HASTE)
+        model.dynamics = {key: f if f is ZERO else (1 + haste) * f for key, f in self.dynamics.items()}
+        model.dynamics |= {LAG: haste, HASTE: ZERO}
+        model.states, model.start = list(model.dynamics), self.start | {LAG: ZERO, HASTE: ZERO}
+        model._maps = {}
+        del model.flow
+        return model
+
     def map(self, assignments: dict[str, Expr]) -> Program:
         """The map that makes these assignments and keeps the other states."""
         roots = tuple(assignments.get(key, name(key)) for key in self.states)
@@ -118,9 +133,9 @@ class Model:
 
     def _starts_at_zero(self, base: Expr) -> bool:
         """True if it is never negative, and may be 0 at the start."""
-        return bool(enclose([base], self._known_limits)[0].lo >= 0 and not self._at_start(base).lo > 0)
+        return bool(enclose([base], self._known_limits)[0].lo >= 0 and not self.at_start(base).lo > 0)
 
-    def _at_start(self, value: Expr) -> Interval:
+    def at_start(self, value: Expr) -> Interval:
         ranges = {name(key): Interval.of(*span) for key, span in self.ensemble.ranges.items()}
         return enclose(substitute([value], self.start), self._known_limits | ranges)[0]
 
@@ -136,7 +151,7 @@ class Model:
             )
             if moving and self.conserves(terms):
                 named[divisor] = name(key := f"({divisor})")
-                self.limits[key] = self._known_limits[name(key)] = self._at_start(divisor)
+                self.limits[key] = self._known_limits[name(key)] = self.at_start(divisor)
         if named:
             rates = evaluate(
                 self.dynamics.values(), lambda node, *a: apply(node.op, *a) if a else node, named
@@ -155,7 +170,7 @@ class Model:
         for law in conservation.laws(
             {k: v for k, v in rates.items() if self.limits[k].lo >= 0 and k not in jumping}
         ):
-            total = self._at_start(sum((weight * name(str(key)) for key, weight in law.items()), ZERO))
+            total = self.at_start(sum((weight * name(str(key)) for key, weight in law.items()), ZERO))
             for key, weight in law.items():
                 self.limits[str(key)] = self.limits[str(key)].meet(Interval(0.0, (total / weight).hi))
 

@@ -4,6 +4,7 @@ A kink, a switch, a disturbance or a power near zero is written as `slope*a + of
 measurable signal with |d| <= deviation. Taylor series are taken with d = 0, and d is bounded separately.
 """
 
+import operator
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -49,7 +50,7 @@ class Ranges(NamedTuple):
 
 
 def is_kind(nodes: Nodes, *kinds: str) -> Array:
-    return reduce(jnp.logical_or, [nodes.kind == KINDS.index(kind) for kind in kinds])
+    return reduce(operator.or_, [nodes.kind == KINDS.index(kind) for kind in kinds])
 
 
 def gather(values: Array, slot: Array) -> Array:

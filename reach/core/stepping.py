@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from reach.core.interval import Array
@@ -22,6 +23,7 @@ class Pace(NamedTuple):
     tolerance: Array
     longest: Array
     longest_rough: Array  # while a disturbance or a kink acts
+    pause: Array = np.float64(1)  # the position from which no further step is begun
 
 
 class Progress(NamedTuple):
@@ -57,18 +59,19 @@ def next_stride(
     ), accepted
 
 
-def repeat(attempt: Callable[..., tuple], count: int, progress: Progress, start: Any, blank: Any) -> tuple:
+def repeat(
+    attempt: Callable[..., tuple], count: int, pace: Pace, progress: Progress, start: Any, blank: Any
+) -> tuple:
     """Returns the progress, the last set, and the end position and record of each kept step."""
 
     def unfinished(carry: tuple) -> Array:
         now = carry[0]
-        return (
-            (now.position < 1) & (now.stride >= SHORTEST) & (now.count < count) & (now.attempts < 8 * count)
-        )
+        room = (now.count < count) & (now.attempts < 8 * count)
+        return room & (now.position < pace.pause) & (now.stride >= SHORTEST)
 
     def once(carry: tuple) -> tuple:
         progress, old, *records = carry
-        progress, accepted, new, record = attempt(progress, old)
+        progress, accepted, new, record = attempt(pace, progress, old)
         records = jax.tree.map(
             lambda whole, x: lax.dynamic_update_index_in_dim(whole, x, progress.count, 0),
             records,

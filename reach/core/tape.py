@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import NamedTuple
 
 import jax
@@ -17,8 +18,8 @@ import numpy as np
 
 from reach.core.graph import PRODUCTS, SMOOTH, Builder, Node
 from reach.core.interval import Array, Interval
-from reach.core.linear import Form, enclosed, linearise
-from reach.expression import Expr
+from reach.core.linear import CONSTANT, Form, enclosed, linearise
+from reach.expression import ZERO, Expr
 from reach.system import Range
 
 ROUGH = ("relu", "step", "floor", "noise")  # and "power" near zero
@@ -69,11 +70,26 @@ class Tape:
 
 
 class Program(NamedTuple):
-    """A tape, the exact forms of its outputs, and for messages the expression behind each node."""
+    """A tape, the exact forms of its outputs, and for messages the expression behind each node.
+
+    `switches` has the nodes that step at an exact time, each with that time and whether it steps up.
+    """
 
     tape: Tape
     forms: list[Form]
     sources: list[Expr | None]
+    switches: dict[int, tuple[Fraction, bool]]
+
+    def after(self, time: Fraction) -> Program:
+        """The program from just after `time` until the next switch, in which each switch is a constant."""
+        if not self.switches:
+            return self
+        slot, coefficient, error = operands = Forms(*(x.copy() for x in self.tape.nodes.operands))
+        for node, (at, rising) in self.switches.items():
+            level, column = divmod(node, self.tape.shape[1])
+            slot[level, :, column] = coefficient[level, :, column] = error[level, :, column] = 0
+            coefficient[level, 0, column] = 1 if (time >= at) == rising else -1
+        return self._replace(tape=replace(self.tape, nodes=self.tape.nodes._replace(operands=operands)))
 
 
 def lower(
@@ -86,7 +102,7 @@ def lower(
     """The tape of `roots`. Without `slopes` it serves for ranges only."""
     builder = Builder(variables, nonnegative)
     outputs = linearise(roots, builder.variable, builder.nonlinear)
-    return _pack(builder.finish(outputs, slopes), outputs, 1 + len(variables), disturbances)
+    return _pack(builder.finish(outputs, slopes), outputs, variables, disturbances)
 
 
 def _levels(nodes: Mapping[int, Node], width: int) -> list[list[int]]:
@@ -112,7 +128,10 @@ def _levels(nodes: Mapping[int, Node], width: int) -> list[list[int]]:
     return levels
 
 
-def _pack(nodes: dict[int, Node], outputs: list[Form], first: int, noise: Mapping[str, Range]) -> Program:
+def _pack(
+    nodes: dict[int, Node], outputs: list[Form], variables: Sequence[str], noise: Mapping[str, Range]
+) -> Program:
+    first = 1 + len(variables)
     widths = {max(1, -(-len(nodes) // count)) for count in (1, 2, 3, 4, 5, 6, 8, 12, 16, 32)}
     levels, width = min(
         ((_levels(nodes, w), w) for w in sorted(widths)), key=lambda x: len(x[0]) * (x[1] + _LEVEL_OVERHEAD)
@@ -149,9 +168,20 @@ def _pack(nodes: dict[int, Node], outputs: list[Form], first: int, noise: Mappin
     )
     rough = np.flatnonzero([node.kind in (*ROUGH, "power") for node in flat]).astype(np.int32)
     kinds = tuple(kind for kind in KINDS if any(node.kind == kind for node in flat))
+    tape, sources = Tape(arrays, _forms(outputs, place), rough, kinds), [node.source for node in flat]
     return Program(
-        Tape(arrays, _forms(outputs, place), rough, kinds), outputs, [node.source for node in flat]
+        tape, outputs, sources, _switches(flat, 1 + variables.index("t")) if "t" in variables else {}
     )
+
+
+def _switches(nodes: list[Node], time: int) -> dict[int, tuple[Fraction, bool]]:
+    found = {}
+    for i, node in enumerate(nodes):
+        if node.kind == "step" and node.first.keys() - {CONSTANT} == {time}:
+            slope, offset = node.first[time], node.first.get(CONSTANT, ZERO)
+            if slope.is_number and offset.is_number and slope.value:
+                found[i] = -offset.value / slope.value, slope.value > 0
+    return found
 
 
 def _forms(forms: list[Form], place: Mapping) -> Forms:

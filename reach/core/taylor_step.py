@@ -9,6 +9,7 @@ can leave B first, so every run exists over the step and is enclosed.
 """
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -104,6 +105,11 @@ def _attempt(
     reached = curve + Interval(-needed, needed)
     inside = jnp.all((box.lo < reached.lo) & (reached.hi < box.hi))
     excess = jnp.maximum(jnp.max(remainder / allowed) ** (1 / order), jnp.sqrt(switching))
+    # Higher orders overestimate as exp(step |slopes|), so they may add no more than the first does.
+    errors = terms.radius + spread @ radius
+    weights = 1 / magnitude_of(hull.hi - hull.lo + pace.tolerance * scale, 1e-3)
+    unavoidable = (errors[0] + 1e-3 * spread + pace.tolerance * scale) @ weights
+    excess = jnp.fmax(excess, jnp.sqrt(errors[1:].sum(0) @ weights / unavoidable))
     progress, accepted = next_stride(progress, stride, valid, inside, excess)
     progress = progress.blaming(near.culprit(tape), far.culprit(tape))
 
@@ -135,9 +141,7 @@ def _advance(
 ) -> tuple[Progress, Set, Array, Step]:
     """Take up to `count` steps. `channels.radius` must cover the rounding of products with `channels.mid`."""
     blank = blank_step(basis, order, channels)
-    return repeat(
-        lambda *now: _attempt(basis, order, tape, channels, pace, *now), count, progress, start, blank
-    )
+    return repeat(partial(_attempt, basis, order, tape, channels), count, pace, progress, start, blank)
 
 
 def _jump(basis: Basis, tape: Tape, old: Set) -> tuple[Set, Array]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from reach.core.existence import runs_exist
 from reach.core.interval import UNDEFINED, Array, Interval, enclose, operate, quietly
 from reach.core.linear import CONSTANT, Form, enclosed, linearise
 from reach.core.model import Model
@@ -69,6 +70,14 @@ class Watch:
                 for root, x in zip(self.roots, found, strict=True)
             ]
         return Interval.stack(Interval(*np.broadcast_arrays(x.lo, x.hi, np.zeros(count))[:2]) for x in found)
+
+    def standing(self, end: Fraction) -> Interval:
+        """Bounds from the model's limits alone, for all times up to `end`. NaN unless they give the sign."""
+        values = {key: self._limits[i] for i, key in enumerate(self._channels.values())} | self._disturbances
+        values |= {key: values[source] for key, (source, _) in self._pinned.items()}
+        found = Interval.stack(enclose(self.roots, values))
+        signed = (found.lo >= 0) | (found.hi <= 0)
+        return found.where(signed & (signed.any() and runs_exist(self.model, end)), UNDEFINED)
 
     def gradient(self, index: int, tube: Tube, slices: Slices) -> tuple[Array, float]:
         """Guesses, on one slice, of an expression's slopes across the cell and its distance from linear."""

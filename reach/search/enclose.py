@@ -77,6 +77,7 @@ class _Search:
         self.watch, self.horizon, self.gap = watch_all(ensemble), horizon, gap
         self.model, self.whole = self.watch.model, ensemble.ranges
         self.deadline, self.progress, self.work, self.limit = deadline, progress, 0.0, BUDGET
+        self.clocks = strategy.ClockTrials()
 
     def run(self) -> Flowpipe:
         pieces = self._integrate([(self.whole, strategy.first_taylor(self.model))])
@@ -100,6 +101,9 @@ class _Search:
             if not failed or boxed or self._hopeless(failed):
                 self.limit = min(self.limit, self.work + _TIGHTENING * (3 if failed and boxed else 1))
             chosen = sorted(failed, key=lambda piece: piece.tube.reached) or self._loose(pieces)
+            if failed and self.whole and self.clocks.are_due(chosen[0].settings, chosen[0].tube):
+                pieces = [self._try_clocks(piece) if piece is chosen[0] else piece for piece in pieces]
+                continue
             chosen = chosen[: 1 + len(pieces) // 4]
             if self.model.disturbed and not failed:
                 # The zonotope is no estimate of the error here, so halve every cell while that helps.
@@ -127,10 +131,15 @@ class _Search:
         jobs = [(cell, replace(settings, max_work=left)) for cell, settings in jobs]
         tubes = spread(integrate, [(self.watch, *job, self.horizon, self.deadline) for job in jobs])
         self.work += sum(tube.work for tube in tubes)
+        for (_, settings), tube in zip(jobs, tubes, strict=True):
+            if settings.method != "box":
+                self.clocks.note(tube)
         return [_Piece(*job, tube) for job, tube in zip(jobs, tubes, strict=True)]
 
     def _after_failure(self, first: _Piece) -> _Piece:
-        options, work = strategy.after_failure(self.watch, self.horizon, first.settings, self.deadline)
+        options, work = strategy.after_failure(
+            self.watch, self.horizon, first.settings, first.tube, self.deadline
+        )
         self.work += work
         tried = []
         for settings in options:
@@ -143,6 +152,10 @@ class _Search:
         return max(
             tried, key=lambda piece: strategy.promise(piece.tube.reached / self.horizon, piece.tube.work)
         )
+
+    def _try_clocks(self, piece: _Piece) -> _Piece:
+        (new,) = self._integrate([(piece.cell, strategy.with_clocks(piece.settings))])
+        return new if self.clocks.paid(piece.tube, new.tube) else piece
 
     def _hopeless(self, failed: list[_Piece]) -> bool:
         """A cell that still fails when it is tiny holds a run that blows up, or needs too many steps."""

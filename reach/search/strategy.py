@@ -1,12 +1,13 @@
 """Guesses at the method, degree, steps and splits that will pay."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Protocol
 
 import numpy as np
 
-from reach.core.integrate import TOO_MANY_STEPS, integrate
+from reach.core.integrate import NOT_NEEDED, TOO_MANY_STEPS, integrate
 from reach.core.interval import Array
 from reach.core.methods import Cell, Settings
 from reach.core.model import Model
@@ -22,6 +23,17 @@ _MOST_BOX_STATES, _MOST_DENSE_STATES = 60, 60
 _FIRST_STEPS = 6000  # beyond which a system may be stiff
 LINEAR = Settings("linear", tolerance=1e-6, rough_segments=1024)
 BOX = Settings("box", tolerance=2e-3, segments=256, max_work=2.0)
+
+
+class Effort(Protocol):
+    """How one attempt went."""
+
+    @property
+    def failure(self) -> str | None: ...
+    @property
+    def reached(self) -> float | Fraction: ...
+    @property
+    def work(self) -> float: ...
 
 
 def _product_size(variables: int, degree: int) -> int:
@@ -43,25 +55,66 @@ def first_taylor(model: Model) -> Settings:
     if not variables:
         return Settings(order=12, tolerance=1e-10, max_steps=_FIRST_STEPS)
     affordable = [d for d in range(1, 5) if d == 1 or _product_size(variables, d) <= _FIRST_PRODUCT]
-    return Settings(degree=1 if is_linear(model) else affordable[-1], max_steps=_FIRST_STEPS)
+    if is_linear(model):
+        return Settings(max_steps=_FIRST_STEPS)
+    # Steps need not be more accurate than the polynomial, which loses about width^(degree + 1).
+    width = np.median(
+        [float((s.hi - s.lo) / (abs(s.hi) + abs(s.lo))) for s in model.ensemble.ranges.values()]
+    )
+    tolerance = 1e-6 if affordable[-1] <= 2 and width ** (affordable[-1] + 1) > 5e-7 else Settings.tolerance
+    return Settings(degree=affordable[-1], tolerance=tolerance, max_steps=_FIRST_STEPS)
 
 
 def after_failure(
-    watch: Watch, end: Fraction, first: Settings, deadline: Deadline
+    watch: Watch, end: Fraction, first: Settings, failed: Effort, deadline: Deadline
 ) -> tuple[list[Settings], float]:
     """The settings that are worth trying next, and the work of choosing them.
 
     Linearising comes first if the central run is stiff, or if a disturbance makes the zonotope large.
     """
     centre = {key: Range(span.middle, span.middle) for key, span in watch.model.ensemble.ranges.items()}
-    taylor = integrate(watch, centre, first, end, deadline)
+    telling = _blew_up(failed.failure) and failed.reached > end / 2
+    taylor = failed if telling else integrate(watch, centre, first, end, deadline)
+    work = 0.0 if telling else taylor.work
     patient = replace(first, max_steps=Settings.max_steps)
     if len(watch.model.states) > _MOST_DENSE_STATES:
-        return [patient], taylor.work
+        return [patient], work
     if not ran_out(taylor.failure):
-        return [LINEAR] * watch.model.disturbed + [patient], taylor.work
+        return [LINEAR] * watch.model.disturbed + [patient], work
     affordable = taylor.work * end < patient.max_work * taylor.reached
-    return [LINEAR] + [patient] * affordable, taylor.work
+    return [LINEAR] + [patient] * affordable, work
+
+
+@dataclass
+class ClockTrials:
+    """Own clocks take compiling, double the cost and blur time. So they are tried once failures have cost as
+    much as the trial will, and kept for failing cells if they got further.
+    """
+
+    lost: float = 0.0
+    threshold: float = COMPILING
+    adopted: bool = False
+
+    def note(self, attempt: Effort) -> None:
+        self.lost += attempt.work * _blew_up(attempt.failure)
+
+    def are_due(self, settings: Settings, last: Effort) -> bool:
+        affordable = self.adopted or self.lost > self.threshold + 1.5 * last.work
+        return affordable and _blew_up(last.failure) and not settings.clocks
+
+    def paid(self, before: Effort, after: Effort) -> bool:
+        self.adopted, self.threshold = self.adopted or after.reached > before.reached, 4 * self.lost
+        return self.adopted
+
+
+def with_clocks(settings: Settings) -> Settings:
+    """Also more accurate, since a set that shrinks before it grows magnifies small errors."""
+    tolerance = min(settings.tolerance, 1e-12) if settings.method == "taylor" else settings.tolerance
+    return replace(settings, clocks=True, tolerance=tolerance)
+
+
+def _blew_up(failure: str | None) -> bool:
+    return failure is not None and not ran_out(failure) and NOT_NEEDED not in failure
 
 
 def promise(share: float | Fraction, work: float) -> float:

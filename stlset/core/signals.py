@@ -137,7 +137,7 @@ class Signals:
 
     def _margins(self, ticks: Array, chosen: Array) -> Interval:
         covered, slices = self.slices(ticks, chosen)
-        ends = np.full((2, len(self.task.expressions), len(chosen)), np.nan)
+        ends = np.array([self.task.standing.lo, self.task.standing.hi])[..., None].repeat(len(chosen), 2)
         if covered.any():
             found = self.task.watch.bounds(self.tube, slices, self.pieces)
             ends[:, :, covered] = found.lo, found.hi

@@ -89,6 +89,7 @@ class Task:
         roots = [whole(formula, sign) for formula, sign in self.expressions]
         self.model = Model(self.claim.ensemble, roots)
         self.watch = Watch(self.model, roots, horizon if claim.hold else None)
+        self.standing = self.watch.standing(self.end)
         self._token = uuid.uuid4().hex
 
     def __reduce__(self) -> tuple:

@@ -79,6 +79,7 @@ class _Search:
         self.falsified: set[Case] = set()
         self.sets: dict[Case, Settings] = {}
         self.spent_at_degree: dict[Case, float] = dict.fromkeys(self.cases, 0.0)
+        self.clocks = {case: strategy.ClockTrials() for case in self.cases}
         self.credit = dict.fromkeys(itertools.product(self.cases, (True, False)), _CREDIT)  # by_box
         self.obstacle: tuple[Run, Reading] | None = None  # a run that cannot be proved even alone
 
@@ -162,6 +163,8 @@ class _Search:
 
     def _improve(self, piece: Piece) -> list[Piece]:
         """Work on the piece itself and return it, or return its parts."""
+        if self._try_clocks(piece):
+            return [piece]
         best, cut = piece.best(), piece.cut(self.target)
         may_refine = best is not None and piece.level < len(_PIECES) - 1 and not piece.refined
         if piece.sets is None and not (piece.lower > 0 and may_refine):
@@ -174,6 +177,17 @@ class _Search:
             self.exhausted.append(piece)
             return []
         return [piece]
+
+    def _try_clocks(self, piece: Piece) -> bool:
+        """True if clocks were due, and so were tried."""
+        trials, before = self.clocks[piece.case], piece.best(box=False)
+        open_ended = piece.case.task.ranges and not piece.lower > 0
+        if not (open_ended and before and piece.sets and trials.are_due(piece.sets, before)):
+            return False
+        (after,) = self._attempt([(piece, settings := strategy.with_clocks(piece.sets))])
+        if trials.paid(before, after):
+            piece.sets, self.spent_at_degree[piece.case] = settings, 0
+        return True
 
     def _worth_refining(self, piece: Piece, best: Reading) -> bool:
         if best.by_box and not self._is_near(piece.lower):
@@ -210,7 +224,7 @@ class _Search:
 
     def _after_failure(self, piece: Piece, first: Settings, failed: Reading) -> Settings:
         task = piece.case.task
-        options, work = strategy.after_failure(task.watch, task.end, first, self.deadline)
+        options, work = strategy.after_failure(task.watch, task.end, first, failed, self.deadline)
         self.work += work
         promise = {}
         for settings in options:
@@ -248,7 +262,9 @@ class _Search:
             account = piece.case, reading.by_box
             self.credit[account] = _CREDIT if self._paid(before, piece.lower) else self.credit[account] - 1
             self.work += reading.work
-            self.spent_at_degree[piece.case] += reading.work * (not reading.by_box)
+            if not reading.by_box:
+                self.clocks[piece.case].note(reading)
+                self.spent_at_degree[piece.case] += reading.work * (not reading.attempt.settings.clocks)
         return readings
 
     def _paid(self, before: float, after: float) -> bool:
@@ -277,7 +293,11 @@ class _Search:
 
     def _witness(self, piece: Piece, runs: list[Run]) -> None:
         case, settings = piece.case, piece.sets or piece.box or strategy.BOX
-        if _spent_on_runs(case) > strategy.COMPILING:
+        settings = self.sets[case] if settings.clocks else settings
+        settings = replace(
+            settings, degree=min(settings.degree, strategy.first_taylor(case.task.model).degree)
+        )
+        if max(_spent_on_runs(case), best.work / 3 if (best := piece.best()) else 0) > strategy.COMPILING:
             settings = replace(settings, degree=1)  # a single run needs no more, but it takes compiling
         keyed = {(case, *run.values.items(), *run.disturbances.items()): run for run in runs}
         new = [run for key, run in keyed.items() if key not in self.tried]

@@ -273,6 +273,18 @@ def test_switches_in_time(settings):
     assert np.ptp(found.final()) < 0.05
 
 
+@taylor_and_box
+@pytest.mark.parametrize("condition, first, then", [("3*t - 1", 1e-4, 1), ("1 - 3*t", 1, 1e-4)])
+def test_a_switch_at_an_exact_time_costs_nothing_even_in_a_divisor(settings, condition, first, then):
+    level = f"where({condition}, 1, 0.0001)"
+    found = enclosure({"x": f"1/({level} + {level}^2 + 1)", "y": "0"}, 0, 0, 1, settings)
+    early, late = (1 / (u + u**2 + 1) for u in (first, then))
+    assert_solved_by(
+        found, lambda t, x, y: (early * np.minimum(t, 1 / 3) + late * np.maximum(t - 1 / 3, 0), 0)
+    )
+    assert np.ptp(found.final()) < 1e-8
+
+
 @pytest.mark.parametrize("template", [POLYNOMIAL, RATIONAL, TRANSCENDENTAL, ROUGH], ids="PRTD")
 @pytest.mark.parametrize("seed", range(8))
 def test_random_systems(template, seed):

@@ -158,3 +158,17 @@ def test_the_same_seed_gives_the_same_outcome():
 def test_a_claim_without_requirements_is_refused():
     with pytest.raises(InputError):
         prove([claim({}, line(), {"x": 0})])
+
+
+def test_a_conservation_law_proves_a_bound_where_no_step_gets_through():
+    dynamics = {"x": "1e9*(y - x)", "y": "1e9*(x - y)"}
+    outcome = prove(
+        [claim("always (x <= 4.5)", dynamics, {"x": (1, 2), "y": 2}, 1000)], effort=0.01, gap=math.inf
+    )
+    assert outcome.verdict == "proved" and outcome.robustness[0] >= 0.49
+
+
+def test_a_sign_proves_nothing_of_runs_that_escape():
+    assert (
+        prove([claim("always (x >= -1)", line(square=1), {"x": (1, 2)}, 2)], effort=0.01).verdict == "unknown"
+    )

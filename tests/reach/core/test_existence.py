@@ -1,0 +1,60 @@
+"""Existence from growth alone: never claimed for runs that escape or become undefined."""
+
+from fractions import Fraction
+
+import pytest
+
+from reach import Ensemble, Event, System
+from reach.core.existence import runs_exist
+from reach.core.model import Model
+
+
+def exist(dynamics, end=10, start=(1, 2), **sections):
+    ensemble = Ensemble(System(dynamics, **sections), dict.fromkeys(dynamics, start))
+    return runs_exist(Model(ensemble), Fraction(end))
+
+
+@pytest.mark.parametrize(
+    "dynamics",
+    [
+        {"x": "y", "y": "-x"},
+        {"x": "x*(1 - x)"},
+        {"x": "3*y^4/(1 + y^4) - x", "y": "x - x*y"},
+        {"x": "-x*y + z", "y": "-x*y + z", "z": "x*y - z", "p": "z^3 - p"},
+        {"x": "x*exp(t) + sin(x^2)"},
+        {"x": "sqrt(1 + x) + log(1 + x)"},
+    ],
+    ids=str,
+)
+def test_linear_growth_is_enough(dynamics):
+    assert exist(dynamics)
+
+
+@pytest.mark.parametrize(
+    "dynamics",
+    [
+        {"x": "x^2"},
+        {"x": "-1 - x^2"},
+        {"x": "x^1.01"},
+        {"x": "x*y", "y": "x"},
+        {"x": "-x*y", "y": "-x"},
+        {"x": "x*log(1 + x)^2"},
+        {"x": "exp(x)"},
+        {"x": "x*max(x, 0)"},
+        {"x": "-1/x"},
+        {"x": "-1", "y": "sqrt(x)"},
+        {"x": "1/(5 - t)"},
+        {"x": "-x + 0*log(5 - t)"},
+        {"x": "-x + 0*log(-1)"},
+    ],
+    ids=str,
+)
+def test_runs_that_may_end(dynamics):
+    assert not exist(dynamics)
+
+
+def test_jumps_and_starts_must_be_defined():
+    assert exist({"x": "-x"}, events=[Event({"x": "x^2"}, at=[1])])
+    assert not exist({"x": "-x"}, events=[Event({"x": "log(x - 1)"}, at=[1])])
+    system = System({"x": "-x", "y": "0"})
+    assert not runs_exist(Model(Ensemble(system, {"x": "abs(1/y)", "y": (-1, 1)})), Fraction(1))
