@@ -2,7 +2,7 @@
 
 from reach.lazy import exports
 
-__all__, __getattr__ = exports(
+__all__, __getattr__, __dir__ = exports(
     __name__,
     {
         "reach.core.interval": "Interval",

@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 
-def exports(package: str, homes: Mapping[str, str]) -> tuple[list[str], Callable[[str], Any]]:
-    """`__all__` and `__getattr__` for a package, from the names that each of its modules provides."""
+def exports(
+    package: str, homes: Mapping[str, str]
+) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
+    """`__all__`, `__getattr__` and `__dir__` for a package, from the names that its modules provide."""
     home = {key: module for module, keys in homes.items() for key in keys.split()}
 
     def lookup(key: str) -> Any:
@@ -15,4 +17,4 @@ def exports(package: str, homes: Mapping[str, str]) -> tuple[list[str], Callable
         module = importlib.import_module(home[key])
         return module if home[key] == f"{package}.{key}" else getattr(module, key)
 
-    return list(home), lookup
+    return list(home), lookup, lambda: list(home)

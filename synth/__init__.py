@@ -5,7 +5,7 @@ Names are imported on first use, so that the command line starts without loading
 
 from reach.lazy import exports
 
-__all__, __getattr__ = exports(
+__all__, __getattr__, __dir__ = exports(
     __name__,
     {
         "reach.errors": "InputError",
