@@ -95,11 +95,25 @@ def examine(name: str, seed: int, effort: float) -> Row:
     try:
         # Every other case goes on to tighten its bounds, which gives an error less room to hide in.
         gap = 0.1 if int(name.partition("/")[2]) % 2 else math.inf
-        outcome = prove(synth.Problem(**case.sections()).claims, gap=gap, effort=effort, seed=seed)
+        claims = synth.Problem(**case.sections()).claims
+        outcome = prove(claims, gap=gap, effort=effort, seed=seed)
+        clocked = lower_with_clocks(claims[0]) if int(name.partition("/")[2]) % 4 == 3 else -math.inf
     except Exception:
         return row | {"verdict": "crash", "faults": [traceback.format_exc()]}
     row |= {"verdict": str(outcome.verdict), "robustness": outcome.robustness, "reason": outcome.reason}
-    return row | {"seconds": time.process_time() - start, "faults": faults(case, outcome, least, error)}
+    found = faults(case, outcome, least, error) + ["clocks overstate the margin"] * (clocked > least + error)
+    return row | {"seconds": time.process_time() - start, "clocked": clocked, "faults": found}
+
+
+def lower_with_clocks(claim: Any) -> float:
+    """The search turns to own clocks only when cells blow up, which these seldom do."""
+    from reach.search import strategy
+    from stlset.core.task import Attempt, Task
+
+    task = Task(claim)
+    settings = replace(strategy.first_taylor(task.model), clocks=True, max_work=0.3)
+    signals = task.signals(task.ranges, Attempt(settings))
+    return min(signals.bounds(key)[0] for key in task.formulas)
 
 
 def examine_all(names: list[str], seed: int, effort: float, stop: float) -> list[Row]:

@@ -56,6 +56,8 @@ FAMILIES = {
     "sampled": Family({"x": "y", "y": "z - y", "z": "0"}, jump={"z": "-2*a*tanh(x + b*y)"}, periodic=True),
     "harvest": Family({"x": "2*a*x*(1 - x/2)"}, jump={"x": "max(0.8*x, x - b/3)"}, periodic=True),
     "induced": Family({"x": "2*a*u - b*x", "y": "2*x^2/(c + x^2) - y"}, switched=True),
+    "gated": Family({"x": "where(t - 0.73, a, -b)*y - x", "y": "c/where(1.31 - t, 1, 0.4) - x*y - y"}),
+    "binding": Family({"x": "b*y - 3*a*x^2", "y": "3*a*x^2 - b*y"}, "x y"),
     "spring": Family({"x": "y", "y": "-4*a*x - b*y"}, "x y"),
     "decay": Family({"x": "-k*x"}, "x k", {"x": "x*exp(-k*t)"}),
     "logistic": Family({"x": "k*x*(2*a - x)"}, "x k", {"x": "2*a/(1 + (2*a/x - 1)*exp(-2*a*k*t))"}),

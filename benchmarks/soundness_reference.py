@@ -19,6 +19,7 @@ FINE, COARSE, STEPS = 1500, 20, 4  # in a tenth: samples of a reference run, and
 _SWITCHES = 3  # of the disturbances that the search tries
 _FUNCTIONS = {key: getattr(np, key) for key in ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt", "abs")}
 _FUNCTIONS |= {"atan": np.arctan, "min": np.minimum, "max": np.maximum}
+_FUNCTIONS["where"] = lambda condition, first, second: np.where(condition >= 0, first, second)
 
 
 class Run(NamedTuple):

@@ -24,6 +24,7 @@ from reach.expression import ZERO, Expr, name, names
 from reach.system import Range
 
 Cell = Mapping[str, Range]
+_CHANNEL_BLOCK = 4
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ class TaylorMethod:
 
     def __init__(self, model: Model, channels: Ball, cell: Cell, settings: Settings) -> None:
         self.model, self.channels, self.order = model, channels, settings.order
+        # Blank channels let other formulas reuse the compiled program.
+        self.padded = Ball(*(np.pad(x, ((0, 0), (0, -x.shape[1] % _CHANNEL_BLOCK))) for x in channels))
         self.program = model.flow
         self.basis = basis(len(cell), settings.degree if cell else 1)
         states, signals = len(model.states), self.program.tape.rough.size
@@ -98,7 +101,7 @@ class TaylorMethod:
 
     def _steps(self, pace: Pace, progress: Progress, start: Set) -> tuple[Progress, Set, Array, Step]:
         static = self.basis, self.order, self.count
-        return taylor_step.advance(*static, self.program.tape, self.channels, pace, progress, start)
+        return taylor_step.advance(*static, self.program.tape, self.padded, pace, progress, start)
 
     def _set(self, capacity: int) -> Set:
         rows = fold(self.generators, self.kept)
@@ -125,7 +128,8 @@ class TaylorMethod:
     def advance(self, pace: Pace, progress: Progress) -> tuple[Progress, Array, Curves]:
         progress, new, ends, steps = self._steps(pace, progress, self._set(self.capacity))
         self._keep(new)
-        steps = Step(*(x[: progress.count] for x in steps))
+        steps, watched = Step(*(x[: progress.count] for x in steps)), self.channels.mid.shape[1]
+        steps = steps._replace(before=steps.before[:, :watched], after=steps.after[:, :watched])
         self._note_influence(
             steps.control[:, -1], np.diff(ends[: progress.count], prepend=ends[:1]) * pace.length
         )
@@ -205,7 +209,7 @@ class LinearMethod(TaylorMethod):
 
     def _steps(self, pace: Pace, progress: Progress, start: Set) -> tuple[Progress, Set, Array, Step]:
         progress, (new, self.covectors), ends, steps = linear_step.advance(
-            self.basis, self.count, self.program.tape, self.channels, pace, progress, (start, self.covectors)
+            self.basis, self.count, self.program.tape, self.padded, pace, progress, (start, self.covectors)
         )
         return progress, new, ends, steps
 

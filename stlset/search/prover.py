@@ -75,6 +75,7 @@ class _Search:
         self.order = itertools.count()
         self.upper, self.work, self.limit, self.settled = math.inf, 0.0, BUDGET * effort, False
         self.since, self.allowance = math.inf, 0.0  # from when only so much more work is left
+        self.widest = 0.0  # of the gaps since the verdict
         self.tried: set[tuple] = set()
         self.falsified: set[Case] = set()
         self.sets: dict[Case, Settings] = {}
@@ -125,7 +126,9 @@ class _Search:
             self.since = self.work if self.settled else min(self.since, self.work)
         if self.since < math.inf:
             far = self.settled and 0.3 * abs(self.upper) < self.upper - lower < math.inf
-            self.limit = self.since + self.allowance * (2.5 if far else 1)
+            self.widest = max(self.widest, self.upper - lower) if far else self.widest
+            closing = far and self.upper - lower < 0.85 * self.widest
+            self.limit = self.since + self.allowance * (2.5 if closing else 1)
         if self.progress:
             cells = len(self.heap) + len(self.exhausted)
             self.progress(
