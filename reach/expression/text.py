@@ -56,7 +56,8 @@ class Arithmetic(Transformer):
     def dash(self, first: Any, second: Any) -> Expr:
         if numeric(first).is_number and numeric(second).is_number:
             raise InputError(
-                f"'{first}–{second}' may be a range or a difference. Write [low, high], or subtract with '-'."
+                f"'{brief(first)}–{brief(second)}' may be a range or a difference. "
+                "Write [low, high], or subtract with '-'."
             )
         return _node("sub", first, second)
 
@@ -95,7 +96,7 @@ def _instead_of(function: str) -> str:
 def numeric(operand: Any) -> Expr:
     """The operand itself, unless a larger language has put something other than a quantity there."""
     if not isinstance(operand, Expr):
-        raise InputError(f"'{operand}' is true or false, but stands where a number should.")
+        raise InputError(f"'{brief(operand)}' is true or false, but stands where a number should.")
     return operand
 
 
@@ -153,6 +154,12 @@ def read(text: str, language: Lark, hints: dict[str, str]) -> Any:
             advice = "An operator is missing before it; a product needs its '*'."
         place = f"at character {position + 1} of '{_excerpt(text, position)}'"
         raise InputError(f"Unexpected '{found}' {place}. {advice}".strip()) from None
+
+
+def brief(part: Any) -> str:
+    """An expression or formula, cut to a length that suits a message."""
+    text = str(part)
+    return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 def _excerpt(text: str, position: int) -> str:

@@ -52,6 +52,14 @@ _HINTS = arithmetic.HINTS | {
 
 @v_args(inline=True)
 class _Logic(arithmetic.Arithmetic):
+    def variable(self, text: Token) -> Expr:
+        # After an operator of arithmetic or a comparison, the lexer takes these words for names.
+        if (word := text.partition(".")[0]) in ("not", "always", "eventually"):
+            raise InputError(
+                f"'{word}' is an operator, but stands where a quantity should. Put it before a comparison."
+            )
+        return super().variable(text)
+
     def comparison(self, *parts: Any) -> Formula:
         sides, orders = [arithmetic.numeric(side) for side in parts[::2]], parts[1::2]
         links = tuple(map(_predicate, sides, orders, sides[1:]))
@@ -93,7 +101,8 @@ def _predicate(left: Expr, order: Token, right: Expr) -> Predicate:
 def _conditions(*operands: Any) -> tuple[Formula, ...]:
     for operand in operands:
         if isinstance(operand, Expr):
-            raise InputError(f"'{operand}' is a quantity, not a condition. Compare it: {operand} >= 0.")
+            text = arithmetic.brief(operand)
+            raise InputError(f"'{text}' is a quantity, not a condition. Compare it: {text} >= 0.")
     level = list(operands)
     for _ in range(MAX_DEPTH):
         if not (level := [below for formula in level for below in formula.operands]):
