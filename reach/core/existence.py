@@ -47,6 +47,11 @@ class _Growth(NamedTuple):
         return _Growth.of(self.value * other.value, up, down)
 
 
+def _above(degree: Array) -> Array:
+    """Rounded up to a grid on which the sums and products that matter are exact."""
+    return np.where(degree < 1024, np.ceil(degree * 1024) / 1024, np.inf)
+
+
 def _combined(slots: _Growth, forms: Forms) -> _Growth:
     weights = _Growth.of(Interval(forms.coefficient) + Interval(-forms.error, forms.error))
     terms = weights.times(slots.at(forms.slot))
@@ -80,7 +85,11 @@ def runs_exist(model: Model, end: Fraction) -> bool:
             return False
         up = np.select(
             [is_kind(nodes, "mul", "square"), is_kind(nodes, "relu", "log"), is_kind(nodes, "power")],
-            [product.up, a.up, np.where(nodes.exponent[0] > 0, nodes.exponent[1] * a.up, np.inf)],
+            [
+                product.up,
+                a.up,
+                np.where(nodes.exponent[0] > 0, _above(_above(nodes.exponent[1]) * a.up), np.inf),
+            ],
             np.inf,
         )
         slots = _joined(slots, _Growth.of(value, up, np.where(is_kind(nodes, "mul"), product.down, np.inf)))

@@ -92,6 +92,8 @@ class _Integration:
 
     def _flow(self, start: Fraction, stop: Fraction) -> str | None:
         settings, length = self.settings, float(stop - start)
+        if not length:
+            return f"at t = {self.time:.6g}, two jumps or switches are too close together"
         self.method.program = self.program.after(start)
         longest = (self.span / length / n for n in (settings.segments, settings.rough_segments))
         pace = Pace(*map(np.float64, (length, settings.tolerance, *longest)))

@@ -36,6 +36,7 @@ def test_linear_growth_is_enough(dynamics):
         {"x": "x^2"},
         {"x": "-1 - x^2"},
         {"x": "x^1.01"},
+        {"x": "x^0.50000000000000001 * x^0.5"},
         {"x": "x*y", "y": "x"},
         {"x": "-x*y", "y": "-x"},
         {"x": "x*log(1 + x)^2"},

@@ -285,6 +285,11 @@ def test_a_switch_at_an_exact_time_costs_nothing_even_in_a_divisor(settings, con
     assert np.ptp(found.final()) < 1e-8
 
 
+def test_times_closer_than_any_float_end_the_tube():
+    found = enclosure({"x": "where(1e200*t - 1e-200, -x, 1)", "y": "0"}, 1, 0, 1, BOX)
+    assert "too close" in found.tube.failure
+
+
 @pytest.mark.parametrize("template", [POLYNOMIAL, RATIONAL, TRANSCENDENTAL, ROUGH], ids="PRTD")
 @pytest.mark.parametrize("seed", range(8))
 def test_random_systems(template, seed):
