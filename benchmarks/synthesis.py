@@ -1,17 +1,22 @@
-"""Ways to solve a problem, side by side over several seeds. Each trial starts cold, in a process of its own.
+"""Ways to solve a problem, side by side over several seeds.
 
-`methods` compares the default with `--method paper` and with SciPy's differential evolution. `ablation` takes
-one part out of the default, or puts one of the paper's in. Its proofs stop at the verdict, so it reports the
-margin on the test runs.
+`methods` compares the default with `--method paper` and with SciPy's differential evolution. Each trial
+starts cold, in a process of its own.
+
+`ablation` takes one part out of the default, or puts one of the paper's in. All seeds share one grid and its
+compiled programs. Proofs stop at the verdict, so the score is the margin on the test runs, or the goal.
 """
 
 import argparse
+import copy
 import json
 import math
 import os
 import queue
 import statistics
 import sys
+import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -22,114 +27,152 @@ from harness import markdown_head, markdown_row, run_cold
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # The paper's epochs, learning rate and number of candidates for each of its systems.
 PUBLISHED = {"quadrotor": (300, 0.05, 16), "gene_network": (500, 0.005, 12), "laub_loomis": (700, 0.002, 8)}
+PROBLEMS = {"methods": list(PUBLISHED), "ablation": ["gene_network", "braced_frame"]}
 VARIANTS = {
-    "methods": ["default", "paper", "evolution"],
+    "methods": ["default", "evolution", "paper"],
     "ablation": [
-        "default", "no_initialisation", "no_boundary", "buffer_for_adversaries", "no_buffer", "with_residual",
-        "slackrelu", "no_breeding", "no_loop",
+        "default", "no_initialisation", "no_breeding", "no_loop", "no_boundary", "buffer", "buffer_no_loop",
+        "fresh", "with_residual",
     ],
 }  # fmt: skip
+TITLES = {
+    "methods": ["Within 30 s", "Median s", "Median CPU s", "Median margin", "Least margin", "MB"],
+    "ablation": ["Least score", "Median score", "Greatest score", "Mean rounds", "Median CPU s"],
+}
+Trial = dict[str, Any]
+Cell = tuple[Path, str, list[Trial]]  # a problem, a variant, and its trials
 
 
 def method(variant: str, problem: str) -> Any:
     from synth.solving import METHODS, paper_method
 
     default = METHODS["default"]
-    first, *rest = default.explore
+    unranked = tuple(stage._replace(draws=min(stage.draws, stage.keep)) for stage in default.explore)
     settings: dict[str, dict[str, Any]] = {
         "no_boundary": {"boundary": 0.0},
-        "buffer_for_adversaries": {"adversaries": False, "runs": 4, "replayed": 4},
-        "no_buffer": {"adversaries": False},
+        "buffer": {"adversaries": False, "runs": 4, "replayed": 4},
+        "fresh": {"adversaries": False},
         "with_residual": {"residual": (64, 64)},
-        "slackrelu": {"loss": "slackrelu"},
     }
+    changed = replace(default.settings, **settings.get(variant.removesuffix("_no_loop"), {}))
+    rounds = 1 if variant.endswith("no_loop") else default.rounds
     return {
         "paper": paper_method(*PUBLISHED.get(problem, ())),
-        "no_initialisation": replace(default, explore=(first._replace(draws=first.keep), *rest)),
+        "no_initialisation": replace(default, explore=unranked),
         "no_breeding": replace(default, explore=tuple(s for s in default.explore if not s.offspring)),
-        "no_loop": replace(default, rounds=1),
-    }.get(variant, replace(default, settings=replace(default.settings, **settings.get(variant, {}))))
+    }.get(variant, replace(default, settings=changed, rounds=rounds))
 
 
-def trial(path: str, variant: str, seed: int, gap: float, seconds: float, cores: list[int]) -> None:
+def cold_trial(path: str, variant: str, seed: int, seconds: float, cores: list[int]) -> None:
     if cores:
         os.sched_setaffinity(0, cores)
     import synth
     from reach.deadline import Deadline
     from synth.solving import solve
 
-    problem, deadline, sampled = synth.load(path), Deadline(seconds), None
+    problem, deadline = synth.load(path), Deadline(seconds)
     if variant == "evolution":
         from evolution import evolve
 
-        outcome = evolve(problem, seed, gap, deadline)
+        outcome = evolve(problem, seed, 0.02, deadline)
     else:
-        result = solve(
-            problem, seed=seed, method=method(variant, Path(path).stem), gap=gap, deadline=deadline
-        )
-        rounds = [entry for entry in result.extras["rounds"] if entry["parameters"] == result.parameters]
-        outcome, sampled = result.outcome, rounds[-1]["sampled"] if rounds else None
-    proved = outcome is not None and outcome.verdict == "proved"
-    margin = None if not outcome or not proved else sampled if gap == math.inf else outcome.robustness[0]
-    print(json.dumps({"proved": proved, "margin": margin}))
+        chosen = method(variant, Path(path).stem)
+        outcome = solve(problem, seed=seed, method=chosen, deadline=deadline).outcome
+    margin = outcome.robustness[0] if outcome and outcome.verdict == "proved" else None
+    print(json.dumps({"score": margin}))
 
 
-def summary(rows: list[dict[str, Any]]) -> list[Any]:
-    proved = [row for row in rows if row.get("proved")]
-    margins = sorted(row["margin"] for row in proved)
-    return [
-        f"{len(proved)}/{len(rows)}",
-        f"{sum(row['seconds'] <= 30 for row in proved)}/{len(rows)}",
-        statistics.median(row["seconds"] for row in proved) if proved else None,
-        *((statistics.median(margins), margins[0]) if proved else (None, None)),
-        round(max(row["megabytes"] for row in rows)),
-    ]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("table", choices=list(VARIANTS))
-    parser.add_argument("--problems", nargs="+", default=list(PUBLISHED), help="examples, or problem files")
-    parser.add_argument("--variants", nargs="+", help="only these rows")
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--jobs", type=int, default=1, help="trials at once, each on its own cores")
-    parser.add_argument("--cores", type=int, default=2, help="for each trial (2)")
-    parser.add_argument("--seconds", type=float, default=120, help="the time limit of a trial (120)")
-    parser.add_argument("--out", type=Path, default=Path("."), help="the folder for TABLE.md and TABLE.json")
-    given = parser.parse_args()
+def cold_cells(cells: list[tuple[Path, str]], given: argparse.Namespace) -> Iterator[Cell]:
     available = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     free: queue.Queue[list[int]] = queue.Queue()
     for job in range(given.jobs):
         free.put(available[job * given.cores : (job + 1) * given.cores])
 
-    def run(problem: str, variant: str, seed: int) -> dict[str, Any]:
-        path = problem if problem.endswith(".toml") else str(EXAMPLES / f"{problem}.toml")
-        cores, gap = free.get(), math.inf if given.table == "ablation" else 0.02
-        arguments = json.dumps([path, variant, seed, gap, given.seconds, cores])
+    def run(path: Path, variant: str, seed: int) -> Trial:
+        cores = free.get()
+        arguments = json.dumps([str(path), variant, seed, given.seconds, cores])
         done = run_cold([sys.executable, __file__, "--trial", arguments], given.seconds + 30)
         free.put(cores)
-        return done.answer | {
+        usage = {"seconds": done.seconds, "cpu": done.cpu_seconds, "megabytes": done.megabytes}
+        return {"seed": seed, "score": done.answer.get("score"), "fault": done.fault} | usage
+
+    with ThreadPoolExecutor(given.jobs) as pool:
+        pending = [[pool.submit(run, *cell, seed) for seed in range(given.seeds)] for cell in cells]
+        for cell, futures in zip(cells, pending, strict=True):
+            yield *cell, [future.result() for future in futures]
+
+
+def warm_trials(path: Path, variant: str, given: argparse.Namespace) -> Iterator[Trial]:
+    import synth
+    from reach.deadline import Deadline
+    from synth.solving.loop import Loop
+    from synth.solving.objective import Objective
+    from synth.solving.rehearsal import rehearse
+    from synth.solving.search import Search
+    from synth.solving.state import State
+
+    objective, chosen = Objective(synth.load(path)), method(variant, path.stem)
+    first = Search(objective, chosen, State([]), 0)
+    first.begin(None)
+    first.trainer.measure(first.template(), first.random())
+    rehearse(objective.problem)
+    for seed in range(given.seeds):
+        search = Search(objective, chosen, State(list(chosen.explore), grids=first.state.grids), seed)
+        search.trainer = copy.copy(first.trainer)
+        before = time.process_time()
+        result = Loop(search, None, math.inf, seed, Deadline(given.seconds), None).run()
+        rounds = result.extras["rounds"]
+        proved = [e for e in rounds if e["verdict"] == "proved" and e["parameters"] == result.parameters]
+        yield {
             "seed": seed,
-            "seconds": done.seconds,
-            "megabytes": done.megabytes,
-            "fault": done.fault,
+            "score": proved[-1]["cost" if objective.has_goal else "sampled"] if proved else None,
+            "rounds": [entry["next"] for entry in rounds],
+            "cpu": time.process_time() - before,
         }
 
-    titles = ["Problem", "Method", "Proved", "Within 30 s", "Median s", "Median margin", "Least margin", "MB"]
-    lines, records = [markdown_head(titles)], []
+
+def summary(table: str, trials: list[Trial]) -> list[Any]:
+    """A trial has a score only if it was proved."""
+    proved = [trial for trial in trials if trial["score"] is not None]
+    scores = sorted(trial["score"] for trial in proved)
+    least, median, greatest = (scores[0], statistics.median(scores), scores[-1]) if scores else [None] * 3
+    share, cpu = f"{len(proved)}/{len(trials)}", statistics.median(trial["cpu"] for trial in trials)
+    if table == "ablation":
+        return [share, least, median, greatest, statistics.fmean(len(t["rounds"]) for t in trials), cpu]
+    in_time = f"{sum(trial['seconds'] <= 30 for trial in proved)}/{len(trials)}"
+    seconds = statistics.median(trial["seconds"] for trial in proved) if proved else None
+    return [share, in_time, seconds, cpu, median, least, round(max(t["megabytes"] for t in trials))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("table", choices=list(VARIANTS))
+    parser.add_argument("--problems", nargs="+", help="examples, or problem files")
+    every = list(dict.fromkeys(variant for variants in VARIANTS.values() for variant in variants))
+    parser.add_argument("--variants", nargs="+", choices=every, metavar="VARIANT", help="only these rows")
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--jobs", type=int, default=1, help="cold trials at once, each on its own cores")
+    parser.add_argument("--cores", type=int, default=2, help="for each cold trial (2)")
+    parser.add_argument("--seconds", type=float, default=120, help="the time limit of a trial (120)")
+    parser.add_argument("--out", type=Path, default=Path("."), help="the folder for TABLE.md and TABLE.json")
+    given = parser.parse_args()
+    if given.table == "ablation" and "evolution" in (given.variants or ()):
+        parser.error("evolution is a row of the table 'methods'")
+    names = given.problems or PROBLEMS[given.table]
+    paths = [Path(name) if name.endswith(".toml") else EXAMPLES / f"{name}.toml" for name in names]
+    cells = [(path, variant) for path in paths for variant in given.variants or VARIANTS[given.table]]
+    warm = ((*cell, list(warm_trials(*cell, given))) for cell in cells)
+
+    lines, records = [markdown_head(["Problem", "Method", "Proved", *TITLES[given.table]])], []
     print(lines[0], flush=True)
     given.out.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(given.jobs) as pool:
-        cells = [(p, v) for p in given.problems for v in given.variants or VARIANTS[given.table]]
-        pending = [[pool.submit(run, *cell, seed) for seed in range(given.seeds)] for cell in cells]
-        for (problem, variant), futures in zip(cells, pending, strict=True):
-            rows = [future.result() for future in futures]
-            records.append({"problem": Path(problem).stem, "method": variant, "trials": rows})
-            lines.append(markdown_row([Path(problem).stem, variant, *summary(rows)]))
-            print(lines[-1], flush=True)
-            (given.out / f"{given.table}.md").write_text("\n".join(lines) + "\n")
-            (given.out / f"{given.table}.json").write_text(json.dumps(records))
+    for path, variant, trials in warm if given.table == "ablation" else cold_cells(cells, given):
+        records.append({"problem": path.stem, "method": variant, "trials": trials})
+        lines.append(markdown_row([path.stem, variant, *summary(given.table, trials)]))
+        print(lines[-1], flush=True)
+        (given.out / f"{given.table}.md").write_text("\n".join(lines) + "\n")
+        (given.out / f"{given.table}.json").write_text(json.dumps(records))
 
 
 if __name__ == "__main__":
-    trial(*json.loads(sys.argv[2])) if sys.argv[1:2] == ["--trial"] else main()
+    cold_trial(*json.loads(sys.argv[2])) if sys.argv[1:2] == ["--trial"] else main()
