@@ -160,6 +160,8 @@ class Loop:
         attacks = 4 if finalist.margin < 0 else 2
         if self._count("attack") < attacks and own > 0 and finalist.margin < (0.1 if goal else 0.96) * own:
             self.search.learn_from(finalist.worst[np.argsort(-finalist.margins)], lasting=False)
+            if goal and self._count("attack"):  # the margin is too thin for the runs that training can hold
+                self.state.caution *= 3
             self.state.plan = list(self.method.polish[-1:])
             return "attack"
         return None
