@@ -2,12 +2,17 @@
 
 2: training curves, with three losses for the quadrotor.  3: the gene network's loss landscape.
 4: the norm of its residual network.  5: sampled runs inside their proved tubes.
+
+3 and 5 are about satisfying parameters, so where the paper's method finds none, they show the default's.
+Each training is kept in the folder --out, where the other figures find it and a killed run resumes.
 """
 
 import argparse
 import json
 import math
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from itertools import islice, product, starmap
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -18,12 +23,13 @@ from synthesis import EXAMPLES, PUBLISHED
 
 import synth
 from synth.answers.result import Result
+from synth.report import scenes
 from synth.report.figures import plot_runs, plot_training
-from synth.solving import paper_method, solve
+from synth.solving import METHODS, paper_method, solve
 from synth.solving.objective import Objective
 from synth.training import ParameterSpace
 
-Case = tuple[str, str]  # a system and a loss
+Case = tuple[str, str]  # a system, and a loss of the paper's method or "default"
 SYSTEMS = [(system, "slackrelu") for system in PUBLISHED]
 CASES = {
     2: [("quadrotor", "relu"), ("quadrotor", "leakyrelu"), *SYSTEMS],
@@ -35,16 +41,38 @@ WATCHED = {"quadrotor": ["h", "vh"], "gene_network": ["x3", "x4"], "laub_loomis"
 
 
 def trained(case: Case, seed: int, given: argparse.Namespace) -> Result:
-    epochs, rate, candidates = PUBLISHED[case[0]]
-    method = paper_method(given.epochs or epochs, rate, candidates, loss=case[1])
-    problem = synth.load(EXAMPLES / f"{case[0]}.toml")
-    result = solve(problem, seed=seed, method=method if given.method == "paper" else "default", gap=math.inf)
+    (system, loss), (epochs, rate, candidates) = case, PUBLISHED[case[0]]
+    method, title = METHODS["default"], loss
+    if loss != "default":
+        epochs = given.epochs or epochs
+        method, title = paper_method(epochs, rate, candidates, loss=loss), f"{loss}-{epochs}"
+    problem, out = synth.load(EXAMPLES / f"{system}.toml"), given.out / f"{system}-{title}-{seed}"
+    result = solve(problem, seed=seed, method=method, gap=math.inf, out=out)
     print(*case, f"seed {seed}: {result.verdict}, sampled margin {sampled(result):.4g}", flush=True)
     return result
 
 
+def all_trained(cases: list[Case], given: argparse.Namespace) -> dict[Case, list[Result]]:
+    if not cases:
+        return {}
+    jobs = [(case, seed, given) for case in cases for seed in range(given.seeds)]
+    with ProcessPoolExecutor(given.jobs, get_context("spawn")) if given.jobs > 1 else nullcontext() as pool:
+        results = iter(list(pool.map(trained, *zip(*jobs, strict=True)) if pool else starmap(trained, jobs)))
+    return {case: list(islice(results, given.seeds)) for case in cases}
+
+
 def sampled(result: Result) -> float:
     return max(entry["sampled"] for entry in result.extras["rounds"])
+
+
+def facts(result: Result) -> dict[str, Any]:
+    """`converged` counts the candidates whose last batch met the requirements."""
+    margin = result.history["margin"]
+    return {
+        "verdict": result.verdict,
+        "sampled": sampled(result),
+        "converged": f"{(margin[-1] > 0).sum()} of {margin.shape[1]}",
+    }
 
 
 def curves(figure: Figure, results: dict[Case, Result], rows: list[str]) -> None:
@@ -53,10 +81,18 @@ def curves(figure: Figure, results: dict[Case, Result], rows: list[str]) -> None
         for ax, curve in zip(column, rows, strict=True):
             plot_training(result, ax, curve=curve).set(xlabel="epoch", ylabel=curve)
             ax.set_title("", loc="left")
+            if curve == "residual":
+                ax.set(ylabel="norm of the residual network", ylim=(0, 1.05 * result.history[curve].max()))
         column[0].set_title(", ".join(case))
+    # The losses of one system share the scale of the middle one, so that a runaway cannot flatten a panel.
+    for system, row in product({system for system, _ in results}, grid):
+        axes = [ax for ax, case in zip(row, results, strict=True) if case[0] == system]
+        limits = sorted((ax.get_ylim() for ax in axes), key=np.ptp)[len(axes) // 2]
+        for ax in axes:
+            ax.set_ylim(limits)
 
 
-def landscape(figure: Figure, result: Result, points: int = 41) -> None:
+def landscape(figure: Figure, case: Case, result: Result, points: int = 41) -> None:
     """SlackReLU at its best slack, along two random orthogonal directions of the log-parameters."""
     random, objective = np.random.default_rng(0), Objective(result.problem)
     space = ParameterSpace(result.problem.parameters, "log")
@@ -72,16 +108,17 @@ def landscape(figure: Figure, result: Result, points: int = 41) -> None:
     figure.colorbar(ax.contourf(offsets, offsets, losses, 30), label="loss")
     ax.contour(offsets, offsets, losses, [0], colors="white")
     ax.plot(0, 0, "w+")
-    ax.set(xlabel="$\\epsilon_1$", ylabel="$\\epsilon_2$", title="gene_network")
+    ax.set(xlabel="$\\epsilon_1$", ylabel="$\\epsilon_2$", title=", ".join(case))
 
 
 def tubes(figure: Figure, results: dict[Case, Result]) -> None:
-    for column, ((system, _), result) in zip(
+    scenes.SECONDS = 120  # a report would settle for a loose tube much sooner
+    for column, ((system, how), result) in zip(
         figure.subplots(2, len(results)).T, results.items(), strict=True
     ):
         for ax, state in zip(column, WATCHED[system], strict=True):
             plot_runs(result, state, ax)
-        column[0].set_title(f"{system}: {result.verdict}", loc="right")
+        column[0].set_title(f"{system}, {how}: {result.verdict}", loc="right")
 
 
 def main() -> None:
@@ -93,25 +130,26 @@ def main() -> None:
     parser.add_argument("--method", choices=["paper", "default"], default="paper")
     parser.add_argument("--out", type=Path, default=Path("."), help="the folder for figureN.png and .json")
     given = parser.parse_args()
-    with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
-        cases = CASES[given.figure]
-        pending = [[pool.submit(trained, case, seed, given) for seed in range(given.seeds)] for case in cases]
-        everything = {case: [f.result() for f in row] for case, row in zip(cases, pending, strict=True)}
-    results = {case: max(row, key=sampled) for case, row in everything.items()}
+    cases = CASES[given.figure]
+    if given.method == "default":
+        cases = list({(system, "default"): None for system, _ in cases})
+    everything = all_trained(cases, given)
+    failed = [case for case in cases if all(result.verdict != "proved" for result in everything[case])]
+    if given.figure in (3, 5):
+        cases = [(case[0], "default") if case in failed else case for case in cases]
+        everything |= all_trained([case for case in cases if case not in everything], given)
+    results = {case: max(everything[case], key=sampled) for case in cases}
     figure = Figure((max(4 * len(results), 6), 6 if len(results) > 1 else 4.5), layout="constrained")
     if given.figure == 3:
-        landscape(figure, *results.values())
+        landscape(figure, cases[0], results[cases[0]])
     elif given.figure == 5:
         tubes(figure, results)
     else:
         curves(figure, results, ["loss", "margin"] if given.figure == 2 else ["residual"])
     given.out.mkdir(parents=True, exist_ok=True)
     figure.savefig(given.out / f"figure{given.figure}.png", dpi=100)
-    facts: dict[str, Any] = {
-        ", ".join(case): [{"verdict": result.verdict, "sampled": sampled(result)} for result in row]
-        for case, row in everything.items()
-    }
-    (given.out / f"figure{given.figure}.json").write_text(json.dumps(facts))
+    record = {", ".join(case): list(map(facts, row)) for case, row in everything.items()}
+    (given.out / f"figure{given.figure}.json").write_text(json.dumps(record))
 
 
 if __name__ == "__main__":
