@@ -3,6 +3,7 @@ import math
 from dataclasses import replace
 from fractions import Fraction
 
+import jax
 import numpy as np
 import pytest
 
@@ -11,7 +12,7 @@ from reach.deadline import Deadline
 from reach.ensemble import Run
 from reach.errors import InputError
 from stlset.outcome import Counterexample, Outcome, Verdict
-from synth.solving import loop, paper_method, solve
+from synth.solving import loop, paper_method, rehearsal, solve
 from synth.solving.tolerance import verify_within
 
 DECAY = {"horizon": 2, "initial": {"x": [1, 2]}, "dynamics": {"x": "-k*x"}, "parameters": {"k": [0.1, 10]}}
@@ -77,6 +78,37 @@ def test_when_proofs_are_too_hard_other_candidates_are_tried(monkeypatch):
     assert (
         result.verdict == "unknown" and "every sampled run" in result.reason and stuck.reason in result.reason
     )
+
+
+def test_a_loose_proof_is_not_repeated_for_a_candidate_that_is_no_easier(monkeypatch):
+    monkeypatch.setattr(loop, "prove", lambda claims, **_: Outcome(Verdict.PROVED, (0.01, 0.125), {}))
+    result = solve(BAND, start={"k": 1})
+    assert result.verdict == "proved" and [entry["next"] for entry in result.extras["rounds"]] == [None]
+
+
+def test_a_goal_gives_way_until_its_margin_can_be_proved(monkeypatch):
+    efforts = []
+
+    def blunt_prover(claims, effort, **_):
+        efforts.append(effort)
+        margin = 0.625 - 2 * math.exp(-claims[0].ensemble.fixed["k"].value)
+        return Outcome(Verdict.PROVED if margin > 0.012 else Verdict.UNKNOWN, (margin - 0.012, margin), {})
+
+    monkeypatch.setattr(loop, "prove", blunt_prover)
+    result = solve(synth.Problem(**DECAY, spec="always[1,1] (x <= 0.625)", minimize="k"))
+    assert result.verdict == "proved" and result.values["k"] < 1.1 * math.log(2 / 0.625)
+    assert len(efforts) == 2 and efforts[0] < efforts[1]
+
+
+def test_after_a_rehearsal_the_proof_compiles_nothing(caplog):
+    problem = synth.Problem(**DECAY | {"dynamics": {"x": "-k*atan(x)^3 - k*x"}}, spec="always[1,2] (x <= 1)")
+    with jax.log_compiles():
+        rehearsal.rehearse(problem)
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        claims, hints = problem.bound({"k": Fraction(3, 2)})[0], [(None, Run({"x": Fraction(2)}))]
+        assert loop.prove(claims, hints=hints).verdict == "proved"
+    assert "Compiling" not in caplog.text
 
 
 def test_an_impossible_problem_is_infeasible_or_names_what_blocks_it(monkeypatch):
