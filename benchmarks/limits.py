@@ -205,9 +205,9 @@ LIMITS = {
     "degree in a certificate": Limit(8, lambda n: certificate(degree=n), CHECK),
     "order in a certificate": Limit(30, lambda n: certificate(order=n), CHECK),
     "work in a certificate": Limit(10_000, lambda n: certificate(max_work=n), CHECK),
-    # The most ranges for which a product has at most 500,000 terms.
+    # The most ranges for which a product has at most 500,000 terms, and 12,000,000 over all states.
     "ranges at degree 8 in a certificate": Limit(5, lambda n: certificate(ranges=n, degree=8), CHECK),
-    "ranges at degree 3 in a certificate": Limit(70, lambda n: certificate(ranges=n, degree=3), CHECK),
+    "ranges at degree 3 in a certificate": Limit(53, lambda n: certificate(ranges=n, degree=3), CHECK),
 }
 
 

@@ -26,6 +26,7 @@ Spread = Callable[[Callable[..., Evidence], Iterable[tuple]], list[Evidence]]
 MAX_CUTS = 2_000  # on the way to one cell
 MAX_WORK = 10_000  # of one attempt
 MAX_PRODUCT = 500_000  # terms in a product of two polynomials
+MAX_PRODUCTS = 12_000_000  # the same, times the states
 
 
 @contextmanager
@@ -82,7 +83,8 @@ def _attempt(task: Task, data: dict[str, Any]) -> Attempt:
         raise InputError(f"These are not valid settings: {attempt}.")
     if not 0 < work <= MAX_WORK:
         raise InputError(f"An attempt's work must be above 0 and at most {MAX_WORK:,}, not {work:g}.")
-    if math.comb(len(task.ranges) + degree, degree) * 2**degree > MAX_PRODUCT:
+    terms = math.comb(len(task.ranges) + degree, degree) * 2**degree
+    if terms > MAX_PRODUCT or terms * len(task.model.states) > MAX_PRODUCTS:
         raise InputError(f"Polynomials of degree {degree} in {len(task.ranges)} ranges are too large.")
     return attempt
 

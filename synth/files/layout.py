@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,'’ \u00a0\u202f]*([eE][-+]?\d+)?")
@@ -22,19 +23,19 @@ class Layout(NamedTuple):
     line: int  # the index of the first line after the header
 
 
-def filled_rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def filled_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """The rows that say something, each with the number of its last line."""
     stripped = map(str.strip, lines) if separator == " " else lines
     reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
     return ((reader.line_num, row) for row in reader if "".join(row).strip())
 
 
-def find_layout(lines: list[str]) -> Layout | None:
+def find_layout(lines: Iterable[str]) -> Layout | None:
     """The header is the row of names that best fits the first row of numbers, under any separator."""
-    best, found = (False, False, 0), None
+    best, found, opening = (False, False, 0), None, list(islice(lines, _OPENING_LINES))
     for separator in _SEPARATORS:
         above: list[Layout] = []
-        for line, row in filled_rows(lines[:_OPENING_LINES], separator):
+        for line, row in filled_rows(opening, separator):
             filled = [cell.strip() for cell in row if cell.strip()]
             numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in filled)
             if not numbers:

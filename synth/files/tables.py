@@ -4,7 +4,7 @@ import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -58,8 +58,7 @@ class _Sheet:
         try:
             if path.stat().st_size > MAX_BYTES:
                 raise InputError(f"{path} is over {MAX_BYTES >> 30} GB. Split it, or keep fewer columns.")
-            lines = path.read_text(encoding="utf-8-sig").replace("−", "-").replace("–", "-").split("\n")
-            layout = find_layout(lines)
+            layout = find_layout(self._lines(0))
             if layout is None:
                 raise InputError(
                     f"{path} needs a row of names, such as time,x, and rows of numbers below it."
@@ -70,7 +69,6 @@ class _Sheet:
                 raise InputError(
                     f"{path}, row {self.start}: two columns are called '{twice[0]}'. Rename one."
                 )
-            self.lines = lines[self.start :]
             self.plain = self._plain(len(header))
             self.rows = [] if self.plain is not None else self._checked_rows(header)
         except OSError as error:
@@ -78,11 +76,22 @@ class _Sheet:
         except (UnicodeError, csv.Error):
             raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
 
+    def _lines(self, start: int) -> Iterator[str]:
+        """Read in blocks, since a list of a long trace's lines is several times the size of its numbers."""
+
+        def blocks() -> Iterator[list[str]]:
+            with self.path.open(encoding="utf-8-sig") as file:
+                while block := file.read(1 << 20) + file.readline():
+                    yield block.replace("−", "-").replace("–", "-").removesuffix("\n").split("\n")
+
+        return itertools.islice(itertools.chain.from_iterable(blocks()), start, None)
+
     def _plain(self, width: int) -> np.ndarray | None:
         """The whole table at NumPy's speed, if it holds nothing but plain numbers."""
         try:
             delimiter = None if self.separator == " " else self.separator
-            table = np.loadtxt(self.lines, delimiter=delimiter, comments=None, ndmin=2, unpack=True)
+            lines = filter(str.strip, self._lines(self.start))
+            table = np.loadtxt(lines, delimiter=delimiter, comments=None, ndmin=2, unpack=True)
         except ValueError:
             return None
         return table if len(table) == width and np.isfinite(table).all() else None
@@ -90,7 +99,7 @@ class _Sheet:
     def _checked_rows(self, header: list[str]) -> list[tuple[int, list[str]]]:
         rows = [
             (n + self.start, row)
-            for n, row in filled_rows(self.lines, self.separator)
+            for n, row in filled_rows(self._lines(self.start), self.separator)
             if not _COMMENT.match(row[0])
         ]
         for n, row in rows:
@@ -151,8 +160,7 @@ class _Sheet:
     def check_order(self, key: str, times: np.ndarray) -> None:
         if (wrong := times[1:] <= times[:-1]).any():
             i = int(wrong.argmax()) + 1
-            rows = self.rows or [(n + self.start, row) for n, row in filled_rows(self.lines, self.separator)]
+            rows = filled_rows(self._lines(self.start), self.separator)
+            row = self.rows[i][0] if self.rows else self.start + next(itertools.islice(rows, i, None))[0]
             fault = "repeats" if times[i] == times[i - 1] else f"goes backwards, from {times[i - 1]:.15g} to"
-            raise InputError(
-                f"{self.path}, row {rows[i][0]}: '{key}' {fault} {times[i]:.15g}. Times must increase."
-            )
+            raise InputError(f"{self.path}, row {row}: '{key}' {fault} {times[i]:.15g}. Times must increase.")
