@@ -31,7 +31,8 @@ from stlset.search.moving_windows import moving_robustness
 
 ACCURACY = Accuracy(relative=1e-5, floor=3e-2, shortest=2e-4)
 MAX_EXPLICIT_STEPS = 20_000
-MAX_CIRCUIT_INPUTS = 20_000  # beyond this, building a circuit takes longer than compiling array code
+# Beyond both, building a circuit takes longer than compiling array code, which also grows with each signal.
+MAX_CIRCUIT_INPUTS, MAX_CIRCUIT_SAMPLES = 20_000, 1_000
 
 
 class Watched(NamedTuple):
@@ -146,7 +147,8 @@ class Scorer:
         )
         if not self._formulas:
             return jnp.zeros((runs, 0), outputs.dtype)
-        if not self._windows and outputs.size <= MAX_CIRCUIT_INPUTS * runs:
+        small = outputs.size <= MAX_CIRCUIT_INPUTS * runs or len(times) <= MAX_CIRCUIT_SAMPLES
+        if small and not self._windows:
             roots, inputs = circuit(self._formulas, times, self._signals, horizon)
             return one_kernel(on_rows(roots, inputs, inline_up_to=0))(outputs.reshape(-1, runs)).T
         signals = {key: row.T for key, row in zip(self._signals, jnp.unstack(outputs, axis=1), strict=True)}

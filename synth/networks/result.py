@@ -6,8 +6,7 @@ from typing import Any
 
 from stlset.outcome import Verdict
 from synth.answers.result import Result
-from synth.files.numbers import outward
-from synth.report.text import table
+from synth.report.text import network_rows, table
 
 _BRIEF = ("verdict", "reason", "robustness", "parameters")
 
@@ -39,15 +38,4 @@ class Discovery(Result):
     def __repr__(self) -> str:
         if len(self.networks) < 2:
             return super().__repr__()
-        goals = [key for key in ("misfit", "minimized") if key in self.extras]
-        rows = [
-            (
-                str(i),
-                str(each.verdict),
-                outward(each.robustness),
-                *(f"{each.extras[key]:.4g}" for key in goals),
-                ", ".join(each.extras["edges"]) or "none",
-            )
-            for i, each in enumerate(self.networks, 1)
-        ]
-        return f"{super().__repr__()}\n\n{table([('network', '', 'margin', *goals, 'edges'), *rows])}"
+        return f"{super().__repr__()}\n\n{table(network_rows(self))}"

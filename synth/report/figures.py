@@ -220,8 +220,12 @@ def _frame(ax: Axes, across: tuple[float, float], up: tuple[float, float], own: 
             abs(limit.level - other.level) < pad for other in labelled if other.upper == limit.upper
         )
         if limit.label and not crowded and limit.label not in [other.label for other in labelled]:
+            # Labels stand on the forbidden side, so those of a ceiling just under a floor would meet.
+            facing = any(
+                0 < (other.level - limit.level) * (1 if limit.upper else -1) < 2 * pad for other in labelled
+            )
             labelled.append(limit)
-            late = end > (across[0] + across[1]) / 2
+            late = (end > (across[0] + across[1]) / 2) != facing
             ax.annotate(
                 clipped(limit.label, 30),
                 (end if late else start, limit.level),
