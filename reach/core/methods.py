@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -103,8 +104,8 @@ class TaylorMethod:
         static = self.basis, self.order, self.count
         return taylor_step.advance(*static, self.program.tape, self.padded, pace, progress, start)
 
-    def _set(self, capacity: int) -> Set:
-        rows = fold(self.generators, self.kept)
+    def _set(self, capacity: int, most: int) -> Set:
+        rows = fold(self.generators, self.kept) if len(self.generators) > most else self.generators
         generators = np.concatenate([rows, np.zeros((capacity - len(rows), rows.shape[1]))])
         return Set(self.polynomial, generators, np.int32(len(rows)), self.margin)
 
@@ -115,7 +116,7 @@ class TaylorMethod:
         """Make the assignments, or return an expression that may be undefined."""
         program = self.model.map(assignments)
         room = self.kept + len(self.margin) + program.tape.rough.size
-        new, culprit = taylor_step.jump(self.basis, program.tape, self._set(room))
+        new, culprit = taylor_step.jump(self.basis, program.tape, self._set(room, self.kept))
         self._keep(new)
         if culprit >= 0:
             return program.sources[culprit]
@@ -126,14 +127,17 @@ class TaylorMethod:
         return bool(np.isfinite(self.polynomial).all() and np.isfinite(self.generators).all())
 
     def advance(self, pace: Pace, progress: Progress) -> tuple[Progress, Array, Curves]:
-        progress, new, ends, steps = self._steps(pace, progress, self._set(self.capacity))
+        # Each fold widens the errors, so after a short batch the next one goes on in the room that is left.
+        each = (self.capacity - self.kept) // self.count
+        start = self._set(self.capacity, self.kept + each * (3 * self.count // 4))
+        first = np.int32(max(0, math.ceil((start.used - self.kept) / each)))
+        progress, new, ends, steps = self._steps(pace, progress._replace(count=first), start)
         self._keep(new)
-        steps, watched = Step(*(x[: progress.count] for x in steps)), self.channels.mid.shape[1]
+        ends, steps = ends[first : progress.count], Step(*(x[first : progress.count] for x in steps))
+        watched = self.channels.mid.shape[1]
         steps = steps._replace(before=steps.before[:, :watched], after=steps.after[:, :watched])
-        self._note_influence(
-            steps.control[:, -1], np.diff(ends[: progress.count], prepend=ends[:1]) * pace.length
-        )
-        return progress, ends[: progress.count], self._curves(steps)
+        self._note_influence(steps.control[:, -1], np.diff(ends, prepend=ends[:1]) * pace.length)
+        return progress, ends, self._curves(steps)
 
     @quietly
     def error(self) -> Array:

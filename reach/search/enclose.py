@@ -83,6 +83,7 @@ class _Search:
         pieces = self._integrate([(self.whole, strategy.first_taylor(self.model))])
         if pieces[0].tube.failure:
             pieces = [self._after_failure(pieces[0])]
+        whole = pieces[0]
         boxes: list[_Piece] = []
         if (pieces[0].tube.failure or self._rough) and strategy.suits_box(self.model):
             boxes = self._integrate([(self.whole, strategy.finer(strategy.BOX))])
@@ -102,7 +103,7 @@ class _Search:
                 self.limit = min(self.limit, self.work + _TIGHTENING * (3 if failed and boxed else 1))
             chosen = sorted(failed, key=lambda piece: piece.tube.reached) or self._loose(pieces)
             if failed and self.whole and self.clocks.are_due(chosen[0].settings, chosen[0].tube):
-                pieces = [self._try_clocks(piece) if piece is chosen[0] else piece for piece in pieces]
+                pieces = self._try_clocks(pieces, chosen[0] if self.clocks.adopted else whole)
                 continue
             chosen = chosen[: 1 + len(pieces) // 4]
             if self.model.disturbed and not failed:
@@ -153,9 +154,12 @@ class _Search:
             tried, key=lambda piece: strategy.promise(piece.tube.reached / self.horizon, piece.tube.work)
         )
 
-    def _try_clocks(self, piece: _Piece) -> _Piece:
-        (new,) = self._integrate([(piece.cell, strategy.with_clocks(piece.settings))])
-        return new if self.clocks.paid(piece.tube, new.tube) else piece
+    def _try_clocks(self, pieces: list[_Piece], old: _Piece) -> list[_Piece]:
+        """`old` is one of the pieces, or the whole cell, which then replaces them all if clocks pay."""
+        (new,) = self._integrate([(old.cell, strategy.with_clocks(old.settings))])
+        if not self.clocks.paid(old.tube, new.tube):
+            return pieces
+        return [new] if old.cell == self.whole else [new if piece is old else piece for piece in pieces]
 
     def _hopeless(self, failed: list[_Piece]) -> bool:
         """A cell that still fails when it is tiny holds a run that blows up, or needs too many steps."""

@@ -44,6 +44,16 @@ class Piece:
         found = [e for e in self.node.evidence if isinstance(e, Reading) and box in (None, e.by_box)]
         return max(reversed(found), key=lambda e: (e.bounds[self.requirement][0], not e.by_box), default=None)
 
+    def largest_without_clocks(self) -> Piece | None:
+        """Itself, or a stand-in for a cell around it, unless all have had an attempt with own clocks."""
+        chain = [self.node]
+        while chain[-1].parent:
+            chain.append(chain[-1].parent)
+        for node in reversed(chain):
+            if not any(found.attempt.settings.clocks for found in node.evidence):
+                return self if node is self.node else Piece(self.case, node, None, depth=self.depth)
+        return None
+
     def guesses(self) -> list[Run]:
         """The run that looks worst for each requirement, lowest first."""
         reading = self.best(box=False) or self.best()

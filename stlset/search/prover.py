@@ -166,7 +166,9 @@ class _Search:
 
     def _improve(self, piece: Piece) -> list[Piece]:
         """Work on the piece itself and return it, or return its parts."""
-        if self._try_clocks(piece):
+        before = piece.lower
+        piece.score()  # a cell around it may have gained since it was chosen
+        if piece.lower > before or self._try_clocks(piece):
             return [piece]
         best, cut = piece.best(), piece.cut(self.target)
         may_refine = best is not None and piece.level < len(_PIECES) - 1 and not piece.refined
@@ -175,21 +177,30 @@ class _Search:
         elif best and may_refine and (cut is None or self._worth_refining(piece, best)):
             self._refine(piece, best, keep=cut is None)
         elif cut:
-            return piece.split(cut, piece.sets and replace(piece.sets, degree=self._degree(piece.case)))
+            # Clocks blur time and correlations, so where they arrive but do not decide, parts try without.
+            blurred = best and best.attempt.settings.clocks and not (best.failure or piece.lower > 0)
+            sets = self.sets[piece.case] if blurred else piece.sets
+            return piece.split(cut, sets and replace(sets, degree=self._degree(piece.case)))
         else:
             self.exhausted.append(piece)
             return []
         return [piece]
 
     def _try_clocks(self, piece: Piece) -> bool:
-        """True if clocks were due, and so were tried."""
-        trials, before = self.clocks[piece.case], piece.best(box=False)
+        """If clocks are due, try them on the largest cell around this one that has not had them."""
+        trials, failed = self.clocks[piece.case], piece.best(box=False)
         open_ended = piece.case.task.ranges and not piece.lower > 0
-        if not (open_ended and before and piece.sets and trials.are_due(piece.sets, before)):
+        if not (open_ended and failed and piece.sets and trials.are_due(piece.sets, failed)):
             return False
-        (after,) = self._attempt([(piece, settings := strategy.with_clocks(piece.sets))])
+        if (around := piece.largest_without_clocks()) is None:
+            return False
+        before = around.best(box=False) or failed
+        (after,) = self._attempt([(around, settings := strategy.with_clocks(piece.sets))])
         if trials.paid(before, after):
-            piece.sets, self.spent_at_degree[piece.case] = settings, 0
+            around.sets, self.spent_at_degree[piece.case] = settings, 0
+        waiting, self.heap = [entry[-1] for entry in self.heap], []
+        for other in waiting:
+            self._push(other)
         return True
 
     def _worth_refining(self, piece: Piece, best: Reading) -> bool:
@@ -316,5 +327,6 @@ class _Search:
                 self.obstacle = self.obstacle or (run, reading)
 
     def _push(self, piece: Piece) -> None:
+        piece.score()
         reading = piece.best(box=False)
         heapq.heappush(self.heap, (piece.lower, reading.reached if reading else 0.0, next(self.order), piece))

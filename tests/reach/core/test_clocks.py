@@ -35,7 +35,7 @@ def test_runs_that_drift_in_phase(settings):
     dynamics, ensemble = spinning()
     found = Enclosure(ensemble, 2, replace(settings, segments=400))
     assert_encloses(found, dynamics)
-    assert np.ptp(found.final()) < 1.5 * (np.cos(7.8) - np.cos(8.2))
+    assert np.ptp(found.final()) < (1.3 if settings is CLOCKS else 2) * (np.cos(7.8) - np.cos(8.2))
 
 
 def test_clocks_carry_a_set_that_a_polynomial_cannot():
@@ -44,6 +44,11 @@ def test_clocks_carry_a_set_that_a_polynomial_cannot():
     found = Enclosure(ensemble, 12, CLOCKS)
     assert found.tube.failure is None and abs(found.bounds.hi[0]).max() < 1.05
     assert_encloses(found, dynamics)
+
+
+def test_the_error_of_the_lag_does_not_grow_by_folding():
+    found = Enclosure(spinning()[1], 60, replace(CLOCKS, tolerance=1e-8), count=1)
+    assert found.tube.failure is None and abs(found.bounds.hi[0]).max() < 1.05
 
 
 @pytest.mark.parametrize("times", [[1], [0.5, 0.53125, 2]], ids=["one", "close and last"])

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 from fractions import Fraction
 from functools import cache
 
@@ -106,3 +107,12 @@ def test_infeasibility_is_proved_and_repeated():
 def test_a_narrow_range_of_working_parameters_is_not_ruled_out():
     outcome = prove_infeasible(band(1.001), GAIN, effort=0.02)
     assert outcome.verdict == "unknown" and outcome.robustness[1] >= 0.0005
+
+
+def test_an_oscillator_is_proved_with_own_clocks_and_its_plan_repeats():
+    dynamics = {"x": "-k*y + x*(1 - x^2 - y^2)", "y": "k*x + y*(1 - x^2 - y^2)"}
+    spinning = claim("always (x <= 1.1)", dynamics, {"x": 1, "y": 0}, 60, {"k": (3.9, 4.1)})
+    outcome = prove([spinning], gap=math.inf)
+    plan = json.dumps(outcome.plan)
+    assert outcome.verdict == "proved" and 0.09 < outcome.robustness[0] <= 0.1 and '"clocks": true' in plan
+    assert repeat([spinning], json.loads(plan), spread, None).verdict == "proved"
