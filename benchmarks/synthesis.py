@@ -3,8 +3,9 @@
 `methods` compares the default with `--method paper` and with SciPy's differential evolution. Each trial
 starts cold, in a process of its own.
 
-`ablation` takes one part out of the default, or puts one of the paper's in. All seeds share one grid and its
-compiled programs. Proofs stop at the verdict, so the score is the margin on the test runs, or the goal.
+`ablation` takes one part out of the default, or the residual network out of a brief run of the paper's method.
+All seeds share one grid and its compiled programs.
+Proofs stop at the verdict, so the score is the margin on the test runs, or the goal.
 """
 
 import argparse
@@ -32,7 +33,7 @@ VARIANTS = {
     "methods": ["default", "evolution", "paper"],
     "ablation": [
         "default", "no_initialisation", "no_breeding", "no_loop", "no_boundary", "buffer", "buffer_no_loop",
-        "fresh", "with_residual",
+        "fresh", "brief_paper_no_residual", "brief_paper",
     ],
 }  # fmt: skip
 TITLES = {
@@ -52,12 +53,13 @@ def method(variant: str, problem: str) -> Any:
         "no_boundary": {"boundary": 0.0},
         "buffer": {"adversaries": False, "runs": 4, "replayed": 4},
         "fresh": {"adversaries": False},
-        "with_residual": {"residual": (64, 64)},
     }
     changed = replace(default.settings, **settings.get(variant.removesuffix("_no_loop"), {}))
     rounds = 1 if variant.endswith("no_loop") else default.rounds
     return {
         "paper": paper_method(*PUBLISHED.get(problem, ())),
+        "brief_paper": paper_method(100, 0.02, 8),
+        "brief_paper_no_residual": paper_method(100, 0.02, 8, residual=()),
         "no_initialisation": replace(default, explore=unranked),
         "no_breeding": replace(default, explore=tuple(s for s in default.explore if not s.offspring)),
     }.get(variant, replace(default, settings=changed, rounds=rounds))
