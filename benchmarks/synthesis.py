@@ -3,9 +3,9 @@
 `methods` compares the default with `--method paper` and with SciPy's differential evolution. Each trial
 starts cold, in a process of its own.
 
-`ablation` takes one part out of the default, or the residual network out of a brief run of the paper's method.
-All seeds share one grid and its compiled programs.
-Proofs stop at the verdict, so the score is the margin on the test runs, or the goal.
+`ablation` takes one part out of the default, or the residual network out of a brief run of the paper's
+method. All seeds share one grid and its compiled programs. Proofs stop at the verdict, so the score is the
+margin on the test runs, or the goal.
 """
 
 import argparse
