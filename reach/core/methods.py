@@ -70,10 +70,11 @@ class TaylorMethod:
         self.program = model.flow
         self.basis = basis(len(cell), settings.degree if cell else 1)
         states, signals = len(model.states), self.program.tape.rough.size
-        self.count = int(np.clip(512 // self._new_generators(states, signals), 4, 128))
+        self.per_step = self._new_generators(states, signals)
+        self.count = int(np.clip(512 // self.per_step, 4, 128))
         # A disturbance's generators are the set itself, not an error, so many more are worth keeping.
         self.kept = max(8 * states, 32, min(2048, 8192 // states) if model.disturbed else 0)
-        self.capacity = self.kept + self.count * self._new_generators(states, signals)
+        self.capacity = self.kept + self.count * self.per_step
         self.influence = np.zeros((2, len(cell)))
         self.widest, self.peak = np.zeros((2, states))
         self.cost = 1e-6 * (
@@ -128,9 +129,8 @@ class TaylorMethod:
 
     def advance(self, pace: Pace, progress: Progress) -> tuple[Progress, Array, Curves]:
         # Each fold widens the errors, so after a short batch the next one goes on in the room that is left.
-        each = (self.capacity - self.kept) // self.count
-        start = self._set(self.capacity, self.kept + each * (3 * self.count // 4))
-        first = np.int32(max(0, math.ceil((start.used - self.kept) / each)))
+        start = self._set(self.capacity, self.kept + self.per_step * (3 * self.count // 4))
+        first = np.int32(max(0, math.ceil((start.used - self.kept) / self.per_step)))
         progress, new, ends, steps = self._steps(pace, progress._replace(count=first), start)
         self._keep(new)
         ends, steps = ends[first : progress.count], Step(*(x[first : progress.count] for x in steps))

@@ -13,8 +13,8 @@ _FLOOR = 1e-3  # of a feature's peak, below which it is not resolved
 
 
 class Steering:
-    """Runs count as side by side when their *features* agree: the states, divisors and bases of powers
-    relative to their size, and the arguments of other functions as they are.
+    """Runs count as side by side when their *features* agree: the states, divisors and arguments of log and
+    sqrt relative to their size, and the arguments of other functions as they are.
     """
 
     def __init__(self, model: Model, span: float) -> None:

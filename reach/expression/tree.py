@@ -223,6 +223,11 @@ def evaluate(
     return [values[root] for root in roots]
 
 
+def rebuilt(node: Expr, *args: Expr) -> Expr:
+    """The node with these operands. Unlike `apply`, it folds no constants."""
+    return Expr(node.op, args) if args else node
+
+
 def substitute(roots: Iterable[Expr], replacements: Mapping[str, Expr]) -> list[Expr]:
     """Replace names all at once; the replacements themselves are left as they are."""
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from reach.expression import Expr, apply, evaluate
+from reach.expression.tree import rebuilt
 
 _ATANH = [1 / (2 * k + 1) for k in range(10)]
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
@@ -34,7 +35,7 @@ def without_real_powers(roots: Iterable[Expr]) -> list[Expr]:
     def visit(node: Expr, *args: Expr) -> Expr:
         if node.op == "pow" and not args[1].is_integer:
             return _power(*args)
-        return Expr(node.op, args) if args else node
+        return rebuilt(node, *args)
 
     return evaluate(roots, visit)
 

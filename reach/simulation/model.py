@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from reach.ensemble import Ensemble
 from reach.expression import TIME, Expr, evaluate, name, names, walk
+from reach.expression.tree import rebuilt
 from reach.simulation import elementary, switches
 from reach.simulation.sparse import Sparsity
 from reach.simulation.tape import Rows, on_rows
@@ -52,7 +53,7 @@ class Model:
         drivers = [*held.values(), *map(name, [*system.inputs, *system.disturbances])]
         self._moving = [*map(name, self.states), TIME, *drivers]
         jumps = [[event.set.get(key, name(key)) for key in self.states] for event in system.events]
-        rates = evaluate(switches.with_signs(system.dynamics.values()), _rebuilt, held)
+        rates = evaluate(switches.with_signs(system.dynamics.values()), rebuilt, held)
         rates = elementary.without_real_powers(rates) if values_only else rates
         groups = [rates, self.outputs, *jumps]
         self._constants = _constant_parts([root for group in groups for root in group], set(self._moving))
@@ -145,10 +146,6 @@ def _switch_times(deciding: tuple[Expr, ...], start: float, end: float) -> np.nd
 
 def _clock(times: np.ndarray) -> dict[str, Any]:
     return {"t": times}
-
-
-def _rebuilt(node: Expr, *args: Expr) -> Expr:
-    return Expr(node.op, args) if args else node
 
 
 def _on_parts(function: Rows, state: Array, time: Array, around: Surroundings) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from reach.errors import InputError
 from reach.expression import ONE, Expr, derivative, evaluate, floats, walk
+from reach.expression.tree import rebuilt
 from reach.system import MAX_JUMPS
 
 Signals = Callable[[np.ndarray], dict[str, Any]]  # the value of each name at some times
@@ -25,7 +26,7 @@ def with_signs(rates: Iterable[Expr]) -> list[Expr]:
     def visit(node: Expr, *args: Expr) -> Expr:
         if node.op == "where" and not _is_sign(node):
             return Expr("where", (Expr("where", (args[0], ONE, -ONE)), *args[1:]))
-        return Expr(node.op, args) if args else node
+        return rebuilt(node, *args)
 
     return evaluate(rates, visit)
 
