@@ -15,8 +15,8 @@ import numpy as np
 from harness import peak_megabytes
 
 import synth
-from reach.ensemble import Ensemble
 from reach.expression import expression, names
+from reach.model.ensemble import Ensemble
 
 SAMPLE_TIMES = 201
 CHECKED_EVERY = 20  # of the sample times; the others are checked against the bounds over all time

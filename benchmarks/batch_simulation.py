@@ -24,9 +24,9 @@ import roadrunner
 from biomodels import model_options, uncertain
 from harness import chosen, markdown_head, markdown_row
 
-from reach.ensemble import Ensemble, Run
 from reach.errors import InputError
 from reach.expression import floats
+from reach.model.ensemble import Ensemble, Run
 from reach.simulation.accurate import SimulationError, simulate
 from reach.simulation.batched import simulate_many
 

@@ -17,9 +17,9 @@ import numpy as np
 from harness import STLSYNTH, chosen, markdown_head, markdown_row, run_cold
 
 import synth
-from reach.ensemble import Run
 from reach.errors import InputError
 from reach.expression import expression, names
+from reach.model.ensemble import Run
 from reach.simulation.accurate import SimulationError, simulate
 from synth.files.models import MODEL_SUFFIXES
 from synth.files.tables import read_table

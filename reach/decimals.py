@@ -3,7 +3,7 @@
 from decimal import Decimal
 from fractions import Fraction
 
-from reach.system import Range
+from reach.model.system import Range
 
 
 def short_decimal(value: float, span: Range, digits: int = 4) -> Fraction:

@@ -16,7 +16,7 @@ import numpy as np
 from reach.errors import InputError
 from reach.expression import TIME, Expr, name
 from reach.expression.traced import check_size, is_vector, trace
-from reach.system import System
+from reach.model.system import System
 
 __all__ = ["flatten", "from_jax", "named", "trace"]
 

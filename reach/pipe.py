@@ -15,9 +15,9 @@ from reach.core.methods import Cell, Settings
 from reach.core.model import Model
 from reach.core.tube import Tube
 from reach.core.watch import Watch
-from reach.ensemble import Ensemble
 from reach.errors import InputError
 from reach.expression import Expr, Real, exact, expression, name
+from reach.model.ensemble import Ensemble
 from reach.search.pool import spread
 
 if TYPE_CHECKING:

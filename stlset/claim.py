@@ -8,8 +8,8 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-from reach.ensemble import Ensemble
-from reach.system import entry
+from reach.model.ensemble import Ensemble
+from reach.model.system import entry
 from stlset.logic.formula import Formula
 from stlset.logic.semantics import duration
 

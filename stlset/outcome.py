@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from reach.ensemble import Run
+from reach.model.ensemble import Run
 
 Bounds = tuple[float, float]
 

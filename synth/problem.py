@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, names, substitute
-from reach.system import Range, System, entry, resolved
+from reach.model.system import Range, System, entry, resolved
 from stlset.claim import Claim
 from synth.experiments import Scenario, lowered, reviewed
 from synth.files import document, models, schema

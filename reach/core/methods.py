@@ -22,7 +22,7 @@ from reach.core.tape import MAX_DEGREE, Program, roundoff
 from reach.core.tube import Curves
 from reach.errors import InputError
 from reach.expression import ZERO, Expr, name, names
-from reach.system import Range
+from reach.model.system import Range
 
 Cell = Mapping[str, Range]
 _CHANNEL_BLOCK = 4

@@ -11,7 +11,6 @@ from reach.core import conservation, signs
 from reach.core.interval import Interval, enclose
 from reach.core.linear import CONSTANT, Form, linearise, scaled, summed
 from reach.core.tape import Program, lower
-from reach.ensemble import Ensemble
 from reach.errors import InputError
 from reach.expression import (
     ONE,
@@ -26,7 +25,8 @@ from reach.expression import (
     substitute,
     walk,
 )
-from reach.system import Range
+from reach.model.ensemble import Ensemble
+from reach.model.system import Range
 
 MAX_STATES = 1000
 LAG, HASTE = "(lag)", "(haste)"  # the states of a run's own clock

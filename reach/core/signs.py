@@ -11,8 +11,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from reach.core.interval import Interval, enclose, operate
-from reach.ensemble import Ensemble
 from reach.expression import ONE, Expr, evaluate, name, names, walk
+from reach.model.ensemble import Ensemble
 
 
 def invariant(ensemble: Ensemble) -> dict[str, Interval]:

@@ -20,7 +20,7 @@ from reach.core.graph import PRODUCTS, SMOOTH, Builder, Node
 from reach.core.interval import Array, Interval
 from reach.core.linear import CONSTANT, Form, enclosed, linearise
 from reach.expression import ZERO, Expr
-from reach.system import Range
+from reach.model.system import Range
 
 ROUGH = ("relu", "step", "floor", "noise")  # and "power" near zero
 KINDS = PRODUCTS + SMOOTH + ROUGH

@@ -14,14 +14,14 @@ from reach.core.interval import Array, quietly
 from reach.core.methods import Cell, Settings
 from reach.core.tube import Tube
 from reach.deadline import Deadline
-from reach.ensemble import Ensemble
 from reach.errors import InputError
 from reach.expression import Real, exact
+from reach.model.ensemble import Ensemble
+from reach.model.system import Range, System
 from reach.pipe import Flowpipe, Part, watch_all
 from reach.search import strategy
 from reach.search.pool import spread
 from reach.sets.zonotope import Zonotope
-from reach.system import Range, System
 
 BUDGET = 30.0  # work, in units of roughly a second of one core
 _TIGHTENING = 3.0  # more work once the horizon is reached

@@ -15,7 +15,7 @@ from reach.core.tape import ROUGH
 from reach.core.watch import Watch
 from reach.deadline import Deadline
 from reach.expression import names
-from reach.system import Range
+from reach.model.system import Range
 
 COMPILING = 2.0  # the work of compiling one more program, in the engine's units of roughly a second
 _FIRST_PRODUCT, _LARGEST_PRODUCT = 1200, 12_000  # terms in a product of two polynomials

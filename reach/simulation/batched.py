@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from reach.ensemble import Ensemble
 from reach.errors import InputError, suggestion
 from reach.expression import expression, names
+from reach.model.ensemble import Ensemble
 from reach.simulation.adaptive import Integrator
 from reach.simulation.fixed import simulate_on_grid
 from reach.simulation.grid import Grid

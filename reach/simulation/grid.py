@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reach.ensemble import Ensemble
+from reach.model.ensemble import Ensemble
 from reach.simulation.model import jump_times
 
 MAX_SAMPLES = 400  # beyond this, further steps go between the samples

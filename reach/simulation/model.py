@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from reach.ensemble import Ensemble
 from reach.expression import TIME, Expr, evaluate, name, names, walk
 from reach.expression.tree import rebuilt
+from reach.model.ensemble import Ensemble
 from reach.simulation import elementary, switches
 from reach.simulation.sparse import Sparsity
 from reach.simulation.tape import Rows, on_rows

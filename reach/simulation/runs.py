@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from reach.decimals import short_decimal
-from reach.ensemble import Ensemble, Run
-from reach.system import Range, Steps
+from reach.model.ensemble import Ensemble, Run
+from reach.model.system import Range, Steps
 
 
 class RunSpace:

@@ -11,9 +11,9 @@ from typing import Any
 
 from reach.core.methods import Cell
 from reach.deadline import Deadline
-from reach.ensemble import Run
 from reach.errors import InputError
-from reach.system import Range, Steps
+from reach.model.ensemble import Run
+from reach.model.system import Range, Steps
 from stlset.claim import Claim
 from stlset.core.leaves import reported
 from stlset.core.proof import Case, Evidence, Node, Witness, conclude

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from reach.core.methods import Cell
-from reach.ensemble import Run
 from reach.errors import InputError
-from reach.system import Range
+from reach.model.ensemble import Run
+from reach.model.system import Range
 from stlset.core.leaves import reported
 from stlset.core.task import Attempt, Task
 from stlset.outcome import Bounds, Counterexample, Outcome, Verdict

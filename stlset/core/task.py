@@ -17,9 +17,9 @@ from reach.core.model import Model
 from reach.core.tube import Tube
 from reach.core.watch import Watch
 from reach.deadline import Deadline
-from reach.ensemble import Run
 from reach.errors import InputError
-from reach.system import Range
+from reach.model.ensemble import Run
+from reach.model.system import Range
 from stlset.claim import Claim
 from stlset.core.leaves import Use, has_choice, timeless, uses, whole
 from stlset.core.signals import Signals

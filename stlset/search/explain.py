@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reach.deadline import Deadline
-from reach.ensemble import Run
+from reach.model.ensemble import Run
 from stlset.core.proof import Case
 from stlset.logic.formula import Formula
 from stlset.outcome import Explanation

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from reach.deadline import Deadline
-from reach.ensemble import Run
+from reach.model.ensemble import Run
 from reach.runtime import compiled
 from reach.simulation.adaptive import RUNS
 from stlset.claim import Claim

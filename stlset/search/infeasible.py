@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from reach.deadline import Deadline
-from reach.ensemble import Run
 from reach.errors import InputError
+from reach.model.ensemble import Run
+from reach.model.system import Range
 from reach.search import strategy
 from reach.search.pool import spread
-from reach.system import Range
 from stlset.claim import Claim
 from stlset.core import plan
 from stlset.core.proof import Node

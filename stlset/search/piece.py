@@ -10,7 +10,7 @@ import numpy as np
 
 from reach.core.interval import Array
 from reach.core.methods import Settings
-from reach.ensemble import Run
+from reach.model.ensemble import Run
 from reach.search import strategy
 from stlset.core.proof import Case, Node
 from stlset.search.reading import Reading

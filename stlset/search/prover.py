@@ -13,8 +13,8 @@ from dataclasses import replace
 
 from reach.core.methods import Settings
 from reach.deadline import Deadline
-from reach.ensemble import Run
 from reach.errors import InputError
+from reach.model.ensemble import Run
 from reach.search import strategy
 from reach.search.pool import spread
 from stlset.claim import Claim

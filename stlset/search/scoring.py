@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from reach.ensemble import Run
 from reach.expression import Expr, name, number, substitute, walk
+from reach.model.ensemble import Run
+from reach.model.system import Range
 from reach.runtime import compiled
 from reach.simulation.adaptive import RUNS, Batch, Integrator
 from reach.simulation.fixed import simulate_on_grid
@@ -22,7 +23,6 @@ from reach.simulation.model import Model
 from reach.simulation.runs import RunSpace
 from reach.simulation.stepping import Accuracy, Status
 from reach.simulation.tape import on_rows
-from reach.system import Range
 from stlset.claim import Claim
 from stlset.logic.formula import Formula, Predicate, Temporal, window_parameters
 from stlset.logic.semantics import duration

@@ -9,7 +9,7 @@ from reach.core.interval import Array
 from reach.core.methods import Cell, Settings
 from reach.deadline import Deadline
 from reach.decimals import short_decimal
-from reach.ensemble import Run
+from reach.model.ensemble import Run
 from reach.search import strategy
 from stlset.core.task import Attempt, Task
 from stlset.search.reading import Reading, read

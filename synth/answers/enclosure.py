@@ -8,8 +8,8 @@ from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from reach.ensemble import Ensemble
 from reach.expression import name
+from reach.model.ensemble import Ensemble
 from stlset.outcome import Bounds
 from synth.answers.base import FORMAT, Answer
 

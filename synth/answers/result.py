@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
-from reach.ensemble import Run
+from reach.model.ensemble import Run
 from stlset.outcome import Bounds, Counterexample, Outcome, Verdict
 from synth.answers.base import FORMAT, Answer
 

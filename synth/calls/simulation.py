@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from reach.ensemble import Run
 from reach.errors import InputError
 from reach.expression import expression, names
+from reach.model.ensemble import Run
 from synth.calls.options import TimeLimit, horizon_of, stopping
 from synth.experiments.claims import unknown_name
 from synth.files.parameters import complete

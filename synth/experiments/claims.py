@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
-from reach.system import entry
+from reach.model.system import entry
 from stlset.claim import Claim
 from stlset.logic.formula import Formula
 from synth.experiments.comparison import joined

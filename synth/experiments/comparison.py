@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from reach.ensemble import Ensemble
 from reach.errors import InputError
 from reach.expression import Expr, name, substitute
-from reach.system import Event, Range, Steps, System
+from reach.model.ensemble import Ensemble
+from reach.model.system import Event, Range, Steps, System
 from synth.experiments.scenario import Scenario
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
-from reach.ensemble import Ensemble
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
-from reach.system import Range, Steps, System, resolved
+from reach.model.ensemble import Ensemble
+from reach.model.system import Range, Steps, System, resolved
 from synth.files.schema import Sections
 
 

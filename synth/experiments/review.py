@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reach.errors import InputError
 from reach.expression import names, walk
-from reach.system import entry
+from reach.model.system import entry
 from stlset.claim import Claim
 from stlset.logic.formula import Formula, Temporal
 from stlset.logic.lint import review

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from reach.ensemble import Ensemble
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
-from reach.system import System
+from reach.model.ensemble import Ensemble
+from reach.model.system import System
 from synth.experiments.prepare import prepared
 from synth.files.models import in_terms_of, mentioned
 from synth.files.schema import Sections

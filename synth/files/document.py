@@ -10,7 +10,7 @@ from fractions import Fraction
 from typing import Any
 
 from reach.expression import Expr, evaluate, name, walk
-from reach.system import Event, Steps
+from reach.model.system import Event, Steps
 from stlset.logic.formula import Formula
 from synth.files.models import mentioned
 from synth.files.numbers import exact_text

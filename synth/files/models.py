@@ -6,7 +6,7 @@ from typing import Any
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
-from reach.system import Event, Steps, System, entry
+from reach.model.system import Event, Steps, System, entry
 from stlset.logic.formula import Formula
 from synth.files import schema
 from synth.files.schema import Sections

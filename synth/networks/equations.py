@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 
 from reach.expression import ONE, Expr, apply, expression, name, substitute
-from reach.system import Range
+from reach.model.system import Range
 from synth.files import schema
 from synth.files.models import mentioned
 from synth.networks.edges import Edge, Graph

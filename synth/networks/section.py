@@ -10,7 +10,7 @@ from typing import Any
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, expression, names
-from reach.system import Range, entry
+from reach.model.system import Range, entry
 from synth.files.numbers import quantity
 from synth.networks.edges import EDGE_TYPES, Edge, Graph, read_edge
 from synth.problem import Problem

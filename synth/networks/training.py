@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from reach.model.system import Range
 from reach.simulation.grid import Grid, even_times
-from reach.system import Range
 from synth.networks.edges import Graph
 from synth.networks.equations import rates, switched_problem, switches
 from synth.networks.section import Network

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from reach.deadline import Deadline
-from reach.ensemble import Ensemble, Run
 from reach.expression import Expr, name, names, walk
+from reach.model.ensemble import Ensemble, Run
+from reach.model.system import Range, Steps, System
 from reach.simulation.accurate import SimulationError, simulate
-from reach.system import Range, Steps, System
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
 from synth.experiments.tolerance import tolerance_box

@@ -9,7 +9,7 @@ from typing import Any
 
 from reach.errors import InputError
 from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name, names, substitute, walk
-from reach.system import resolved
+from reach.model.system import resolved
 from synth.sbml import events
 from synth.sbml.algebra import cancelled, dependents, kink, product, replaced, weighted_sum, without_factor
 from synth.sbml.elements import Elements, Trigger, inside

@@ -8,10 +8,10 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 from xml.sax.saxutils import escape, quoteattr
 
-from reach.ensemble import Ensemble
 from reach.errors import InputError, suggestion
 from reach.expression import ONE, TIME, ZERO, Expr, evaluate, name, number
-from reach.system import Range
+from reach.model.ensemble import Ensemble
+from reach.model.system import Range
 from synth.experiments.scenario import scenario as scenario_of
 from synth.files import schema
 from synth.files.numbers import exact_text, quantity

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from reach.ensemble import Run
 from reach.expression import floats, name
+from reach.model.ensemble import Run
 from reach.simulation.adaptive import Batch
 from reach.simulation.grid import Grid
 from stlset.search.scoring import Scorer, Scores, Watched

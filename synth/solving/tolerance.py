@@ -11,7 +11,7 @@ from jax import Array
 
 from reach.deadline import Deadline
 from reach.decimals import short_decimal
-from reach.system import Range
+from reach.model.system import Range
 from stlset.outcome import Outcome, Verdict
 from stlset.search.prover import prove
 from synth.answers.result import Result

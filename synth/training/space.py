@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reach.decimals import short_decimal
-from reach.system import Range
+from reach.model.system import Range
 
 
 class ParameterSpace:

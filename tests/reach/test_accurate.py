@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from reach.deadline import Deadline
-from reach.ensemble import Ensemble, Run
 from reach.errors import InputError
+from reach.model.ensemble import Ensemble, Run
+from reach.model.system import Event, Steps, System
 from reach.simulation.accurate import SimulationError, simulate
-from reach.system import Event, Steps, System
 
 
 def ensemble(dynamics, initial, constants=None, start=0, **parts):

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from reach.decimals import short_decimal
-from reach.ensemble import Ensemble
 from reach.errors import InputError
 from reach.expression import expression, floats, name
+from reach.model.ensemble import Ensemble
+from reach.model.system import Event, Range, Steps, System
 from reach.runtime import compiled
 from reach.simulation import elementary
 from reach.simulation.accurate import simulate
@@ -17,7 +18,6 @@ from reach.simulation.grid import even_times, fitted_grid, landmarks
 from reach.simulation.runs import RunSpace
 from reach.simulation.sparse import Sparsity
 from reach.simulation.tape import on_rows
-from reach.system import Event, Range, Steps, System
 
 DOSED = Ensemble(
     System(

@@ -3,11 +3,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from reach.ensemble import Ensemble
 from reach.expression import floats
+from reach.model.ensemble import Ensemble
+from reach.model.system import System
 from reach.runtime import compiled
 from reach.simulation.accurate import simulate
-from reach.system import System
 from stlset.claim import Claim
 from stlset.logic.text import parse
 from stlset.search.circuit import circuit

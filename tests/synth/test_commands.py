@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import synth
-from reach.ensemble import Run
-from reach.system import Steps
+from reach.model.ensemble import Run
+from reach.model.system import Steps
 from stlset.outcome import Counterexample, Outcome, Verdict
 from synth import cli
 from synth.calls.options import stopping

@@ -4,10 +4,10 @@ from fractions import Fraction
 import pytest
 
 import synth
-from reach.ensemble import Run
 from reach.errors import InputError
 from reach.expression import floats
-from reach.system import Steps
+from reach.model.ensemble import Run
+from reach.model.system import Steps
 
 
 def problem(**sections):

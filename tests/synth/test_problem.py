@@ -11,7 +11,7 @@ import pytest
 
 import synth
 from reach.errors import InputError
-from reach.system import Range, System
+from reach.model.system import Range, System
 from synth.files.examples import examples
 
 TANK = """\

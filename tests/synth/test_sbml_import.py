@@ -11,8 +11,8 @@ import pytest
 import synth
 from reach.errors import InputError
 from reach.expression import expression, number
+from reach.model.system import Range
 from reach.simulation.accurate import simulate
-from reach.system import Range
 from synth.sbml import read_model, template
 
 antimony = pytest.importorskip("antimony")

@@ -9,8 +9,8 @@ import pytest
 
 import synth
 from reach.deadline import Deadline
-from reach.ensemble import Run
 from reach.errors import InputError
+from reach.model.ensemble import Run
 from stlset.outcome import Counterexample, Outcome, Verdict
 from synth.solving import loop, paper_method, rehearsal, solve
 from synth.solving.tolerance import verify_within

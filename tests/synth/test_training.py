@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from reach.model.system import Range
 from reach.runtime import compiled
-from reach.system import Range
 from synth.training import DEFAULT, NETWORK_PAPER, SYNTHESIS_PAPER, ParameterSpace, Schedule, Trainer
 from synth.training.losses import Dials, loss
 from synth.training.memory import Adversaries, Buffer

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from reach.deadline import Deadline
-from reach.ensemble import Ensemble, Run
 from reach.errors import InputError
 from reach.expression import Expr, expression, floats, name, walk
+from reach.model.ensemble import Ensemble, Run
 from reach.simulation import switches
 from reach.simulation.accurate.field import Field
 from reach.simulation.accurate.stepping import Stepper, Stopped

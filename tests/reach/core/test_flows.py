@@ -16,8 +16,8 @@ from pytest import approx
 from reach import Ensemble, Event, Steps, System
 from reach.core.methods import TaylorMethod
 from reach.core.stepping import Pace, Progress
+from reach.model.system import Range
 from reach.pipe import watch_all
-from reach.system import Range
 from tests.reach.core.exact import corners, integrated
 from tests.reach.core.runs import BOX, COARSE, COARSE_BOX, COARSE_LINEAR, FINE, LINEAR, Enclosure
 

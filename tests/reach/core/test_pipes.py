@@ -11,8 +11,8 @@ from pytest import approx
 from reach import Ensemble, Event, Flowpipe, InputError, Interval, System, Zonotope, flowpipe
 from reach.core.integrate import integrate
 from reach.core.methods import Settings
+from reach.model.system import Range
 from reach.pipe import Part, watch_all
-from reach.system import Range
 
 QUANTITIES = {
     "energy": "x^2 + y^2",

@@ -9,8 +9,8 @@ from functools import cache
 import pytest
 
 from reach import InputError
+from reach.model.system import Range
 from reach.search.pool import spread
-from reach.system import Range
 from stlset import prove
 from stlset.core.plan import repeat, repeat_infeasible
 from stlset.core.proof import Node

@@ -25,7 +25,7 @@ from reach.expression import (
     substitute,
     walk,
 )
-from reach.system import Event, Range, Steps, System, converted, resolved
+from reach.model.system import Event, Range, Steps, System, converted, resolved
 
 
 @dataclass(frozen=True)

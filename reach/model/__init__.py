@@ -1,0 +1,1 @@
+"""Systems, the sets of their runs, and the tape that solvers read."""
