@@ -18,27 +18,27 @@ from stlset.search.prover import prove
 from synth.problem import Problem
 from synth.solving import METHODS
 from synth.solving.objective import Objective
-from synth.solving.rehearsal import rehearsing
-from synth.solving.search import Search
-from synth.solving.state import State
+from synth.solving.stages import StagedTraining
+from synth.solving.state import SearchState
+from synth.solving.warm_up import warming_up
 
 CANDIDATES, BLOCK, RUNS = 96, 16, 8
 GENERATIONS, STRETCHES = 50, 8  # before each proof, which takes about as long as the default's training
 
 
 def evolve(problem: Problem, seed: int, gap: float, deadline: Deadline) -> Outcome | None:
-    with rehearsing(problem, deadline) as await_rehearsal:
-        return _evolve(problem, seed, gap, deadline, await_rehearsal)
+    with warming_up(problem, deadline) as await_prover:
+        return _evolve(problem, seed, gap, deadline, await_prover)
 
 
 def _evolve(
-    problem: Problem, seed: int, gap: float, deadline: Deadline, await_rehearsal: Callable[[], object]
+    problem: Problem, seed: int, gap: float, deadline: Deadline, await_prover: Callable[[], object]
 ) -> Outcome | None:
     objective, random = Objective(problem), np.random.default_rng(seed)
-    search = Search(objective, METHODS["default"], State([]), seed)
-    search.begin(None)
-    space, runs = search.space, objective.draw_runs(random, RUNS)
-    program = compiled(lambda values, runs: objective.score(search.state.grids, values, None, runs))
+    training = StagedTraining(objective, METHODS["default"], SearchState([]), seed)
+    training.begin(None)
+    space, runs = training.space, objective.draw_runs(random, RUNS)
+    program = compiled(lambda values, runs: objective.score(training.state.grids, values, None, runs))
 
     def losses(positions: np.ndarray) -> np.ndarray:
         values = space.values(positions.T)[:, None].repeat(RUNS, axis=1)
@@ -70,7 +70,7 @@ def _evolve(
             continue
         hints = [objective.run(i, tests[margins[:, i].argmin()]) for i in margins.min(axis=0).argsort()]
         claims, _ = problem.bound(space.exact(found.x))
-        await_rehearsal()
+        await_prover()
         outcome = prove(claims, gap=gap, seed=seed, hints=hints, deadline=deadline)
         if example := outcome.counterexample:
             runs = np.vstack([objective.point(example.scenario, example.run, random), runs[:-1]])

@@ -107,22 +107,24 @@ def cold_cells(cells: list[tuple[Path, str]], given: argparse.Namespace) -> Iter
 def warm_trials(path: Path, variant: str, given: argparse.Namespace) -> Iterator[Trial]:
     import synth
     from reach.deadline import Deadline
-    from synth.solving.loop import Loop
+    from synth.solving.loop import SynthesisLoop
     from synth.solving.objective import Objective
-    from synth.solving.rehearsal import rehearse
-    from synth.solving.search import Search
-    from synth.solving.state import State
+    from synth.solving.stages import StagedTraining
+    from synth.solving.state import SearchState
+    from synth.solving.warm_up import compile_prover
 
     objective, chosen = Objective(synth.load(path)), method(variant, path.stem)
-    first = Search(objective, chosen, State([]), 0)
+    first = StagedTraining(objective, chosen, SearchState([]), 0)
     first.begin(None)
     first.trainer.measure(first.template(), first.random())
-    rehearse(objective.problem)
+    compile_prover(objective.problem)
     for seed in range(given.seeds):
-        search = Search(objective, chosen, State(list(chosen.explore), grids=first.state.grids), seed)
-        search.trainer = copy.copy(first.trainer)
+        training = StagedTraining(
+            objective, chosen, SearchState(list(chosen.explore), grids=first.state.grids), seed
+        )
+        training.trainer = copy.copy(first.trainer)
         before = time.process_time()
-        result = Loop(search, None, math.inf, seed, Deadline(given.seconds), None).run()
+        result = SynthesisLoop(training, None, math.inf, seed, Deadline(given.seconds), None).run()
         rounds = result.extras["rounds"]
         proved = [e for e in rounds if e["verdict"] == "proved" and e["parameters"] == result.parameters]
         yield {

@@ -4,6 +4,7 @@ Names are imported on first use, so that the command line starts without loading
 """
 
 from reach.lazy import exports
+from synth import answers, report
 
 __all__, __getattr__, __dir__ = exports(
     __name__,
@@ -23,3 +24,5 @@ __all__, __getattr__, __dir__ = exports(
         "synth.sbml": "sbml",
     },
 )
+
+answers.VIEWS.update(text=lambda answer: report.summary(answer), html=lambda answer: report.fragment(answer))

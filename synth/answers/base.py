@@ -1,9 +1,10 @@
-"""What every answer offers: JSON for programs, and HTML for notebooks."""
+"""What every answer offers: JSON for programs, and its views for people."""
 
 import json
 from abc import ABC, abstractmethod
 from typing import Any
 
+from synth.answers import VIEWS
 from synth.files.numbers import to_json
 
 FORMAT = 1
@@ -22,7 +23,8 @@ class Answer(ABC):
         """The JSON object as plain data, with floats for numbers."""
         return json.loads(self.to_json())
 
-    def _repr_html_(self: Any) -> str:
-        from synth.report.overview import fragment
+    def __repr__(self) -> str:
+        return VIEWS["text"](self)
 
-        return fragment(self)
+    def _repr_html_(self) -> str:
+        return VIEWS["html"](self)

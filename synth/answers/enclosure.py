@@ -32,6 +32,10 @@ class Enclosure(Answer):
         return self.pipe.complete
 
     @property
+    def verdict(self) -> str:
+        return "complete" if self.complete else "incomplete"
+
+    @property
     def reached(self) -> float:
         return float(self.pipe.reached)
 
@@ -54,8 +58,3 @@ class Enclosure(Answer):
     def record(self) -> dict[str, Any]:
         keys = ("complete", "reached", "reason", "parameters", "bounds")
         return {"format": FORMAT} | {key: getattr(self, key) for key in keys}
-
-    def __repr__(self) -> str:
-        from synth.report.text import enclosure_summary
-
-        return enclosure_summary(self)

@@ -85,11 +85,6 @@ class Result(Answer):
             "explanations": explanations,
         } | self.extras
 
-    def __repr__(self) -> str:
-        from synth.report.text import summary
-
-        return summary(self)
-
     def _run(self, run: Run, scenario: str | None) -> dict[str, Any]:
         states = self.problem.claim(scenario).ensemble.initial
 

@@ -49,8 +49,3 @@ class ScoredTrace(Answer):
     def record(self) -> dict[str, Any]:
         keys = ("verdict", "robustness", "reason", "predicate", "time", "warnings")
         return {"format": FORMAT} | {key: getattr(self.report, key) for key in keys}
-
-    def __repr__(self) -> str:
-        from synth.report.text import trace_summary
-
-        return trace_summary(self)

@@ -44,7 +44,7 @@ def verify(
 
             result = Result(prove(claims, **options), values, problem)
         else:
-            from synth.solving.tolerance import verify_within
+            from synth.calls.tolerance import verify_within
 
             result = verify_within(problem, values, share, **options)
     warnings += problem.out_of_range(values)

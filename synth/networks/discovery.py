@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 from reach.deadline import Deadline
 from reach.errors import InputError, suggestion
 from stlset.outcome import Verdict
+from synth.answers.discovery import Discovery
 from synth.networks.equations import ordinary_problem
 from synth.networks.graphs import check_constraints, missing_paths, repaired
-from synth.networks.result import Discovery
 from synth.networks.section import Network, read_network
 from synth.networks.storage import Folder, Start, read_starts
 from synth.problem import Problem
 
 if TYPE_CHECKING:
-    from synth.networks.search import Search
+    from synth.networks.search import GraphSearch
 
 METHODS = ("default", "paper")
 CARRIED = 16  # networks that go on into a search with one more species
@@ -49,9 +49,9 @@ def discover(
         None if out is None else Folder(Path(out), problem.path, [problem.document, method, seed, starts])
     )
 
-    from synth.networks.proofs import Examiner
+    from synth.networks.proofs import NetworkProver
 
-    def begin(species: int) -> Search:
+    def begin(species: int) -> GraphSearch:
         from synth.networks.evolution import Evolution, default_trainer
         from synth.networks.paper import PaperSearch, paper_trainer
 
@@ -64,11 +64,11 @@ def discover(
     search = (folder and folder.load(begin)) or begin(_first_size(network, starts))
     while True:
         _run(search, starts, folder)
-        results = Examiner(search, gap, repair=method != "paper").results()
+        results = NetworkProver(search, gap, repair=method != "paper").results()
         if results[0].verdict == Verdict.PROVED or not search.network.spare or search.deadline.passed:
             break
         search.report(f"Nothing is proved so far. Adding the species {search.network.spare[0]}")
-        starts = [(one.graph, search.bench.values(*one[:2])) for one in search.ranked()[:CARRIED]]
+        starts = [(one.graph, search.graph_trainer.values(*one[:2])) for one in search.ranked()[:CARRIED]]
         search = begin(len(search.network.species) + 1)
     found = Discovery.of(results, len(search.archive), len(search.log))
     if folder:
@@ -84,11 +84,14 @@ def _first_size(network: Network, starts: list[Start]) -> int:
     return len(network.species)
 
 
-def _run(search: Search, starts: list[Start], folder: Folder | None) -> None:
+def _run(search: GraphSearch, starts: list[Start], folder: Folder | None) -> None:
     from synth.networks.search import Child
 
     random = search.random()
-    seeds = [Child(repaired(search.network, graph, random), search.bench.position(v)) for graph, v in starts]
+    seeds = [
+        Child(repaired(search.network, graph, random), search.graph_trainer.position(v))
+        for graph, v in starts
+    ]
     search.report("Compiling one program for all graphs")
     while not search.archive or not (search.done or search.deadline.passed):
         search.step(() if search.log else seeds)

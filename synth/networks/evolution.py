@@ -10,14 +10,14 @@ from synth.networks.edges import Graph
 from synth.networks.graphs import dispensable, without
 from synth.networks.mutations import Mutator, roles
 from synth.networks.ranking import TIE, negligible
-from synth.networks.search import Candidate, Child, Search, candidates
+from synth.networks.search import Candidate, Child, GraphSearch, candidates
 from synth.networks.section import Network
 from synth.networks.training import GraphTrainer
 from synth.training import DEFAULT, Population, Schedule
-from synth.training.losses import levelled
+from synth.training.losses import normalised
 
 SETTINGS = replace(DEFAULT, runs=4)
-LANES = 128
+RUNS_AT_ONCE = 128
 STARTS = 4  # drawn for each child, of which the best is trained
 GENERATION = Schedule(40, (0.06, 0.006), (0.6, 0.06), (0.5, 0.1))
 POLISH = [
@@ -30,15 +30,15 @@ EDGE_PRICE = 0.02  # in units of merit
 
 
 def default_trainer(network: Network) -> GraphTrainer:
-    return GraphTrainer(network, SETTINGS, LANES)
+    return GraphTrainer(network, SETTINGS, RUNS_AT_ONCE)
 
 
-class Evolution(Search):
+class Evolution(GraphSearch):
     """Children are graphs that have never been trained. The archive's best train on beside them."""
 
     @property
     def width(self) -> int:
-        return max(self.bench.block, 64)
+        return max(self.graph_trainer.block, 64)
 
     @cached_property
     def _roles(self) -> tuple[set[str], set[str]]:
@@ -52,17 +52,17 @@ class Evolution(Search):
             self._finish(mutator)
             self.done = True
             return
-        veterans = self._veterans(random)
-        room, pruned = self.width - len(veterans), self._screened(self._pruned(mutator), random)
+        elites = self._elites(random)
+        room, pruned = self.width - len(elites), self._screened(self._pruned(mutator), random)
         children = self._screened(self._children(mutator, room - len(pruned), seeds), random)
-        self._train([*pruned, *children, *veterans], [GENERATION], random)
+        self._train([*pruned, *children, *elites], [GENERATION], random)
         self.close_generation(self.ranked()[0])
 
     def _settled(self) -> bool:
         """Whether the budget is spent, or a network that holds has led for long enough."""
         size = len(self.network.species)
         patience = max(4 + size // 2, 7)
-        if len(self.log) >= min(25 + 7 * size, max(BUDGET / (self.width * self.bench.work), 12)):
+        if len(self.log) >= min(25 + 7 * size, max(BUDGET / (self.width * self.graph_trainer.work), 12)):
             return True
         if len(self.log) <= patience:
             return False
@@ -72,10 +72,10 @@ class Evolution(Search):
 
     def _merits(self, group: Sequence[Candidate]) -> np.ndarray:
         """The least margin plus the mean, capped, so that meeting one more requirement counts."""
-        levels = levelled(np.array([one.margins for one in group]), self.trainer.scales, np)
+        levels = normalised(np.array([one.margins for one in group]), self.trainer.scales, np)
         least = levels.min(axis=1)
         merits = least + np.minimum(levels, max(least.max(), 0.1)).mean(axis=1)
-        if self.bench.objective.has_goal:
+        if self.graph_trainer.objective.has_goal:
             costs = np.arcsinh(np.array([one.cost for one in group]) / self.trainer.cost_scale)
             merits = np.where(least > 0, 100 - costs, merits)
         return np.maximum(merits, -1e3)
@@ -94,7 +94,7 @@ class Evolution(Search):
         chances = sum(weight / weight.sum() for weight in weights) / 2
         return [group[i] for i in random.choice(order, count, p=chances)]
 
-    def _veterans(self, random: np.random.Generator) -> list[Child]:
+    def _elites(self, random: np.random.Generator) -> list[Child]:
         """Good records to train on. One that is drawn again has some of its rates shaken."""
         chosen: list[Child] = []
         for one in self._parents(random, self.width // 4) if self.archive else ():
@@ -118,19 +118,19 @@ class Evolution(Search):
             for edge in edges:
                 rest = without(rest, edge) if dispensable(self.network, rest, edge) else rest
                 for graph in map(mutator.tidy, [without(one.graph, edge), rest]):
-                    found.setdefault(graph, self._heir(graph, one))
+                    found.setdefault(graph, self._inheriting(graph, one))
         return list(found.values())
 
     def _measured(
         self, graphs: Sequence[Graph], positions: np.ndarray, random: np.random.Generator
     ) -> list[Candidate]:
-        population = self.trainer.measure(self.bench.start(graphs, positions, random), random)
+        population = self.trainer.measure(self.graph_trainer.start(graphs, positions, random), random)
         if not self.archive:
             self.trainer.calibrate(population)
         return candidates(graphs, population)
 
-    def _heir(self, graph: Graph, parent: Candidate) -> Child:
-        return Child(graph, np.where(self.bench.uses(parent.graph), parent.position, np.nan))
+    def _inheriting(self, graph: Graph, parent: Candidate) -> Child:
+        return Child(graph, np.where(self.graph_trainer.uses(parent.graph), parent.position, np.nan))
 
     def _children(self, mutator: Mutator, count: int, given: Iterable[Child]) -> list[Child]:
         """The given children, and then ones with new graphs, as far as there are any: `count` in all."""
@@ -141,10 +141,10 @@ class Evolution(Search):
                 child = Child(mutator.fresh(), np.full(len(self.space.names), np.nan))
             elif random.random() < 0.2:
                 graph, taken = mutator.crossed(parents[i].graph, parents[i - 1].graph)
-                first, second = (self._heir(graph, parents[k]).position for k in (i, i - 1))
-                child = Child(graph, np.where(self.bench.rates_of(taken), second, first))
+                first, second = (self._inheriting(graph, parents[k]).position for k in (i, i - 1))
+                child = Child(graph, np.where(self.graph_trainer.rates_of(taken), second, first))
             else:
-                child = self._heir(mutator.child(parents[i].graph), parents[i])
+                child = self._inheriting(mutator.child(parents[i].graph), parents[i])
             if child.graph not in self.archive:
                 found[child.graph] = child
             if len(found) == count:
@@ -185,7 +185,7 @@ class Evolution(Search):
         positions = np.array([pool[i % len(pool)].position for i in range(self.width)])
         spare = positions[len(pool) :]
         spare += random.normal(size=spare.shape) * random.uniform(0, 0.25, (len(spare), 1))
-        population: Population = self.bench.start(graphs, positions, random)
+        population: Population = self.graph_trainer.start(graphs, positions, random)
         for schedule in schedules:
             population, curves = self.trainer.train(population, random, schedule, self.deadline)
             if not len(curves.loss):
@@ -207,8 +207,8 @@ class Evolution(Search):
         ]
         self.report("Polishing the best networks")
         self._train([Child(*one[:2]) for one in chosen], POLISH, mutator.random)
-        while not self.deadline.passed and (heirs := self._screened(self._pruned(mutator), mutator.random)):
+        while not self.deadline.passed and (pruned := self._screened(self._pruned(mutator), mutator.random)):
             leader = self.ranked()[0]
-            self._train(heirs, POLISH, mutator.random)
+            self._train(pruned, POLISH, mutator.random)
             if len(self.ranked()[0].graph) >= len(leader.graph):
                 break

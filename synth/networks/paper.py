@@ -7,7 +7,7 @@ import numpy as np
 
 from synth.networks.edges import Edge, Graph
 from synth.networks.graphs import connected, joined, pick, repaired, without
-from synth.networks.search import Candidate, Child, Search, candidates
+from synth.networks.search import Candidate, Child, GraphSearch, candidates
 from synth.networks.section import Network
 from synth.networks.training import GraphTrainer
 from synth.training import NETWORK_PAPER, Curves, Schedule
@@ -67,7 +67,7 @@ def _added(network: Network, graph: Graph, random: np.random.Generator) -> Graph
     return joined(graph, [pick(free, random)]) if free else graph
 
 
-class PaperSearch(Search):
+class PaperSearch(GraphSearch):
     """Every graph of every generation is trained from scratch, and only the top ones have children."""
 
     def step(self, seeds: Sequence[Child] = ()) -> None:
@@ -94,7 +94,7 @@ class PaperSearch(Search):
         """Algorithm 1 for each graph: from the best of some Sobol points, or else from one uniform draw."""
         count = SOBOL_STARTS if sobol else 1
         positions = np.concatenate([self.space.draw(random, count, sobol) for _ in graphs])
-        drawn = self.bench.start([graph for graph in graphs for _ in range(count)], positions, random)
+        drawn = self.graph_trainer.start([graph for graph in graphs for _ in range(count)], positions, random)
         drawn = self.trainer.measure(drawn, random)
         best = drawn.margin.reshape(-1, count).argmax(axis=1) + count * np.arange(len(graphs))
         population, curves = self.trainer.train(drawn.take(best), random, SCHEDULE, self.deadline)

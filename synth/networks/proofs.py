@@ -11,7 +11,7 @@ from stlset.search.prover import prove
 from synth.answers.result import Result
 from synth.networks.equations import ordinary_problem
 from synth.networks.ranking import Standing, preferred, standing
-from synth.networks.search import Candidate, Search
+from synth.networks.search import Candidate, GraphSearch
 from synth.solving import METHODS, solve
 from synth.solving.objective import Objective
 from synth.training import ParameterSpace
@@ -26,49 +26,52 @@ REPAIR = replace(METHODS["default"], explore=METHODS["default"].polish, rounds=4
 
 
 @dataclass
-class Examiner:
+class NetworkProver:
     """With `repair`, the first network that is proved may go through the counterexample loop on the way."""
 
-    search: Search
+    search: GraphSearch
     gap: float
     repair: bool
 
     def results(self) -> list[Result]:
         """The best few, each with its own verdict. There is always one."""
         ranked = list(islice(self.search.distinct(), TRIED))
-        least = 0 if self.search.bench.objective.has_goal else max(WORTHWHILE * ranked[0].margin, 0)
+        least = 0 if self.search.graph_trainer.objective.has_goal else max(WORTHWHILE * ranked[0].margin, 0)
         hopeful = [one for one in ranked if one.margin >= least]
         found: list[Result] = []
         for one in hopeful or ranked[:1]:
             proved = any(result.verdict == Verdict.PROVED for result in found)
             if found and (self.deadline.passed or (proved and len(found) >= OFFERED)):
                 break
-            found.append(self._examined(one, runner_up=proved))
+            found.append(self._proof_of(one, runner_up=proved))
         return preferred(self.search.network.problem, found, _standing)[:OFFERED]
 
     @property
     def deadline(self) -> Deadline:
         return self.search.deadline
 
-    def _examined(self, one: Candidate, runner_up: bool) -> Result:
+    def _proof_of(self, one: Candidate, runner_up: bool) -> Result:
         search, edges = self.search, [str(edge) for edge in one.graph]
         problem = ordinary_problem(search.network, one.graph)
-        space, values = ParameterSpace(problem.parameters), search.bench.values(one.graph, one.position)
+        space, values = (
+            ParameterSpace(problem.parameters),
+            search.graph_trainer.values(one.graph, one.position),
+        )
         parameters = space.exact(space.positions([values[key] for key in space.names]))
         report = _prefixed(search.report, f"{', '.join(edges[:4]) or 'No edges'}{', ...' * (len(edges) > 4)}")
         report("proving")
         claims, warnings = problem.bound(parameters)
         # A single run is cheap to bound tightly, and close rivals are ranked by their bounds.
-        gap = max(self.gap, LOOSE_GAP * runner_up) if search.bench.has_ranges else self.gap / 5
+        gap = max(self.gap, LOOSE_GAP * runner_up) if search.graph_trainer.has_ranges else self.gap / 5
         gap = math.inf if one.margin < 0 else gap
         if self.deadline.passed:
             everything = (-math.inf, math.inf)
             outcome = Outcome(
-                Verdict.UNKNOWN, everything, dict.fromkeys(search.bench.objective.labels, everything)
+                Verdict.UNKNOWN, everything, dict.fromkeys(search.graph_trainer.objective.labels, everything)
             )
         else:
             outcome = prove(claims, gap=gap, seed=search.seed, deadline=self.deadline, progress=report)
-        has_goal = search.bench.objective.has_goal
+        has_goal = search.graph_trainer.objective.has_goal
         goals = Objective(problem).goals(parameters) if has_goal else {}
         result = Result(replace(outcome, warnings=[*outcome.warnings, *warnings]), parameters, problem, goals)
         enough = result.verdict == Verdict.PROVED and (has_goal or result.robustness[0] >= KEPT * one.margin)
@@ -106,7 +109,7 @@ class Examiner:
                 f"This network met the requirements on sampled runs, but the proof stopped. {outcome.reason}"
             )
         else:
-            blocking = self.search.bench.objective.labels[one.margins.argmin()]
+            blocking = self.search.graph_trainer.objective.labels[one.margins.argmin()]
             if example := outcome.counterexample:
                 blocking = result.problem.claim(example.scenario).label(example.requirement)
             reason = (

@@ -38,14 +38,18 @@ def candidates(graphs: Sequence[Graph], population: Population) -> list[Candidat
     return [Candidate(*row) for row in zip(graphs, *rows, strict=True)]
 
 
-class Search(ABC):
+class GraphSearch(ABC):
     """`archive` holds the best record of each graph, and `log` the leader of each generation."""
 
     def __init__(
-        self, bench: GraphTrainer, seed: int, deadline: Deadline, report: Callable[[str], None]
+        self, graph_trainer: GraphTrainer, seed: int, deadline: Deadline, report: Callable[[str], None]
     ) -> None:
-        self.bench, self.seed, self.deadline, self.report = bench, seed, deadline, report
-        self.network, self.trainer, self.space = bench.network, bench.trainer, bench.space
+        self.graph_trainer, self.seed, self.deadline, self.report = graph_trainer, seed, deadline, report
+        self.network, self.trainer, self.space = (
+            graph_trainer.network,
+            graph_trainer.trainer,
+            graph_trainer.space,
+        )
         self.archive: dict[Graph, Candidate] = {}
         self.log: list[Standing] = []
         self.done = False
@@ -77,7 +81,7 @@ class Search(ABC):
 
     def close_generation(self, leader: Candidate) -> None:
         self.log.append(self.standing(leader))
-        cost = f" and cost {leader.cost:.4g}" * self.bench.objective.has_goal
+        cost = f" and cost {leader.cost:.4g}" * self.graph_trainer.objective.has_goal
         edges = f"{len(leader.graph)} edge{'s' * (len(leader.graph) != 1)}"
         self.report(
             f"Generation {len(self.log)}, {len(self.archive):,} graphs: "

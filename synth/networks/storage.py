@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reach.errors import InputError, suggestion
+from synth.answers.discovery import Discovery
 from synth.answers.result import Result
 from synth.files.atomic import write_atomically
 from synth.files.numbers import to_json
@@ -17,11 +18,10 @@ from synth.files.source import LocatedError
 from synth.networks.edges import Graph, read_edge
 from synth.networks.graphs import joined
 from synth.networks.ranking import Standing
-from synth.networks.result import Discovery
 from synth.networks.section import Network
 
 if TYPE_CHECKING:
-    from synth.networks.search import Search
+    from synth.networks.search import GraphSearch
 
 FORMAT = 1
 Start = tuple[Graph, dict[str, float]]
@@ -74,7 +74,7 @@ class Folder:
             self._write(f"result{suffix}.json", result.to_json().encode())
         self._write("network.svg", drawing(found))
 
-    def save(self, search: "Search") -> None:
+    def save(self, search: "GraphSearch") -> None:
         import numpy as np
 
         group, trainer = list(search.archive.values()), search.trainer
@@ -91,12 +91,14 @@ class Folder:
         np.savez(
             content,
             record=np.frombuffer(json.dumps(record).encode(), np.uint8),
-            positions=np.concatenate([[], *(one.position[search.bench.uses(one.graph)] for one in group)]),
+            positions=np.concatenate(
+                [[], *(one.position[search.graph_trainer.uses(one.graph)] for one in group)]
+            ),
             scores=np.array([[*one.margins, one.cost] for one in group]),
         )
         self._write(self._checkpoint.name, content.getvalue())
 
-    def load(self, begin: Callable[[int], "Search"]) -> "Search | None":
+    def load(self, begin: Callable[[int], "GraphSearch"]) -> "GraphSearch | None":
         """The saved search, if there is one. `begin` makes a new search over so many species."""
         import numpy as np
 
@@ -126,7 +128,7 @@ class Folder:
         )
         for edges, row in zip(record["graphs"], scores, strict=True):
             graph, position = tuple(map(read_edge, edges)), search.space.low.copy()
-            used = search.bench.uses(graph)
+            used = search.graph_trainer.uses(graph)
             position[used], positions = np.split(positions, [used.sum()])
             search.archive[graph] = Candidate(graph, position, row[:-1], float(row[-1]))
         return search

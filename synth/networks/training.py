@@ -25,11 +25,11 @@ STABLE = 2.0  # the largest decay rate times step that training allows; RK4 is u
 class GraphTrainer:
     """Positions have a coordinate for every rate of every allowed edge. A graph ignores those that it lacks.
 
-    A call of the program takes `lanes` runs, which are shared among as many candidates as fit.
+    A call of the program takes `runs_at_once` runs, which are shared among as many candidates as fit.
     """
 
-    def __init__(self, network: Network, settings: Settings, lanes: int, method: str = "rk4") -> None:
-        self.network, recipe = network, partial(_trainer_of, network, settings, lanes, method)
+    def __init__(self, network: Network, settings: Settings, runs_at_once: int, method: str = "rk4") -> None:
+        self.network, recipe = network, partial(_trainer_of, network, settings, runs_at_once, method)
         self.objective = objective = Objective(switched_problem(network))
         fastest = float(max(network.ranges["gamma"].hi, network.ranges["nu"].hi / 2))
         self.grids, step = [], 0.0
@@ -51,7 +51,7 @@ class GraphTrainer:
             for grid, scorer in zip(self.grids, objective.scorers, strict=True)
         ]
         self.work = settings.runs * sum(sizes)  # of one candidate in one epoch
-        self.block = max(lanes // settings.runs, 16)
+        self.block = max(runs_at_once // settings.runs, 16)
         settings = replace(settings, block=self.block)
         self.trainer = Trainer(self._score, self.space, objective.draw_runs, len(objective.labels), settings)
         self.trainer.recipe = recipe

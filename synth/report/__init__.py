@@ -11,6 +11,8 @@ __all__, __getattr__, __dir__ = exports(
     {
         "synth.report.figures": "plot_margins plot_robustness plot_runs plot_trace plot_training plot_truth",
         "synth.report.graph": "plot_graph",
+        "synth.report.overview": "fragment",
         "synth.report.pages": "page",
+        "synth.report.text": "summary",
     },
 )

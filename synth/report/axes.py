@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, SKY, GREEN, RED, AMBER = "#0072b2", "#b9dcf2", "#009e73", "#d55e00", "#e69f00"
 INK, GREY = "#222222", "#8a8a8a"
-STANDING = {"holds": GREEN, "fails": RED, "open": AMBER}
+STATUS_COLOURS = {"holds": GREEN, "fails": RED, "open": AMBER}
 # Users' text is drawn as it is: matplotlib would typeset what stands between dollar signs.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 

@@ -14,7 +14,7 @@ from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
 from synth.experiments.claims import unknown_name
 from synth.report import scenes
-from synth.report.axes import AMBER, BLUE, GREEN, GREY, INK, LITERAL, RED, SKY, STANDING, axes, clipped
+from synth.report.axes import AMBER, BLUE, GREEN, GREY, INK, LITERAL, RED, SKY, STATUS_COLOURS, axes, clipped
 from synth.report.limits import Limit, limits
 from synth.report.text import requirement_rows
 
@@ -91,8 +91,10 @@ def plot_margins(result: Result, ax: Axes | None = None) -> Axes:
     pad = 0.1 * (hi - lo or 1)
     for i, (label, state, _, _) in enumerate(rows):
         ends = np.clip(result.requirements[label], lo - pad, hi + pad)
-        ax.plot([0, np.clip(0, *ends)], [i, i], color=STANDING[state], lw=1, alpha=0.5)
-        ax.plot(ends, [i, i], color=STANDING[state], lw=6, solid_capstyle="butt", marker="|", ms=12, mew=1.5)
+        ax.plot([0, np.clip(0, *ends)], [i, i], color=STATUS_COLOURS[state], lw=1, alpha=0.5)
+        ax.plot(
+            ends, [i, i], color=STATUS_COLOURS[state], lw=6, solid_capstyle="butt", marker="|", ms=12, mew=1.5
+        )
     ax.axvline(0, color=INK, lw=0.8)
     ax.set_yticks(range(len(rows)), [clipped(row[0], 28) for row in rows], **LITERAL)
     ax.set(xlim=(lo - pad, hi + pad), ylim=(len(rows) - 0.4, -0.6))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     Answer = Result | Enclosure | ScoredTrace
 
-_STANDINGS = {
+_STATUS = {
     "proved": "holds", "satisfied": "holds", "complete": "holds",
     "refuted": "fails", "violated": "fails", "infeasible": "fails",
 }  # fmt: skip
@@ -36,7 +36,7 @@ def overview(answer: Answer) -> Iterator[Element]:
     if isinstance(answer, Result):
         yield from result_overview(answer, "h2")
     elif isinstance(answer, Enclosure):
-        yield _verdict("complete" if answer.complete else "incomplete", text.enclosure_meaning(answer))
+        yield _verdict(answer.verdict, text.enclosure_meaning(answer))
         heading, *rows = text.enclosure_rows(answer)
         yield table(heading, rows)
     else:
@@ -47,7 +47,7 @@ def overview(answer: Answer) -> Iterator[Element]:
 
 def _verdict(word: str, *sentences: str) -> Element:
     lines = (tag("p", sentence) for sentence in sentences)
-    return tag(f"div.verdict {_STANDINGS.get(word, 'open')}", tag("strong", word.capitalize()), *lines)
+    return tag(f"div.verdict {_STATUS.get(word, 'open')}", tag("strong", word.capitalize()), *lines)
 
 
 def result_overview(result: Result, heading: str) -> Iterator[Element]:
@@ -91,7 +91,7 @@ def result_overview(result: Result, heading: str) -> Iterator[Element]:
             [
                 (
                     i,
-                    tag(f"b.{_STANDINGS.get(verdict, 'open')}", verdict),
+                    tag(f"b.{_STATUS.get(verdict, 'open')}", verdict),
                     tag("span.number", margin),
                     *rest,
                     chips(edges.split(", ")),

@@ -8,11 +8,11 @@ from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from stlset.outcome import Bounds, Verdict
+from synth.answers.enclosure import Enclosure
+from synth.answers.result import Result
 from synth.files.numbers import exact_text, outward
 
 if TYPE_CHECKING:
-    from synth.answers.enclosure import Enclosure
-    from synth.answers.result import Result
     from synth.answers.scored_trace import ScoredTrace
 
 _MEANINGS = {
@@ -31,16 +31,16 @@ def meaning(result: Result) -> str:
     return " ".join(filter(None, [_MEANINGS[result.verdict], slack, result.reason]))
 
 
-def standing(bounds: Bounds) -> str:
+def status(bounds: Bounds) -> str:
     return "holds" if bounds[0] > 0 else "fails" if bounds[1] < 0 else "open"
 
 
 def requirement_rows(result: Result) -> list[tuple[str, str, str, str]]:
-    """Each requirement's label, standing, margin, and what sets that margin."""
+    """Each requirement's label, status, margin, and what sets that margin."""
     rows = []
     for label, bounds in result.requirements.items():
         why = result.outcome.explanations.get(label)
-        state = "holds" if result.verdict == Verdict.PROVED else standing(bounds)
+        state = "holds" if result.verdict == Verdict.PROVED else status(bounds)
         if (example := result.counterexample) and label == _label(example.scenario, example.requirement):
             state = "fails"
         rows.append((label, state, outward(bounds), f"{why.predicate} at t = {why.time:.4g}" if why else ""))
@@ -111,7 +111,15 @@ def _brief(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def summary(result: Result) -> str:
+def summary(answer: Result | Enclosure | ScoredTrace) -> str:
+    """What a command prints, and so does `print(answer)`."""
+    if isinstance(answer, Result):
+        rivals = table(network_rows(answer)) if len(networks(answer)) > 1 else ""
+        return _joined([result_summary(answer), rivals])
+    return enclosure_summary(answer) if isinstance(answer, Enclosure) else trace_summary(answer)
+
+
+def result_summary(result: Result) -> str:
     blocks = [f"{result.verdict}: {meaning(result)}\nrobustness in {outward(result.robustness)}"]
     if rows := requirement_rows(result):
         blocks.append(table([("requirement", "", "margin", "set by" * any(row[3] for row in rows)), *rows]))
@@ -145,7 +153,7 @@ def enclosure_rows(enclosure: Enclosure) -> list[tuple[str, str, str]]:
 
 
 def enclosure_summary(enclosure: Enclosure) -> str:
-    headline = f"{'complete' if enclosure.complete else 'incomplete'}: {enclosure_meaning(enclosure)}"
+    headline = f"{enclosure.verdict}: {enclosure_meaning(enclosure)}"
     return _joined([headline, table(enclosure_rows(enclosure))])
 
 

@@ -15,18 +15,18 @@ from stlset.search.infeasible import prove_infeasible
 from stlset.search.prover import prove
 from synth.answers.result import Result
 from synth.problem import Problem
+from synth.solving.checkpoint import Folder, described
 from synth.solving.methods import Method, method_of
 from synth.solving.objective import Objective
-from synth.solving.rehearsal import rehearsing
-from synth.solving.search import Search
 from synth.solving.selection import Finalist, choose
-from synth.solving.state import State
-from synth.solving.storage import Folder
+from synth.solving.stages import StagedTraining
+from synth.solving.state import SearchState
+from synth.solving.warm_up import warming_up
 
 RESTARTS = 3  # of the search, while nothing meets the requirements
 MAX_REFINEMENTS = 2  # of the grid
 # After each proof that was too hard: the share of the margin that may go for an easier one, and the effort.
-RETREATS = [(0.15, 1.0), (0.7, 2.0)]
+FALLBACKS = [(0.15, 1.0), (0.7, 2.0)]
 THIN_EFFORT = 0.15  # for a goal's first, thin margin: giving up a little of the goal beats a long proof
 EASIER = 0.3  # the fall in difficulty, a logarithm, that is worth a second proof
 
@@ -50,38 +50,38 @@ def solve(
     """
     chosen = method_of(method)
     begin = None if start is None else [float(start[key]) for key in problem.parameters]
-    folder = None if out is None else Folder(Path(out), [problem.document, repr(chosen), seed, begin])
-    search = Search(
-        Objective(problem), chosen, State(list(chosen.polish[-1:] if begin else chosen.explore)), seed
+    folder = None if out is None else Folder(Path(out), [problem.document, described(chosen), seed, begin])
+    training = StagedTraining(
+        Objective(problem), chosen, SearchState(list(chosen.polish[-1:] if begin else chosen.explore)), seed
     )
-    if folder and (saved := folder.load(search.template)):
-        search = Search(search.objective, chosen, saved, seed)
-    loop = Loop(search, folder, gap, seed, deadline or Deadline(time_limit), progress)
-    result = loop.run(None if begin is None else search.space.positions(begin))
+    if folder and (saved := folder.load(training.template)):
+        training = StagedTraining(training.objective, chosen, saved, seed)
+    loop = SynthesisLoop(training, folder, gap, seed, deadline or Deadline(time_limit), progress)
+    result = loop.run(None if begin is None else training.space.positions(begin))
     if folder:
         folder.save_result(result)
     return result
 
 
-class Loop:
+class SynthesisLoop:
     """The rounds of one search."""
 
     def __init__(
         self,
-        search: Search,
+        training: StagedTraining,
         folder: Folder | None,
         gap: float,
         seed: int,
         deadline: Deadline,
         progress: Callable[[str], None] | None,
     ) -> None:
-        self.search, self.folder, self.gap, self.seed, self.deadline = search, folder, gap, seed, deadline
-        self.state, self.method, self.problem = search.state, search.method, search.objective.problem
+        self.training, self.folder, self.gap, self.seed, self.deadline = training, folder, gap, seed, deadline
+        self.state, self.method, self.problem = training.state, training.method, training.objective.problem
         self.report = progress or (lambda text: None)
         self.outcomes: dict[int, Outcome] = {}  # by round
 
     def run(self, start: np.ndarray | None = None) -> Result:
-        with rehearsing(self.problem, self.deadline) as self._await_rehearsal:
+        with warming_up(self.problem, self.deadline) as self._await_prover:
             self._rounds(start)
             return self._result()
 
@@ -89,11 +89,11 @@ class Loop:
         self._save()
         if not self.state.grids:
             self.report("Choosing a grid from the dynamics")
-            self.search.begin(start)
+            self.training.begin(start)
         rounds = self.state.rounds
         while len(rounds) < self.method.rounds and not (rounds and rounds[-1]["next"] is None):
             while self.state.plan and not self.deadline.passed:
-                self.search.advance(self.deadline, self.report)
+                self.training.advance(self.deadline, self.report)
                 self._save()
             if self.deadline.passed or not self._round():
                 break
@@ -103,7 +103,7 @@ class Loop:
         """Judge the best candidate, and plan what follows. False if there is none left to judge."""
         rounds = self.state.rounds
         tie, effort = self._terms(rounds)
-        finalist = choose(self.search, tie, [entry["parameters"] for entry in rounds if entry["verdict"]])
+        finalist = choose(self.training, tie, [entry["parameters"] for entry in rounds if entry["verdict"]])
         if finalist is None or self._no_easier(finalist):
             if rounds:
                 rounds[-1]["next"] = None
@@ -112,8 +112,8 @@ class Loop:
             "candidate": finalist.number,
             "parameters": finalist.parameters,
             "sampled": finalist.margin,
-            "blocking": self.search.objective.labels[finalist.margins.argmin()],
-            "cost": finalist.cost if self.search.objective.has_goal else None,
+            "blocking": self.training.objective.labels[finalist.margins.argmin()],
+            "cost": finalist.cost if self.training.objective.has_goal else None,
             "difficulty": finalist.difficulty,
             "verdict": None,
             "robustness": None,
@@ -123,7 +123,9 @@ class Loop:
             if finalist.margin < 0:
                 outcome, following = self._without_candidate()
             else:
-                hints = [self.search.objective.run(i, finalist.worst[i]) for i in finalist.margins.argsort()]
+                hints = [
+                    self.training.objective.run(i, finalist.worst[i]) for i in finalist.margins.argsort()
+                ]
                 outcome = self._prove(finalist.parameters, effort=effort, hints=hints)
                 following = self._after_proof(finalist, outcome)
             if outcome:
@@ -136,10 +138,10 @@ class Loop:
         """After these rounds: the share of the margin that may go for an easier proof, and its effort."""
         steps = [entry["next"] for entry in earlier]
         if hard := steps.count("ease"):
-            return RETREATS[hard - 1]
+            return FALLBACKS[hard - 1]
         # Easier neighbours are untrained. Once attacks have kept breaking them, the trained ones get a turn.
         tie = self.method.tie if steps.count("attack") < 3 else 0
-        thin = self.search.objective.has_goal and len(steps) + 1 < self.method.rounds
+        thin = self.training.objective.has_goal and len(steps) + 1 < self.method.rounds
         return tie, THIN_EFFORT if thin else 1.0
 
     def _no_easier(self, finalist: Finalist) -> bool:
@@ -150,18 +152,18 @@ class Loop:
 
     def _after_attack(self, finalist: Finalist) -> str | None:
         """Return to training if it was misled, by its grid or by runs that it never met."""
-        own, error, goal = finalist.own, finalist.error, self.search.objective.has_goal
+        own, error, goal = finalist.own, finalist.error, self.training.objective.has_goal
         # A goal leaves next to no margin, so there only a loss of most of it counts.
         coarse = error > (1 if goal else 0.2) * abs(own) and own + error > 0
         if self.state.refinements < MAX_REFINEMENTS and (coarse or not math.isfinite(error)):
-            self.search.refine(finalist.batches)
+            self.training.refine(finalist.batches)
             self.state.plan = list(self.method.polish if own + error > 0 else self.method.explore)
             return "refine"
         attacks = 4 if finalist.margin < 0 else 2
         if self._count("attack") < attacks and own > 0 and finalist.margin < (0.1 if goal else 0.96) * own:
-            self.search.learn_from(finalist.worst[np.argsort(-finalist.margins)], lasting=False)
+            self.training.learn_from(finalist.worst[np.argsort(-finalist.margins)], lasting=False)
             if goal and self._count("attack"):  # the margin is too thin for the runs that training can hold
-                self.state.caution *= 3
+                self.state.barrier_weight *= 3
             self.state.plan = list(self.method.polish[-1:])
             return "attack"
         return None
@@ -183,18 +185,18 @@ class Loop:
 
     def _after_proof(self, finalist: Finalist, outcome: Outcome) -> str | None:
         lower, upper = outcome.robustness
-        goal = self.search.objective.has_goal
+        goal = self.training.objective.has_goal
         if outcome.verdict == Verdict.PROVED and (goal or lower >= 0.7 * finalist.margin):
             return None
         # The proof may have met a run that is far worse than any sample, whether or not that run fails.
         if upper < 0.8 * finalist.margin and (points := self._witnesses(outcome)):
-            self.search.learn_from(np.array(points), lasting=True)
+            self.training.learn_from(np.array(points), lasting=True)
             self.state.plan = list(self.method.polish)
             return "counterexample"
-        if self._count("ease") >= (1 if outcome.verdict == Verdict.PROVED else len(RETREATS)):
+        if self._count("ease") >= (1 if outcome.verdict == Verdict.PROVED else len(FALLBACKS)):
             return None
         if goal:
-            self.state.caution *= 6
+            self.state.barrier_weight *= 6
             self.state.plan = list(self.method.polish[-1:])
         return "ease"
 
@@ -206,7 +208,9 @@ class Loop:
             label = min(outcome.explanations, key=lambda label: outcome.requirements[label][1])
             claims = [c for c in self.problem.claims if label in map(c.label, c.requirements)]
             runs = [(claims[0].scenario, outcome.explanations[label].run)]
-        return [self.search.objective.point(scenario, run, self.search.random()) for scenario, run in runs]
+        return [
+            self.training.objective.point(scenario, run, self.training.random()) for scenario, run in runs
+        ]
 
     def _prove(self, parameters: dict[str, Fraction], **options: Any) -> Outcome:
         claims, warnings = self.problem.bound(parameters)
@@ -216,7 +220,7 @@ class Loop:
             "deadline": self.deadline,
             "progress": self.report,
         }
-        self._await_rehearsal()
+        self._await_prover()
         outcome = prove(claims, **usual | options)
         return replace(outcome, warnings=[*outcome.warnings, *warnings])
 
@@ -237,9 +241,11 @@ class Loop:
         if best is None and rounds:
             best = max(range(len(rounds)), key=lambda i: _promise(rounds[i], i))
         if best is None:
-            pool, space = self.state.pool, self.search.space
+            pool, space = self.state.pool, self.training.space
             position = (
-                pool.measured[self.search.trainer.ranking(pool)[0]] if pool else (space.low + space.high) / 2
+                pool.measured[self.training.trainer.ranking(pool)[0]]
+                if pool
+                else (space.low + space.high) / 2
             )
             parameters, entry = space.exact(position), {}
         else:
@@ -247,7 +253,7 @@ class Loop:
         outcome = self.outcomes.get(-1 if best is None else best) or self._repeat(parameters, entry)
         if outcome.verdict not in (Verdict.PROVED, Verdict.INFEASIBLE):
             outcome = replace(outcome, verdict=Verdict.UNKNOWN, reason=self._reason(outcome, entry))
-        extras = self.search.objective.goals(parameters) | {"rounds": rounds}
+        extras = self.training.objective.goals(parameters) | {"rounds": rounds}
         history = self.state.history() | {"chosen": entry.get("candidate")}
         return Result(outcome, parameters, self.problem, extras, history)
 
@@ -256,7 +262,7 @@ class Loop:
         if self.deadline.passed:
             everything = (-math.inf, math.inf)
             return Outcome(
-                Verdict.UNKNOWN, everything, dict.fromkeys(self.search.objective.labels, everything)
+                Verdict.UNKNOWN, everything, dict.fromkeys(self.training.objective.labels, everything)
             )
         if entry.get("verdict") == Verdict.INFEASIBLE:
             return prove_infeasible(self.problem.claims, self.problem.parameters, deadline=self.deadline)

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 from reach.simulation.adaptive import Batch
-from synth.solving.search import Search
+from synth.solving.stages import StagedTraining
 
 TESTED = 3  # finalists that meet the whole test set
-EASING = 6, 12  # generations and children of the search for an easier neighbour
+NEIGHBOURS = 6, 12  # generations and children of the search for an easier neighbour
 
 
 class Finalist(NamedTuple):
@@ -34,7 +34,7 @@ class Finalist(NamedTuple):
         return float(self.margins.min())
 
 
-class _Field(NamedTuple):
+class _Contenders(NamedTuple):
     """Contenders, on the first axis of each array. Their `runs` have these `margins`."""
 
     ids: Any
@@ -44,71 +44,77 @@ class _Field(NamedTuple):
     cost: Any
     difficulty: Any
 
-    def take(self, index: Any) -> "_Field":
-        return _Field(*(column[index] for column in self))
+    def take(self, index: Any) -> "_Contenders":
+        return _Contenders(*(column[index] for column in self))
 
-    def joined(self, other: "_Field") -> "_Field":
+    def joined(self, other: "_Contenders") -> "_Contenders":
         return jax.tree.map(lambda *columns: np.concatenate(columns), self, other)
 
 
-def choose(search: Search, tie: float, tried: list[dict[str, Fraction]]) -> Finalist | None:
+def choose(training: StagedTraining, tie: float, tried: list[dict[str, Fraction]]) -> Finalist | None:
     """The best candidate not yet `tried`, or one within a share `tie` of its margin that is easier to prove.
 
     The residual network plays no part here.
     """
-    state, random, goal = search.state, search.random(), search.objective.has_goal
+    state, random, goal = training.state, training.random(), training.objective.has_goal
     assert state.pool is not None
-    # A dear model gets a smaller field, until a first choice has failed.
-    share = min(1, search.allowance / 2) if tie and not state.rounds else 1
-    everyone = state.pool.take(search.trainer.ranking(state.pool)[: max(TESTED, round(16 * share))])
+    # A dear model gets a smaller contenders, until a first choice has failed.
+    share = min(1, training.allowance / 2) if tie and not state.rounds else 1
+    everyone = state.pool.take(training.trainer.ranking(state.pool)[: max(TESTED, round(16 * share))])
     # After a goal's margin has proved too thin, the reserve would only offer that margin again.
-    if state.reserve and tie and state.caution == 1:
+    if state.reserve and tie and state.barrier_weight == 1:
         everyone = everyone.joined(state.reserve.take(slice(round(state.reserve.size * share))))
     own = everyone.memory.hardest()
     witnesses = np.array(state.witnesses[-16:]).reshape(len(state.witnesses[-16:]), own.shape[2])
-    field = _judged(search, everyone.ids, everyone.measured, _with(own, np.concatenate([own[0], witnesses])))
-    leader = field.margins[0, : own.shape[1]].min()
+    contenders = _evaluated(
+        training, everyone.ids, everyone.measured, _with(own, np.concatenate([own[0], witnesses]))
+    )
+    leader = contenders.margins[0, : own.shape[1]].min()
     believed = everyone.margin[0]
-    if not search.method.settings.adversaries:  # then training last met other runs than these
-        believed = search.trainer.margin_on(everyone.take([0]), own[:1])[0]
+    if not training.method.settings.adversaries:  # then training last met other runs than these
+        believed = training.trainer.margin_on(everyone.take([0]), own[:1])[0]
     error = 0.0 if leader == believed else believed - leader
-    if tie and not goal and search.space.names:
-        field = _eased(search, field, tie, share, random)
-    order = _order(field.margins.min(axis=(1, 2)), field, tie, goal)
-    fresh = [i for i in order if search.space.exact(field.positions[i]) not in tried]
+    if tie and not goal and training.space.names:
+        contenders = _with_easier_neighbours(training, contenders, tie, share, random)
+    order = _order(contenders.margins.min(axis=(1, 2)), contenders, tie, goal)
+    fresh = [i for i in order if training.space.exact(contenders.positions[i]) not in tried]
     if not fresh:
         return None
 
     # Runs that are hard for one candidate are often hard for the others.
-    rivals = np.concatenate(np.take_along_axis(field.runs, field.margins.argmin(axis=1)[..., None], axis=1))
-    rivals = random.permutation(np.unique(rivals, axis=0))[: search.method.test_runs // 2]
-    drawn = search.objective.draw_runs(random, search.method.test_runs - len(rivals))
-    field = field.take(np.array(fresh[: TESTED if tie else None]))
-    runs = _with(field.runs, np.concatenate([rivals, drawn]))
+    rivals = np.concatenate(
+        np.take_along_axis(contenders.runs, contenders.margins.argmin(axis=1)[..., None], axis=1)
+    )
+    rivals = random.permutation(np.unique(rivals, axis=0))[: training.method.test_runs // 2]
+    drawn = training.objective.draw_runs(random, training.method.test_runs - len(rivals))
+    contenders = contenders.take(np.array(fresh[: TESTED if tie else None]))
+    runs = _with(contenders.runs, np.concatenate([rivals, drawn]))
     tests = [
-        search.objective.measure(_values(search, [at]), own[None])
-        for at, own in zip(field.positions, runs, strict=True)
+        training.objective.measure(_values(training, [at]), own[None])
+        for at, own in zip(contenders.positions, runs, strict=True)
     ]
     margins = np.concatenate([test.margins for test in tests])
-    i = _order(margins.min(axis=(1, 2)), field, tie, goal)[0]
+    i = _order(margins.min(axis=(1, 2)), contenders, tie, goal)[0]
     return Finalist(
-        number=int(field.ids[i]),
-        parameters=search.space.exact(field.positions[i]),
+        number=int(contenders.ids[i]),
+        parameters=training.space.exact(contenders.positions[i]),
         margins=margins[i].min(axis=0),
         worst=runs[i, margins[i].argmin(axis=0)],
-        cost=float(field.cost[i]),
-        difficulty=float(field.difficulty[i]),
-        own=float(field.margins[i].min()),
+        cost=float(contenders.cost[i]),
+        difficulty=float(contenders.difficulty[i]),
+        own=float(contenders.margins[i].min()),
         error=float(error),
         batches=tests[i].batches,
     )
 
 
-def _judged(search: Search, ids: np.ndarray, positions: np.ndarray, runs: np.ndarray) -> _Field:
+def _evaluated(
+    training: StagedTraining, ids: np.ndarray, positions: np.ndarray, runs: np.ndarray
+) -> _Contenders:
     """The guess at a proof's work grows with the steps, and with how nonlinearly runs drift apart."""
-    probes = search.objective.draw_runs(np.random.default_rng(0), 2, 1.0)
+    probes = training.objective.draw_runs(np.random.default_rng(0), 2, 1.0)
     probes = np.concatenate([probes, 1 - probes, 0 * probes[:1] + 0.5])
-    measured = search.objective.measure(_values(search, positions), _with(runs, probes))
+    measured = training.objective.measure(_values(training, positions), _with(runs, probes))
     steps, drift = np.full(len(ids), 10.0), np.full(len(ids), 1e-300)
     for batch in measured.batches:
         steps += batch.need.sum(axis=0).reshape(len(ids), -1).max(axis=1)
@@ -116,43 +122,45 @@ def _judged(search: Search, ids: np.ndarray, positions: np.ndarray, runs: np.nda
         ahead, behind = outputs[..., :2] - outputs[..., 4:], outputs[..., 2:4] - outputs[..., 4:]
         drift += (np.abs(ahead + behind) + 0.1 * np.abs(ahead - behind)).mean(axis=(0, 1, 3))
     difficulty = np.nan_to_num(np.log(steps * drift), nan=np.inf)
-    return _Field(ids, positions, runs, measured.margins[:, : runs.shape[1]], measured.cost, difficulty)
+    return _Contenders(ids, positions, runs, measured.margins[:, : runs.shape[1]], measured.cost, difficulty)
 
 
-def _eased(search: Search, field: _Field, tie: float, share: float, random: np.random.Generator) -> _Field:
-    """The field, and neighbours of its favourite that trade a little margin for an easier proof."""
-    generations, count = EASING
-    space = search.space
+def _with_easier_neighbours(
+    training: StagedTraining, contenders: _Contenders, tie: float, share: float, random: np.random.Generator
+) -> _Contenders:
+    """The contenders, and neighbours of its favourite that trade a little margin for an easier proof."""
+    generations, count = NEIGHBOURS
+    space = training.space
     generations = round(generations * share)
-    for _ in range(generations if field.margins.min(axis=(1, 2)).max() > 0 else 0):
-        order = _order(field.margins.min(axis=(1, 2)), field, tie, False)
-        parent = field.take(order[[0] * count])
+    for _ in range(generations if contenders.margins.min(axis=(1, 2)).max() > 0 else 0):
+        order = _order(contenders.margins.min(axis=(1, 2)), contenders, tie, False)
+        parent = contenders.take(order[[0] * count])
         moved = random.random(parent.positions.shape) < random.uniform(1 / len(space.names), 1, (count, 1))
         strides = np.geomspace(0.01, 0.3, count)[:, None] * (space.high - space.low)
         moves = moved * strides * random.standard_normal(moved.shape)
         # Good candidates lie along a ridge. Moving on from a harder one follows it towards the easy end.
-        harder = field.positions[random.choice(order[: 2 * count], count)]
+        harder = contenders.positions[random.choice(order[: 2 * count], count)]
         onward = random.uniform(0.3, 1.5, (count, 1)) * (parent.positions - harder)
         positions = parent.positions + np.where(np.arange(count)[:, None] % 2, moves, onward)
-        field = field.joined(
-            _judged(search, parent.ids, np.clip(positions, space.low, space.high), parent.runs)
+        contenders = contenders.joined(
+            _evaluated(training, parent.ids, np.clip(positions, space.low, space.high), parent.runs)
         )
-    return field
+    return contenders
 
 
-def _order(margin: np.ndarray, field: _Field, tie: float, goal: bool) -> np.ndarray:
+def _order(margin: np.ndarray, contenders: _Contenders, tie: float, goal: bool) -> np.ndarray:
     """From best to worst. Giving up the whole `tie` must lower the difficulty by about a fifth."""
     if goal:
-        return np.lexsort((-margin, np.where(margin >= 0, field.cost, np.inf)))
+        return np.lexsort((-margin, np.where(margin >= 0, contenders.cost, np.inf)))
     if not (tie and 0 < margin.max() < np.inf):
         return np.argsort(-margin, kind="stable")
     spent = (1 - margin / margin.max()) / tie
-    return np.lexsort((-margin, np.where(spent <= 1, field.difficulty + 0.2 * spent, np.inf)))
+    return np.lexsort((-margin, np.where(spent <= 1, contenders.difficulty + 0.2 * spent, np.inf)))
 
 
-def _values(search: Search, positions: Any) -> np.ndarray:
+def _values(training: StagedTraining, positions: Any) -> np.ndarray:
     """The parameters as they would be proved and printed."""
-    return np.array([list(map(float, search.space.exact(position).values())) for position in positions])
+    return np.array([list(map(float, training.space.exact(position).values())) for position in positions])
 
 
 def _with(own: np.ndarray, shared: np.ndarray) -> np.ndarray:

@@ -11,23 +11,23 @@ from synth.training import Curves, Population
 
 
 @dataclass
-class State:
+class SearchState:
     plan: list[Stage]  # the stages still to run before the next proof
     steps: int = 0  # taken so far; each one has random numbers of its own
-    born: int = 0  # candidates that have been trained
+    trained: int = 0  # candidates that have been trained
     pool: Population | None = None  # the candidates in training
     reserve: Population | None = None  # good ones from earlier stages, which may be easier to prove
     grids: list[Grid] = field(default_factory=list)
     refinements: int = 0  # of those grids
     scales: list[float] = field(default_factory=list)  # of the requirements, and then of the cost
-    caution: float = 1.0  # multiplies the margin that a goal leaves
+    barrier_weight: float = 1.0  # multiplies the margin that a goal leaves
     witnesses: list[list[float]] = field(default_factory=list)  # the worst runs that proofs have found
     rounds: list[dict[str, Any]] = field(default_factory=list)
     curves: list[tuple[np.ndarray, Curves]] = field(default_factory=list)  # each stage's, with its ids
 
     def history(self) -> dict[str, np.ndarray]:
         """The loss, margin and residual norm as (epoch, candidate), and NaN outside its training."""
-        table = np.full((3, sum(len(curves.loss) for _, curves in self.curves), self.born), np.nan)
+        table = np.full((3, sum(len(curves.loss) for _, curves in self.curves), self.trained), np.nan)
         first = 0
         for ids, curves in self.curves:
             table[:, first : first + len(curves.loss), ids] = curves

@@ -9,22 +9,24 @@ from jax import Array, lax
 from synth.training.settings import Settings
 
 
-class Dials(NamedTuple):
+class Hyperparameters(NamedTuple):
     """What changes from epoch to epoch without compiling again. `scales` are typical sizes of the margins."""
 
     rate: Any
-    softness: Any
-    caution: Any
+    temperature: Any
+    barrier_weight: Any
     scales: Any
     cost_scale: Any
 
 
-def loss(settings: Settings, margins: Array, cost: Array | None, slack: Array, dials: Dials) -> Array:
+def loss(
+    settings: Settings, margins: Array, cost: Array | None, slack: Array, hyper: Hyperparameters
+) -> Array:
     """A run whose margin is NaN is left out. A cost is minimised among candidates with a positive margin."""
     known = jnp.isfinite(margins).all(axis=-1)
     margins = jnp.where(known[..., None], margins, 0)
     if cost is not None or settings.loss == "softmin":
-        return _soft_loss(jnp.where(known[..., None], levelled(margins, dials.scales), 1e3), cost, dials)
+        return _soft_loss(jnp.where(known[..., None], normalised(margins, hyper.scales), 1e3), cost, hyper)
     least = margins.min(axis=-1)
     match settings.loss:
         case "slackrelu":
@@ -41,7 +43,7 @@ def loss(settings: Settings, margins: Array, cost: Array | None, slack: Array, d
     return jnp.where(known, each, 0).mean(axis=-1)
 
 
-def levelled(margins: Any, scales: Any, xp: Any = jnp) -> Any:
+def normalised(margins: Any, scales: Any, xp: Any = jnp) -> Any:
     """Margins in comparable units.
 
     A violation counts against its requirement's own scale, so that a large one cannot hide the others.
@@ -51,9 +53,9 @@ def levelled(margins: Any, scales: Any, xp: Any = jnp) -> Any:
     return xp.arcsinh(margins / xp.where(margins < 0, scales, xp.maximum(scales.min(), scales / 50)))
 
 
-def _soft_loss(levels: Array, cost: Array | None, dials: Dials) -> Array:
+def _soft_loss(levels: Array, cost: Array | None, hyper: Hyperparameters) -> Array:
     worst = lax.stop_gradient(levels.min(axis=(1, 2), keepdims=True))
-    temperature = dials.softness * (jnp.abs(worst) + 0.05)
+    temperature = hyper.temperature * (jnp.abs(worst) + 0.05)
     weights = jax.nn.softmax(lax.stop_gradient(-levels / temperature), axis=(1, 2))
     # Runs that are far from the worst get a trace of weight, whose sign tells them where to move.
     weights += 1e-5 * jax.nn.softmax(lax.stop_gradient(-4 * levels), axis=2)
@@ -61,6 +63,6 @@ def _soft_loss(levels: Array, cost: Array | None, dials: Dials) -> Array:
     if cost is None:
         return -margin
     # A logarithmic barrier, continued as a straight line so that it also leads back from a violation.
-    knee = dials.caution / 30
+    knee = hyper.barrier_weight / 30
     barrier = -jnp.log(jnp.maximum(margin, knee)) + jax.nn.relu(knee - margin) / knee
-    return jnp.arcsinh(cost / dials.cost_scale) + dials.caution * barrier
+    return jnp.arcsinh(cost / hyper.cost_scale) + hyper.barrier_weight * barrier

@@ -39,7 +39,7 @@ class Buffer(NamedTuple):
     ) -> Buffer:
         return self._storing(runs, ~(levels >= 0))
 
-    def told(self, runs: np.ndarray, lasting: bool = False) -> Buffer:
+    def including(self, runs: np.ndarray, lasting: bool = False) -> Buffer:
         """With these runs among the counterexamples. Lasting ones get enough copies to be drawn often."""
         runs = runs.repeat(max(self.points.shape[1] // (8 * runs.shape[1]), 1) if lasting else 1, axis=1)
         return self._storing(runs, np.ones(runs.shape[:2], bool))
@@ -92,7 +92,7 @@ class Adversaries(NamedTuple):
         moved = np.clip(runs + stride[..., None] * np.sign(np.nan_to_num(slopes)), 0, 1)
         return Adversaries(moved, credit, self.pinned, self.age + 1)
 
-    def told(self, runs: np.ndarray, lasting: bool = False) -> Adversaries:
+    def including(self, runs: np.ndarray, lasting: bool = False) -> Adversaries:
         """With the last of these runs in place of the least useful ones. At most half are ever pinned."""
         points, credit, pinned, age = (array.copy() for array in self)
         half = max(points.shape[1] // 2, 1)

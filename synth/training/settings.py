@@ -31,14 +31,14 @@ class Settings:
 class Schedule(NamedTuple):
     """One stretch of training. Each pair is a first and a last value, with geometric steps between.
 
-    `softness` is the softmin's temperature, relative to the margin. With a cost, `caution` is roughly the
-    share of it that is given up to keep the margin positive.
+    `temperature` is the softmin's, relative to the margin. With a cost, `barrier_weight` is roughly the share
+    of it that is given up to keep the margin positive.
     """
 
     epochs: int
     rate: tuple[float, float]
-    softness: tuple[float, float] = (0.1, 0.1)
-    caution: tuple[float, float] = (0.1, 0.1)
+    temperature: tuple[float, float] = (0.1, 0.1)
+    barrier_weight: tuple[float, float] = (0.1, 0.1)
 
 
 DEFAULT = Settings()

@@ -15,7 +15,7 @@ from reach.deadline import Deadline
 from reach.runtime import compiled
 from reach.search import pool
 from reach.simulation.kernel import in_parallel
-from synth.training.losses import Dials, levelled, loss
+from synth.training.losses import Hyperparameters, loss, normalised
 from synth.training.memory import Adversaries, Buffer
 from synth.training.population import Learned, Population
 from synth.training.residual import new_layers, residual_rate, squared_norm
@@ -109,7 +109,7 @@ class Trainer:
     def ranking(self, population: Population) -> np.ndarray:
         """Indices from best to worst: by cost where the margin is positive, and otherwise by margin."""
         scales = self.scales if self.settings.loss == "softmin" else np.ones_like(self.scales)
-        levels = levelled(population.margins, scales, np).min(axis=1)
+        levels = normalised(population.margins, scales, np).min(axis=1)
         return np.lexsort((-levels, np.where(levels > 0, population.cost, np.inf)))
 
     def train(
@@ -121,14 +121,14 @@ class Trainer:
     ) -> tuple[Population, Curves]:
         """Follow the schedule, or stop early at the deadline or once every candidate has converged."""
         rows: list[tuple] = []
-        for rate, softness, caution in zip(
+        for rate, temperature, barrier_weight in zip(
             *(np.geomspace(*ends, schedule.epochs) for ends in schedule[1:]), strict=True
         ):
             if population.stopped.all() or (deadline and deadline.passed):
                 break
             before = population.margin
-            dials = Dials(rate, softness, caution, self.scales, self.cost_scale)
-            population, losses = self._epoch(population, random, dials)
+            hyper = Hyperparameters(rate, temperature, barrier_weight, self.scales, self.cost_scale)
+            population, losses = self._epoch(population, random, hyper)
             with np.errstate(invalid="ignore"):
                 settled = np.abs(population.margin - before) < self.settings.converged
             population = population._replace(stopped=population.stopped | (settled & bool(rows)))
@@ -137,8 +137,8 @@ class Trainer:
         return population, Curves(*np.array(rows).reshape(-1, 3, population.size).swapaxes(0, 1))
 
     @property
-    def _at_rest(self) -> Dials:
-        return Dials(0.0, 0.1, 0.1, self.scales, self.cost_scale)
+    def _at_rest(self) -> Hyperparameters:
+        return Hyperparameters(0.0, 0.1, 0.1, self.scales, self.cost_scale)
 
     @cached_property
     def _pickled(self) -> bytes:
@@ -149,17 +149,21 @@ class Trainer:
         return points.reshape(candidates, runs, points.shape[1])
 
     def _epoch(
-        self, old: Population, random: np.random.Generator, dials: Dials, runs: np.ndarray | None = None
+        self,
+        old: Population,
+        random: np.random.Generator,
+        hyper: Hyperparameters,
+        runs: np.ndarray | None = None,
     ) -> tuple[Population, np.ndarray]:
         memory = jax.tree.map(np.copy, old.memory) if self.settings.adversaries else old.memory
         if runs is None:
             runs = memory.batch(partial(self._draw, random), random, self.settings)
         arguments = old.learned, old.optimizer, old.fixed, runs.astype(self._dtype), old.stopped
-        dials = Dials(*(np.asarray(dial, float) for dial in dials))
+        hyper = Hyperparameters(*(np.asarray(value, float) for value in hyper))
 
         def block(first: int) -> Any:
             index = np.minimum(first + np.arange(self.settings.block), old.size - 1)
-            return *jax.tree.map(lambda array: array[index], arguments), dials
+            return *jax.tree.map(lambda array: array[index], arguments), hyper
 
         firsts = range(0, old.size, self.settings.block)
         if self.recipe and pool.is_elsewhere() and len(firsts) > 1:
@@ -176,7 +180,7 @@ class Trainer:
         new = old._replace(
             learned=learned._replace(position=position),
             optimizer=optimizer,
-            memory=memory.after(runs, levelled(margins, self.scales, np).min(axis=2), slopes, random),
+            memory=memory.after(runs, normalised(margins, self.scales, np).min(axis=2), slopes, random),
             margins=np.where(sound, margins.min(axis=1), -np.inf),
             cost=cost,
             measured=here,
@@ -185,14 +189,20 @@ class Trainer:
         return new, losses
 
     def _step(
-        self, learned: Learned, optimizer: Any, fixed: Any, runs: Array, stopped: Array, dials: Dials
+        self,
+        learned: Learned,
+        optimizer: Any,
+        fixed: Any,
+        runs: Array,
+        stopped: Array,
+        hyper: Hyperparameters,
     ) -> Any:
         def total(learned: Learned, runs: Array) -> tuple[Array, Any]:
             residuals = [[partial(residual_rate, net) for net in learned.networks]] * bool(learned.networks)
             scored = self._score(self.space.values(learned.position, jnp), fixed, runs, *residuals)
             margins, cost = scored if isinstance(scored, tuple) else (scored, None)
             margins = margins.astype(float)
-            losses = loss(self.settings, margins, cost, learned.slack, dials)
+            losses = loss(self.settings, margins, cost, learned.slack, hyper)
             losses += self.settings.penalty * squared_norm(learned.networks)
             return losses.sum(), (margins, jnp.zeros(len(runs)) if cost is None else cost, losses)
 
@@ -202,7 +212,7 @@ class Trainer:
         slope = jax.tree.map(lambda array: jnp.where(jnp.isfinite(array), array, 0), slope)
         slope = slope._replace(position=self._inward(learned.position, slope.position.sum(axis=1)))
         updates, optimizer = jax.vmap(self._optimizer.update)(slope, optimizer)
-        rate = jnp.where(stopped, 0, -dials.rate)
+        rate = jnp.where(stopped, 0, -hyper.rate)
         learned = optax.apply_updates(learned, jax.tree.map(lambda update: (update.T * rate).T, updates))
         position = optax.projections.projection_box(learned.position, self.space.low, self.space.high)
         return learned._replace(position=position), optimizer, *seen, slopes

@@ -23,8 +23,8 @@ from synth.networks.section import read_network
 from synth.networks.training import GraphTrainer
 from synth.solving import METHODS
 from synth.solving.objective import Objective
-from synth.solving.search import Search
-from synth.solving.state import State
+from synth.solving.stages import StagedTraining
+from synth.solving.state import SearchState
 from synth.training import Schedule
 
 distributed = pytest.importorskip("distributed")
@@ -111,15 +111,17 @@ def test_jobs_run_on_the_workers_and_their_errors_come_back(shared):
 
 def candidates(random):
     problem = PROBLEM.changed(dynamics={"x": "-k*x"}, parameters={"k": [0.1, 2]})
-    state = State([], grids=[Grid(np.linspace(0, 2, 11))])
-    trainer = Search(Objective(problem), METHODS["default"], state, 0).trainer
+    state = SearchState([], grids=[Grid(np.linspace(0, 2, 11))])
+    trainer = StagedTraining(Objective(problem), METHODS["default"], state, 0).trainer
     return trainer, trainer.start(trainer.space.draw(random, 40), random)
 
 
 def graphs(random):
     network = read_network(PROBLEM.changed(dynamics=None, network={"rates": [0.1, 2]}))
-    bench = GraphTrainer(network, METHODS["default"].settings, 16)
-    return bench.trainer, bench.start([(), network.allowed[:1]] * 20, bench.space.draw(random, 40), random)
+    graph_trainer = GraphTrainer(network, METHODS["default"].settings, 16)
+    return graph_trainer.trainer, graph_trainer.start(
+        [(), network.allowed[:1]] * 20, graph_trainer.space.draw(random, 40), random
+    )
 
 
 @pytest.mark.parametrize("make", [candidates, graphs])

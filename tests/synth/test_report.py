@@ -15,7 +15,7 @@ import synth
 from reach.expression import name
 from stlset.logic.text import parse
 from synth import cli, report
-from synth.networks.result import Discovery
+from synth.answers.discovery import Discovery
 from synth.report.limits import limits
 
 # Markup, and what matplotlib would try to typeset.

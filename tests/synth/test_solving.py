@@ -12,8 +12,8 @@ from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.model.ensemble import Run
 from stlset.outcome import Counterexample, Outcome, Verdict
-from synth.solving import loop, paper_method, rehearsal, solve
-from synth.solving.tolerance import verify_within
+from synth.calls.tolerance import verify_within
+from synth.solving import loop, paper_method, solve, warm_up
 
 DECAY = {"horizon": 2, "initial": {"x": [1, 2]}, "dynamics": {"x": "-k*x"}, "parameters": {"k": [0.1, 10]}}
 # The ends 2*exp(-k) and exp(-k) are equally far from their limits where exp(-k) = 1/4.
@@ -100,10 +100,10 @@ def test_a_goal_gives_way_until_its_margin_can_be_proved(monkeypatch):
     assert len(efforts) == 2 and efforts[0] < efforts[1]
 
 
-def test_after_a_rehearsal_the_proof_compiles_nothing(caplog):
+def test_after_a_warm_up_the_proof_compiles_nothing(caplog):
     problem = synth.Problem(**DECAY | {"dynamics": {"x": "-k*atan(x)^3 - k*x"}}, spec="always[1,2] (x <= 1)")
     with jax.log_compiles():
-        rehearsal.rehearse(problem)
+        warm_up.compile_prover(problem)
         assert "Compiling" in caplog.text
         caplog.clear()
         claims, hints = problem.bound({"k": Fraction(3, 2)})[0], [(None, Run({"x": Fraction(2)}))]

@@ -8,7 +8,7 @@ import pytest
 from reach.model.system import Range
 from reach.runtime import compiled
 from synth.training import DEFAULT, NETWORK_PAPER, SYNTHESIS_PAPER, ParameterSpace, Schedule, Trainer
-from synth.training.losses import Dials, loss
+from synth.training.losses import Hyperparameters, loss
 from synth.training.memory import Adversaries, Buffer
 
 RANGES = {"a": Range(Fraction(1, 100), Fraction(100)), "b": Range(Fraction(-3), Fraction(3))}
@@ -58,8 +58,8 @@ def test_converged_candidates_stop():
     ],
 )
 def test_losses_follow_their_definitions(name, wanted):
-    settings, dials = replace(DEFAULT, loss=name), Dials(0.1, 0.1, 0.1, np.ones(2), 1.0)
-    found = compiled(lambda margins: loss(settings, margins, None, jnp.array([0.5]), dials))(
+    settings, hyper = replace(DEFAULT, loss=name), Hyperparameters(0.1, 0.1, 0.1, np.ones(2), 1.0)
+    found = compiled(lambda margins: loss(settings, margins, None, jnp.array([0.5]), hyper))(
         np.array([[[-2, 5], [3, 1.0]]])
     )
     assert found == pytest.approx([wanted])
@@ -82,7 +82,7 @@ def test_a_run_from_a_proof_is_never_moved_or_replaced():
     def draw(candidates, runs):
         return random.random((candidates, runs, 1))
 
-    memory = Adversaries.new(draw, 1, DEFAULT).told(np.array([[[0.3137]]]), lasting=True)
+    memory = Adversaries.new(draw, 1, DEFAULT).including(np.array([[[0.3137]]]), lasting=True)
     for _ in range(100):
         runs = memory.batch(draw, random, DEFAULT)
         memory = memory.after(runs, -runs[..., 0], np.ones_like(runs), random)

@@ -6,7 +6,6 @@ from typing import Any
 
 from stlset.outcome import Verdict
 from synth.answers.result import Result
-from synth.report.text import network_rows, table
 
 _BRIEF = ("verdict", "reason", "robustness", "parameters")
 
@@ -34,8 +33,3 @@ class Discovery(Result):
         return super().record() | {
             "networks": [own | {key: all[key] for key in _BRIEF} for own, all in records]
         }
-
-    def __repr__(self) -> str:
-        if len(self.networks) < 2:
-            return super().__repr__()
-        return f"{super().__repr__()}\n\n{table(network_rows(self))}"

@@ -16,12 +16,14 @@ from reach.simulation.grid import Grid
 from synth.answers.result import Result
 from synth.files.atomic import write_atomically
 from synth.files.numbers import quantity, to_json
-from synth.solving.methods import Stage
-from synth.solving.state import State
+from synth.solving.methods import Method, Stage
+from synth.solving.state import SearchState
 from synth.training import Curves, Population, Schedule
 
 FORMAT = 1
-_PLAIN = ("steps", "born", "refinements", "scales", "caution", "witnesses")
+# The key in a checkpoint of each plain attribute of the state.
+_PLAIN = {key: key for key in ("steps", "refinements", "scales", "witnesses")}
+_PLAIN |= {"trained": "born", "barrier_weight": "caution"}
 
 
 class Folder:
@@ -35,8 +37,8 @@ class Folder:
         write_atomically(self.path / "history.json", to_json({"format": FORMAT} | result.history).encode())
         write_atomically(self.path / "result.json", result.to_json().encode())
 
-    def save(self, state: State) -> None:
-        record = {key: getattr(state, key) for key in _PLAIN}
+    def save(self, state: SearchState) -> None:
+        record = {key: getattr(state, name) for name, key in _PLAIN.items()}
         record |= {"format": FORMAT, "identity": self._identity, "plan": state.plan, "grids": state.grids}
         record |= {
             "rounds": [entry | {"parameters": _as_text(entry["parameters"])} for entry in state.rounds]
@@ -48,7 +50,7 @@ class Folder:
         np.savez(content, **arrays)
         write_atomically(self._checkpoint, content.getvalue())
 
-    def load(self, template: Callable[[], Population]) -> State | None:
+    def load(self, template: Callable[[], Population]) -> SearchState | None:
         """The saved state, if there is one. `template` gives a population of the right form."""
         if not self._checkpoint.exists():
             return None
@@ -70,7 +72,7 @@ def _as_text(parameters: dict[str, Any]) -> dict[str, str]:
     return {key: str(value) for key, value in parameters.items()}
 
 
-def _state(record: dict[str, Any], arrays: dict[str, np.ndarray], structure: Any) -> State:
+def _state(record: dict[str, Any], arrays: dict[str, np.ndarray], structure: Any) -> SearchState:
     def leaves(key: str) -> list[np.ndarray]:
         return [arrays[f"{key}{i}"] for i in range(sum(other.startswith(key) for other in arrays))]
 
@@ -78,7 +80,7 @@ def _state(record: dict[str, Any], arrays: dict[str, np.ndarray], structure: Any
         structure.unflatten(found) if (found := leaves(key)) else None for key in ("pool", "reserve")
     )
     curves = leaves("curves")
-    return State(
+    return SearchState(
         plan=[Stage(Schedule(*schedule), *rest) for schedule, *rest in record["plan"]],
         pool=pool,
         reserve=reserve,
@@ -88,5 +90,10 @@ def _state(record: dict[str, Any], arrays: dict[str, np.ndarray], structure: Any
             for entry in record["rounds"]
         ],
         curves=[(curves[i], Curves(*curves[i + 1 : i + 4])) for i in range(0, len(curves), 4)],
-        **{key: record[key] for key in _PLAIN},
+        **{name: record[key] for name, key in _PLAIN.items()},
     )
+
+
+def described(method: Method) -> str:
+    """The method as format 1 spells it in a search's identity."""
+    return repr(method).replace("temperature=", "softness=").replace("barrier_weight=", "caution=")

@@ -12,7 +12,7 @@ from reach.simulation.grid import Grid
 from synth.problem import Problem
 from synth.solving.methods import Method, Stage
 from synth.solving.objective import Objective
-from synth.solving.state import State
+from synth.solving.state import SearchState
 from synth.training import ParameterSpace, Population, Trainer
 from synth.training.breeding import offspring
 
@@ -22,10 +22,10 @@ FEW, MANY = 3, 10  # parameters: random draws cover a few well, and many need th
 USUAL_WORK = 30_000  # steps times nodes of the equations, beyond which stages shrink
 
 
-class Search:
+class StagedTraining:
     """Runs the plan of `state`, and keeps it up to date."""
 
-    def __init__(self, objective: Objective, method: Method, state: State, seed: int) -> None:
+    def __init__(self, objective: Objective, method: Method, state: SearchState, seed: int) -> None:
         self.objective, self.method, self.state, self._seed = objective, method, state, seed
         self.space = ParameterSpace(objective.problem.parameters, method.settings.scale)
 
@@ -83,8 +83,8 @@ class Search:
         stage, random = self._affordable(state.plan[0]), self.random()
         if stage.optional:
             # Decided once, because offspring agree with their parents whether or not those are right.
-            content = self._content()
-            state.plan = [s._replace(optional=False) for s in state.plan if not (s.optional and content)]
+            converged = self._has_converged()
+            state.plan = [s._replace(optional=False) for s in state.plan if not (s.optional and converged)]
             return
         parts = [self._screened(stage, random, deadline)] if stage.draws else []
         if state.pool:
@@ -93,9 +93,11 @@ class Search:
             parts.append(ranked.take(slice(stage.keep)))
         if stage.offspring:
             positions = offspring(parts[-1].measured, self.space, random, stage.offspring)
-            parts.append(self._numbered(self._warned(trainer.start(positions, random))))
+            parts.append(self._numbered(self._with_witnesses(trainer.start(positions, random))))
         pool = reduce(Population.joined, parts)
-        schedule = stage.schedule._replace(caution=tuple(state.caution * np.array(stage.schedule.caution)))
+        schedule = stage.schedule._replace(
+            barrier_weight=tuple(state.barrier_weight * np.array(stage.schedule.barrier_weight))
+        )
         trained, curves = trainer.train(pool, random, schedule, deadline)
         state.pool = trained
         state.curves.append((trained.ids, curves))
@@ -111,14 +113,14 @@ class Search:
         if lasting:
             state.witnesses += points.tolist()
         assert state.pool is not None
-        told = state.pool.memory.told(np.tile(points, (state.pool.size, 1, 1)))
-        state.pool = self._warned(state.pool._replace(memory=told))
+        including = state.pool.memory.including(np.tile(points, (state.pool.size, 1, 1)))
+        state.pool = self._with_witnesses(state.pool._replace(memory=including))
 
-    def _warned(self, population: Population) -> Population:
+    def _with_witnesses(self, population: Population) -> Population:
         if not self.state.witnesses:
             return population
         witnesses = np.tile(np.array(self.state.witnesses), (population.size, 1, 1))
-        return population._replace(memory=population.memory.told(witnesses, lasting=True))
+        return population._replace(memory=population.memory.including(witnesses, lasting=True))
 
     def _fit_grids(self, batches: list[Batch], runs: np.ndarray | slice, share: float) -> None:
         finer = 2**self.state.refinements
@@ -133,7 +135,7 @@ class Search:
     def _screened(self, stage: Stage, random: np.random.Generator, deadline: Deadline) -> Population:
         """The best of the stage's random candidates, by their worst margins."""
         trainer = self.trainer
-        drawn = self._warned(trainer.start(self.space.draw(random, stage.draws), random))
+        drawn = self._with_witnesses(trainer.start(self.space.draw(random, stage.draws), random))
         worst = np.inf
         for _ in range(self.method.ranking_batches):
             drawn = trainer.measure(drawn, random)
@@ -150,30 +152,30 @@ class Search:
         self.state.scales = [*self.trainer.scales.tolist(), self.trainer.cost_scale]
 
     def _numbered(self, population: Population) -> Population:
-        self.state.born += population.size
-        return population._replace(ids=np.arange(self.state.born - population.size, self.state.born))
+        self.state.trained += population.size
+        return population._replace(ids=np.arange(self.state.trained - population.size, self.state.trained))
 
     def _reserve(self, ranked: Population) -> None:
         """Set aside the best before they train on, since training tends to make them stiffer."""
         old, new = self.state.reserve, ranked.take(slice(RESERVE // 2))
         self.state.reserve = new.joined(old.take(slice(RESERVE))) if old else new
 
-    def _content(self) -> bool:
+    def _has_converged(self) -> bool:
         """Whether further exploring is unlikely to repay its cost."""
         pool = self.state.pool
         assert pool is not None
         best, peer = (pool.take(i) for i in self.trainer.ranking(pool)[[0, pool.size // 4]])
         first, other = best.margins.min(), peer.margins.min()
         # Random draws have covered a small space well, and a dear model has used up its budget.
-        if first > 0 and (len(self.space.names) <= FEW or self._cheapness() < 1):
+        if first > 0 and (len(self.space.names) <= FEW or self._relative_speed() < 1):
             return True
         # The dearer the model, the less a small gain is worth.
-        near = max(0.02, 0.15 / self._cheapness()) if first > 0 and not self.objective.has_goal else 0.02
+        near = max(0.02, 0.15 / self._relative_speed()) if first > 0 and not self.objective.has_goal else 0.02
         if self.objective.has_goal and other > 0:
             first, other = best.cost, peer.cost
         return bool(np.isfinite(first) and abs(first - other) <= near * abs(first))
 
-    def _cheapness(self) -> float:
+    def _relative_speed(self) -> float:
         """The usual work of simulating a candidate, over this problem's."""
         pairs = zip(self.objective.scorers, self.state.grids, strict=True)
         work = [g.steps * (s.model.size + 10) * (10 if g.method == "implicit" else 1) for s, g in pairs]
@@ -182,7 +184,7 @@ class Search:
     @property
     def allowance(self) -> float:
         """The share of the usual search that this problem gets. Above 1, there is work to spare."""
-        return self._cheapness() * min(1, max(1, len(self.space.names)) / MANY)
+        return self._relative_speed() * min(1, max(1, len(self.space.names)) / MANY)
 
     def _affordable(self, stage: Stage) -> Stage:
         """The stage with fewer candidates, where they are dear, and with fewer epochs if it is also easy."""
@@ -197,4 +199,6 @@ class Search:
 
 
 def _trainer_of(problem: Problem, method: Method, grids: list[Grid], refinements: int) -> Trainer:
-    return Search(Objective(problem), method, State([], grids=grids, refinements=refinements), 0).trainer
+    return StagedTraining(
+        Objective(problem), method, SearchState([], grids=grids, refinements=refinements), 0
+    ).trainer

@@ -16,22 +16,22 @@ from synth.training import ParameterSpace
 
 
 @contextmanager
-def rehearsing(problem: Problem, deadline: Deadline) -> Iterator[Callable[[], object]]:
-    """Gives a call that waits for the rehearsal, so that a proof does not compile the same programs again.
+def warming_up(problem: Problem, deadline: Deadline) -> Iterator[Callable[[], object]]:
+    """Gives a call that waits for the compilation, so that a proof does not compile the same programs again.
 
     No answer depends on it. If it fails, the proof meets the same fault and reports it.
     """
     spare = pool.usable_cores() > 1 and not pool.is_elsewhere()
     over = Deadline()
     with ThreadPoolExecutor(1) as thread:
-        pending = [thread.submit(rehearse, problem, deadline, over)] if spare else []
+        pending = [thread.submit(compile_prover, problem, deadline, over)] if spare else []
         try:
             yield lambda: wait(pending)
         finally:
             over.interrupt()
 
 
-def rehearse(problem: Problem, *deadlines: Deadline) -> None:
+def compile_prover(problem: Problem, *deadlines: Deadline) -> None:
     """Take a proof's first steps with arbitrary parameters, which are only arguments of its programs."""
     space = ParameterSpace(problem.parameters)
     parameters = space.exact(space.draw(np.random.default_rng(0), 1)[0])
