@@ -1,0 +1,1 @@
+"""Trusted: bounds on rounding errors, and interval arithmetic."""

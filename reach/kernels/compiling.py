@@ -1,0 +1,95 @@
+"""The two decorators. Numba is imported when a kernel is first called."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from functools import partial, update_wrapper
+from typing import Any, TypeVar, overload
+
+from reach.kernels import cache
+from reach.kernels.types import argument_types
+
+F = TypeVar("F", bound=Callable[..., Any])
+FIRST_USE = "Compiling the numerical kernels. This happens once, for all models, and takes up to a minute."
+
+KERNELS: dict[str, "Kernel"] = {}
+_unregistered: list[Callable[..., Any]] = []
+_lock = threading.RLock()
+_announced = threading.Event()
+
+
+def _options(allocates: bool = False, rounding: str = "fused", inline: bool = False) -> dict[str, Any]:
+    """`rounding` is "strict", "fused" (a*b + c may round once), or "any order" (also of sums and products).
+
+    No choice lets the compiler assume finite values or approximate a function.
+    """
+    fastmath = {"strict": False, "fused": {"contract"}, "any order": {"contract", "reassoc"}}[rounding]
+    return {"_nrt": allocates, "fastmath": fastmath, "forceinline": inline, "error_model": "numpy"}
+
+
+@overload
+def helper(function: F, /) -> F: ...
+@overload
+def helper(**options: Any) -> Callable[[F], F]: ...
+def helper(function: Any = None, /, **options: Any) -> Any:
+    """Let kernels call this function. The options are `allocates`, `rounding` and `inline`."""
+    if function is None:
+        return partial(helper, **options)
+    function.kernel_options = _options(**options)
+    _unregistered.append(function)
+    return function
+
+
+def kernel(function: Any = None, /, **options: Any) -> Any:
+    """Compile this function, or load it from the cache, at its first call. It releases the GIL."""
+    if function is None:
+        return partial(kernel, **options)
+    function.kernel_options = _options(**options)
+    return Kernel(function)
+
+
+class Kernel:
+    """With NUMBA_DISABLE_JIT=1 it runs as plain Python, for debuggers and coverage."""
+
+    def __init__(self, function: Any) -> None:
+        update_wrapper(self, function)
+        self.function, self.name = function, f"{function.__module__}.{function.__qualname__}"
+        self._call: Callable[..., Any] = self._first_call
+        KERNELS[self.name] = self
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._call(*arguments)
+
+    def __reduce__(self) -> str:
+        return self.function.__qualname__
+
+    def _first_call(self, *arguments: Any) -> Any:
+        self.prepare()
+        return self._call(*arguments)
+
+    @property
+    def is_loaded(self) -> bool:
+        return self._call != self._first_call
+
+    def prepare(self) -> None:
+        with _lock:
+            if not self.is_loaded:
+                plain = os.environ.get("NUMBA_DISABLE_JIT") == "1"
+                self._call = self.function if plain else self._dispatcher()
+
+    def _dispatcher(self) -> Any:
+        from numba import extending, njit
+
+        dispatcher = njit(nogil=True, no_cfunc_wrapper=True, **self.function.kernel_options)(self.function)
+        if not cache.load(self.function, dispatcher):
+            if not _announced.is_set():
+                _announced.set()
+                logging.getLogger("stlsynth").warning(FIRST_USE)
+            while _unregistered:
+                function: Any = _unregistered.pop()
+                extending.register_jitable(**function.kernel_options)(function)
+            dispatcher.compile(argument_types(self.function))
+            cache.save(self.function, dispatcher)
+        dispatcher.disable_compile()
+        return dispatcher
