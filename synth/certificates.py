@@ -17,17 +17,19 @@ from typing import Any
 from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.search.pool import spread
+from stlset.logic.text import parse_terse
 from stlset.outcome import Bounds, Outcome, Verdict
 from synth.answers.result import Result
 from synth.calls.options import Progress
 from synth.experiments.tolerance import tolerance_box
 from synth.files.atomic import write_atomically
+from synth.files.document import with_formulas
 from synth.files.numbers import outward, quantity, to_json
 from synth.files.parameters import complete, read_record
 from synth.files.source import MAX_BYTES, Source, read_text
 from synth.problem import Problem
 
-KIND, FORMAT = "stlsynth certificate", 1
+KIND, FORMAT = "stlsynth certificate", 2
 _SLACK = 0.02  # by which stated bounds are widened, since another machine may take other steps
 _BATCH = 64  # jobs between two reports of progress
 _VERDICTS = Verdict.PROVED, Verdict.REFUTED, Verdict.INFEASIBLE
@@ -70,7 +72,7 @@ def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progr
         verdict, share = Verdict(record["verdict"]), _share(record.get("tolerance"))
         stated = {None: record.get("robustness"), **record["requirements"]}
         bounds = {label: _bounds(ends) for label, ends in stated.items()}
-        problem, plan = Problem(source, **_without_observations(record["problem"])), _plan(record)
+        problem, plan = Problem(source, **_sections(record)), _plan(record)
         problem.require_spec()
         from stlset.core.plan import repeat, repeat_infeasible
 
@@ -149,6 +151,13 @@ def _share(tolerance: Any) -> Fraction | None:
     if share is not None and not 0 <= share < 1:
         raise InputError(f"Its tolerance is not a share from 0 to below 1. {_ADVICE}")
     return share
+
+
+def _sections(record: Mapping[str, Any]) -> dict[str, Any]:
+    sections = _without_observations(record["problem"])
+    if record["format"] == 1:  # which wrote `(always p) and q` without its parentheses
+        return with_formulas(sections, lambda text: parse_terse(text) if isinstance(text, str) else text)
+    return sections
 
 
 def _without_observations(layer: Any) -> Any:

@@ -96,6 +96,11 @@ class Problem:
         """JSON data that rebuilds the problem on its own: the model and observations are written out."""
         return document.document(self._sections)
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint knows the problem by. Stored checkpoints fix its spelling."""
+        return document.document(self._sections, terse=True)
+
     def to_toml(self) -> str:
         """The text of a self-contained problem file."""
         return document.to_toml(self.document)

@@ -46,7 +46,7 @@ class Formula:
         return Implies((self, other))
 
     def __repr__(self) -> str:
-        from stlset.logic.text import show
+        from stlset.logic.printer import show
 
         return show(self)
 

@@ -1,4 +1,4 @@
-"""Formulas to and from text, in our spelling, RTAMT's, Breach's or mathematical symbols."""
+"""Formulas from text, in our spelling, RTAMT's, Breach's or mathematical symbols."""
 
 import re
 from functools import cache
@@ -9,14 +9,18 @@ from lark import Lark, Token, v_args
 from reach.errors import InputError, suggestion
 from reach.expression import Expr
 from reach.expression import text as arithmetic
+from stlset.logic import grouping
 from stlset.logic.formula import Always, And, Eventually, Formula, Implies, Not, Or, Predicate, Until, Window
+from stlset.logic.grouping import Phrase
+from stlset.logic.printer import KEYWORDS
 
 MAX_DEPTH = 100  # operators within operators
 
 # Conditions and quantities share one ladder, since a '(' may open either; the builder tells them apart.
 # G, F, alw and ev are operators only before a window or a parenthesis, and U only after an operand.
 _GRAMMAR = r"""
-?whole: either | either _IMPLIES whole -> implies
+whole: implication
+?implication: either | either _IMPLIES implication -> implies
 ?either: both (_OR both)*
 ?both: sequence (_AND sequence)*
 ?sequence: prefixed | prefixed _UNTIL [window] sequence -> until
@@ -37,7 +41,6 @@ _UNTIL.2: /(until|U)_?\b/
 _ALWAYS.2: /always\b|[□◻]_?|(G|alw_?)(?=\s*(\(|\[(?!\s*t\s*\])))/
 _EVENTUALLY.2: /eventually\b|[◇◊♢⋄]_?|(F|ev_?)(?=\s*(\(|\[(?!\s*t\s*\])))/
 """
-_KEYWORDS = {Always: "always", Eventually: "eventually", Not: "not", Until: "until", And: "and", Or: "or"}
 _HINTS = arithmetic.HINTS | {
     "=<": "Write <=.",
     "=": "Equality has no margin. Write abs(a - b) <= tolerance.",
@@ -60,10 +63,13 @@ class _Logic(arithmetic.Arithmetic):
             )
         return super().variable(text)
 
-    def comparison(self, *parts: Any) -> Formula:
+    def whole(self, inside: Expr | Phrase) -> Expr | Phrase:
+        return inside if isinstance(inside, Expr) else grouping.bracketed(inside)
+
+    def comparison(self, *parts: Any) -> Phrase:
         sides, orders = [arithmetic.numeric(side) for side in parts[::2]], parts[1::2]
         links = tuple(map(_predicate, sides, orders, sides[1:]))
-        return links[0] if len(links) == 1 else And(links)
+        return grouping.comparison(links[0] if len(links) == 1 else And(links))
 
     def window(self, start: Any, end: Any) -> Window:
         window = Window(arithmetic.numeric(start), arithmetic.numeric(end))
@@ -71,26 +77,26 @@ class _Logic(arithmetic.Arithmetic):
             window.exact()
         return window
 
-    def implies(self, *operands: Any) -> Formula:
-        return Implies(_conditions(*operands))
+    def implies(self, *operands: Any) -> Phrase:
+        return grouping.connected(Implies, *_conditions(*operands))
 
-    def either(self, *operands: Any) -> Formula:
-        return Or(_conditions(*operands))
+    def either(self, *operands: Any) -> Phrase:
+        return grouping.connected(Or, *_conditions(*operands))
 
-    def both(self, *operands: Any) -> Formula:
-        return And(_conditions(*operands))
+    def both(self, *operands: Any) -> Phrase:
+        return grouping.connected(And, *_conditions(*operands))
 
-    def negation(self, operand: Any) -> Formula:
-        return Not(_conditions(operand))
+    def negation(self, operand: Any) -> Phrase:
+        return grouping.connected(Not, *_conditions(operand))
 
-    def always(self, window: Window | None, operand: Any) -> Formula:
-        return Always(_conditions(operand), window)
+    def always(self, window: Window | None, operand: Any) -> Phrase:
+        return grouping.temporal(Always, window, *_conditions(operand))
 
-    def eventually(self, window: Window | None, operand: Any) -> Formula:
-        return Eventually(_conditions(operand), window)
+    def eventually(self, window: Window | None, operand: Any) -> Phrase:
+        return grouping.temporal(Eventually, window, *_conditions(operand))
 
-    def until(self, hold: Any, window: Window | None, goal: Any) -> Formula:
-        return Until(_conditions(hold, goal), window)
+    def until(self, hold: Any, window: Window | None, goal: Any) -> Phrase:
+        return grouping.temporal(Until, window, *_conditions(hold, goal))
 
 
 def _predicate(left: Expr, order: Token, right: Expr) -> Predicate:
@@ -98,12 +104,12 @@ def _predicate(left: Expr, order: Token, right: Expr) -> Predicate:
     return Predicate(small, large, order in ("<", ">"))
 
 
-def _conditions(*operands: Any) -> tuple[Formula, ...]:
+def _conditions(*operands: Any) -> tuple[Phrase, ...]:
     for operand in operands:
         if isinstance(operand, Expr):
             text = arithmetic.brief(operand)
             raise InputError(f"'{text}' is a quantity, not a condition. Compare it: {text} >= 0.")
-    level = list(operands)
+    level = [operand.formula for operand in operands]
     for _ in range(MAX_DEPTH):
         if not (level := [below for formula in level for below in formula.operands]):
             return operands
@@ -116,7 +122,19 @@ def _logic() -> Lark:
 
 
 def parse(text: str) -> Formula:
-    """The formula that `text` spells."""
+    """The formula that `text` spells. Text that a reader would group in another way is refused."""
+    phrase = _phrase(text)
+    if phrase.doubt:
+        raise InputError(phrase.doubt)
+    return phrase.formula
+
+
+def parse_terse(text: str) -> Formula:
+    """The formula that `show(formula, terse=True)` printed. Precedence alone groups it."""
+    return _phrase(text).formula
+
+
+def _phrase(text: str) -> Phrase:
     try:
         return _conditions(arithmetic.read(text, _logic(), _HINTS))[0]
     except InputError as error:
@@ -125,32 +143,6 @@ def parse(text: str) -> Formula:
 
 def _misspelt_operator(text: str) -> str:
     for word in re.findall(r"(\w{5,})\s*[(\[]", text[:1000]):
-        if word not in _KEYWORDS.values() and (hint := suggestion(word, ("always", "eventually", "until"))):
+        if word not in KEYWORDS.values() and (hint := suggestion(word, ("always", "eventually", "until"))):
             return f" '{word}' is not an operator.{hint}"
     return ""
-
-
-_TIGHTNESS = {Implies: 0, Or: 1, And: 2, Until: 3}
-_PREFIX = 4
-
-
-def show(formula: Formula) -> str:
-    """Text that parses back to the same formula."""
-    if isinstance(formula, Predicate):
-        equal = "" if formula.strict else "="
-        if formula.small.is_number and not formula.large.is_number:
-            return f"{formula.large} >{equal} {formula.small}"
-        return f"{formula.small} <{equal} {formula.large}"
-    window = getattr(formula, "window", None)
-    word = _KEYWORDS.get(type(formula), "->") + (f"[{window.start},{window.end}]" if window else "")
-    level = _TIGHTNESS.get(type(formula), _PREFIX)
-
-    def operand(part: Formula) -> str:
-        if isinstance(part, Predicate):
-            bare = level < _TIGHTNESS[Until]
-        else:
-            bare = _TIGHTNESS.get(type(part), _PREFIX) >= min(level + 1, _PREFIX)
-        return show(part) if bare else f"({show(part)})"
-
-    parts = [operand(part) for part in formula.operands]
-    return f"{word} {parts[0]}" if level == _PREFIX else f" {word} ".join(parts)

@@ -5,13 +5,14 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from reach.expression import Expr, evaluate, name, walk
 from reach.model.system import Event, Steps
-from stlset.logic.formula import Formula
+from stlset.logic.printer import show
 from synth.files.models import mentioned
 from synth.files.numbers import exact_text
 
@@ -23,10 +24,24 @@ _LONG, _SHORT = 2000, 8  # nodes: of an expression worth shortening, and of a te
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?")
 
 
-def document(sections: Mapping[str, Any]) -> dict[str, Any]:
-    """Checked sections as JSON data. Numbers are small integers or exact text, such as "0.1" and "1/3"."""
-    sections = _with_shared_terms_named(sections)
+def document(sections: Mapping[str, Any], terse: bool = False) -> dict[str, Any]:
+    """Checked sections as JSON data. Numbers are small integers or exact text, such as "0.1" and "1/3".
+
+    With `terse`, formulas are spelt as in stored files of format 1.
+    """
+    sections = with_formulas(_with_shared_terms_named(sections), partial(show, terse=terse))
     return {key: _plain(sections[key]) for key in _ORDER if key in sections}
+
+
+def with_formulas(layer: Any, convert: Callable[[Any], Any]) -> Any:
+    """The sections of a problem or scenario, with each requirement converted."""
+    if not isinstance(layer, Mapping):
+        return layer
+    changed = dict(layer)
+    for section, change in ("spec", convert), ("scenarios", partial(with_formulas, convert=convert)):
+        if isinstance(layer.get(section), Mapping):
+            changed[section] = {key: change(value) for key, value in layer[section].items()}
+    return changed
 
 
 def _with_shared_terms_named(sections: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -62,7 +77,7 @@ def _plain(value: Any) -> Any:
     match value:
         case Expr() if value.is_number:
             return _plain(value.value)
-        case Expr() | Formula():
+        case Expr():
             return repr(value)
         case Steps():
             return _plain({"times": value.times, "values": value.values})

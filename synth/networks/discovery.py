@@ -46,7 +46,7 @@ def discover(
     ordinary_problem(network, ())  # refuses what is wrong in the other sections
     starts = [] if start_from is None else read_starts(start_from, network)
     folder = (
-        None if out is None else Folder(Path(out), problem.path, [problem.document, method, seed, starts])
+        None if out is None else Folder(Path(out), problem.path, [problem.identity, method, seed, starts])
     )
 
     from synth.networks.proofs import NetworkProver

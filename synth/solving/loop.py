@@ -50,7 +50,7 @@ def solve(
     """
     chosen = method_of(method)
     begin = None if start is None else [float(start[key]) for key in problem.parameters]
-    folder = None if out is None else Folder(Path(out), [problem.document, described(chosen), seed, begin])
+    folder = None if out is None else Folder(Path(out), [problem.identity, described(chosen), seed, begin])
     training = StagedTraining(
         Objective(problem), chosen, SearchState(list(chosen.polish[-1:] if begin else chosen.explore)), seed
     )

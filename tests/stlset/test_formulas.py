@@ -4,14 +4,15 @@ from hypothesis import given
 from reach.errors import InputError
 from stlset.logic import above, all_of, always, any_of, at_least, at_most, below, eventually, until, within
 from stlset.logic.lint import review
-from stlset.logic.text import parse, show
+from stlset.logic.printer import show
+from stlset.logic.text import parse, parse_terse
 from tests.stlset.strategies import CURVED, LINEAR, formulas, predicates, seeded
 
 
 @seeded(200)
 @given(formulas(predicates((*LINEAR, *CURVED, "F", "G*U", "rate(S) - at(E, 2)", "-lambda", "3")), depth=4))
 def test_printing_and_parsing_round_trip(formula):
-    assert parse(show(formula)) == formula
+    assert parse(show(formula)) == parse_terse(show(formula, terse=True)) == formula
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,42 @@ def test_printing_and_parsing_round_trip(formula):
     ],
 )
 def test_precedence_and_other_spellings(text, plain):
-    assert parse(text) == parse(plain)
+    assert parse_terse(text) == parse(plain)
+
+
+@pytest.mark.parametrize(
+    ("text", "inside", "outside"),
+    [
+        ("always (x>=0) and (x<=2)", "always (x>=0 and x<=2)", "(always x>=0) and x<=2"),
+        ("G[0,1](x>0) -> y>0", "G[0,1](x>0 -> y>0)", "(G[0,1](x>0)) -> y>0"),
+        ("F[0,1] G(x>0) or 0<y<1", "F[0,1] G(x>0 or 0<y<1)", "(F[0,1] G(x>0)) or 0<y<1"),
+        ("x>0 until y>0 and z>0", "x>0 until (y>0 and z>0)", "(x>0 until y>0) and z>0"),
+        ("not always x>0 and not t>0", "always (x>0 and not t>0)", "(always x>0) and not t>0"),
+        ("a>0 and G(x>0) or y>0", "G(x>0 or y>0)", "(G(x>0)) or y>0"),
+        ("G(x>0) -> y>0 and F(z>0)", "G(x>0 -> y>0)", "(G(x>0)) -> y>0"),
+        ("F(z>0) or not (G(x>0) and y>0)", "G(x>0 and y>0)", "(G(x>0)) and y>0"),
+    ],
+)
+def test_a_timeless_operand_after_an_open_temporal_one_is_refused(text, inside, outside):
+    with pytest.raises(InputError, match="t = 0 alone. Add parentheses") as caught:
+        parse(text)
+    offered = str(caught.value).split("'")[-4::2]
+    assert list(map(parse, offered)) == [parse(inside), parse(outside)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x <= 2 and always (x >= 0)",
+        "always (x >= 0) and not eventually (x > 2)",
+        "always (x >= 0) and x < 1 until y > 0",
+        "always (eventually[0,1] (x >= 0) or y > 0)",
+        "always (x >= 0) and at(x, 5) <= 2",
+        "(x > 0 and always (y > 0)) or z > 0",
+    ],
+)
+def test_groupings_that_tie_nothing_to_the_start_by_surprise_are_accepted(text):
+    assert parse(text) == parse_terse(text)
 
 
 @pytest.mark.parametrize(

@@ -108,6 +108,18 @@ def test_certificates_of_the_first_format_still_hold(name, verdict, truth):
     assert result.robustness[0] <= truth <= result.robustness[1]
 
 
+def test_the_first_format_keeps_its_reading_of_an_unbracketed_operator(check, tmp_path):
+    result = verified(1, spec={"r": "(always (x <= 3)) and x >= 0.4"})
+    certificates.save(result, tmp_path / "proof.json")
+    record = json.loads((tmp_path / "proof.json").read_text())
+    assert (record["format"], check(record).verdict) == (2, "proved")
+    terse = changed(record, "problem.spec.r", "always (x <= 3) and x >= 0.4")
+    assert check(terse | {"format": 1}).robustness == result.robustness
+    assert result.problem.identity["spec"] == terse["problem"]["spec"]
+    with pytest.raises(synth.InputError, match="parentheses"):
+        check(terse)
+
+
 @pytest.mark.parametrize(
     "name, path, value",
     [
@@ -158,7 +170,7 @@ def test_no_cell_can_be_dropped(name, check):
     "name, path, value, words",
     [
         ("proved", "kind", "result", "not a certificate"),
-        ("proved", "format", 2, "newer stlsynth"),
+        ("proved", "format", 3, "newer stlsynth"),
         ("proved", "verdict", "unknown", "'verdict' is missing or damaged"),
         ("proved", "edges", ["a -> b"], "cannot be checked"),
         ("proved", "robustness", [math.nan, 1], "pairs of numbers"),

@@ -1,0 +1,77 @@
+"""Text whose grouping a reader would mistake.
+
+`always (x >= 0) and (x <= 2)` looks like one `always`, but bounds x from above at t = 0 alone. A formula has
+no record of its parentheses, so the parser notes here what is open at each end of a phrase.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+
+from reach.expression import walk
+from reach.expression.text import brief
+from stlset.logic.formula import Connective, Formula, Temporal, Window
+
+
+@dataclass(frozen=True)
+class Phrase:
+    """A formula as it was written.
+
+    `head` is the timeless operand with which it begins, and `tail` the temporal one with which it ends, if
+    no parenthesis closes that. `doubt` is the message about a mistakable grouping within it.
+    """
+
+    formula: Formula
+    is_timeless: bool = True
+    head: Formula | None = None
+    tail: Temporal | None = None
+    doubt: str | None = None
+
+    def __str__(self) -> str:
+        return str(self.formula)
+
+
+def comparison(formula: Formula) -> Phrase:
+    return Phrase(formula, head=formula)
+
+
+def bracketed(phrase: Phrase) -> Phrase:
+    return replace(phrase, head=phrase.formula if phrase.is_timeless else None, tail=None)
+
+
+def temporal(operator: type[Temporal], window: Window | None, *operands: Phrase) -> Phrase:
+    """Below a temporal operator nothing is tied to t = 0, so no doubt remains."""
+    formula = operator(tuple(operand.formula for operand in operands), window)
+    return Phrase(formula, is_timeless=False, tail=formula)
+
+
+def connected(connective: type[Connective], *operands: Phrase) -> Phrase:
+    formula = connective(tuple(operand.formula for operand in operands))
+    if all(operand.is_timeless for operand in operands):
+        return comparison(formula)
+    doubts = itertools.chain(
+        (operand.doubt for operand in operands),
+        (
+            _doubt(connective, left.tail, right.head)
+            for left, right in itertools.pairwise(operands)
+            if left.tail and right.head and _reads_the_present(right.head)
+        ),
+    )
+    return Phrase(formula, False, operands[0].head, operands[-1].tail, next(filter(None, doubts), None))
+
+
+def _reads_the_present(formula: Formula) -> bool:
+    return any(node.op == "name" for node in walk(formula.expressions(), lambda node: node.op == "at"))
+
+
+def _doubt(connective: type[Connective], before: Temporal, after: Formula) -> str:
+    def absorbed(part: Formula) -> Formula:
+        if not isinstance(part, Temporal):
+            return connective((part, after))
+        return replace(part, operands=(*part.operands[:-1], absorbed(part.operands[-1])))
+
+    return (
+        f"'{brief(after)}' stands outside '{brief(before)}', so it constrains t = 0 alone. Add parentheses "
+        f"to say which you mean: '{absorbed(before)}', or '{connective((before, after))}'."
+    )

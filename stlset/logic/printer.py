@@ -1,0 +1,52 @@
+"""Formulas as text that parses back, and that a reader cannot group in another way."""
+
+from stlset.logic.formula import (
+    Always,
+    And,
+    Eventually,
+    Formula,
+    Implies,
+    Not,
+    Or,
+    Predicate,
+    Temporal,
+    Until,
+)
+
+KEYWORDS = {Always: "always", Eventually: "eventually", Not: "not", Until: "until", And: "and", Or: "or"}
+_TIGHTNESS = {Implies: 0, Or: 1, And: 2, Until: 3}
+_PREFIX = 4
+
+
+def show(formula: Formula, terse: bool = False) -> str:
+    """Text that parses back to the same formula.
+
+    `terse` text leaves out the parentheses in `(always p) and q`, as stored files of format 1 do.
+    """
+    if isinstance(formula, Predicate):
+        equal = "" if formula.strict else "="
+        if formula.small.is_number and not formula.large.is_number:
+            return f"{formula.large} >{equal} {formula.small}"
+        return f"{formula.small} <{equal} {formula.large}"
+    window = getattr(formula, "window", None)
+    word = KEYWORDS.get(type(formula), "->") + (f"[{window.start},{window.end}]" if window else "")
+    level = _TIGHTNESS.get(type(formula), _PREFIX)
+
+    def operand(part: Formula, following: Formula | None) -> str:
+        if isinstance(part, Predicate):
+            bare = level < _TIGHTNESS[Until]
+        else:
+            bare = _TIGHTNESS.get(type(part), _PREFIX) >= min(level + 1, _PREFIX)
+        if following and not terse and not isinstance(formula, Temporal):
+            bare = bare and not (_temporal_at(part, -1) and not _temporal_at(following, 0))
+        return show(part, terse) if bare else f"({show(part, terse)})"
+
+    parts = list(map(operand, formula.operands, [*formula.operands[1:], None]))
+    return f"{word} {parts[0]}" if level == _PREFIX else f" {word} ".join(parts)
+
+
+def _temporal_at(formula: Formula, end: int) -> bool:
+    """Whether the first (0) or last (-1) predicate lies under a temporal operator."""
+    while formula.operands and not isinstance(formula, Temporal):
+        formula = formula.operands[end]
+    return isinstance(formula, Temporal)
