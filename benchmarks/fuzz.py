@@ -27,7 +27,7 @@ import numpy as np
 import synth
 from reach.errors import InputError
 from reach.expression import text as arithmetic
-from reach.expression.tree import FUNCTIONS
+from reach.expression.functions import FUNCTIONS
 from stlset.logic import text as logic
 from stlset.traces.monitor import monitor
 from synth.files.document import to_toml

@@ -44,7 +44,10 @@ class Model:
         declared = {"t", *ensemble.system.declared, *ensemble.uncertain}
         if missing := [key for key in (*ensemble.parameters, *names(*watched)) if key not in declared]:
             raise InputError(f"'{missing[0]}' has no value. Give it one as a constant or a parameter.")
-        dynamics, start, events = ensemble.equations
+        equations = ensemble.equations
+        if equations.is_hybrid:
+            raise InputError("Proofs do not cover systems that switch on their state. Simulate it instead.")
+        dynamics, start, events = equations.dynamics, equations.start, equations.transitions
         if len(dynamics) + len(ensemble.uncertain) > MAX_STATES:
             raise InputError(f"A proof takes at most {MAX_STATES} states and uncertain constants.")
         self.limits = signs.invariant(ensemble)
@@ -176,7 +179,8 @@ class Model:
 
     def _still_states(self) -> dict[str, Expr]:
         ensemble = self.ensemble
-        dynamics, start, events = ensemble.equations
+        equations = ensemble.equations
+        dynamics, start, events = equations.dynamics, equations.start, equations.transitions
         still = {}
         for key, value in start.items():
             if self.limits[key].magnitude == 0:

@@ -17,7 +17,8 @@ from reach.model.ensemble import Ensemble
 
 def invariant(ensemble: Ensemble) -> dict[str, Interval]:
     """For each state, uncertain constant, disturbance and t, a range that no run ever leaves."""
-    dynamics, start, events = ensemble.equations
+    equations = ensemble.equations
+    dynamics, start, events = equations.dynamics, equations.start, equations.transitions
     fixed = {
         key: Interval.of(*span) for key, span in (ensemble.uncertain | ensemble.system.disturbances).items()
     }

@@ -1,8 +1,8 @@
 """One expression tree with exact literals, evaluated over several arithmetics."""
 
 from reach.expression.derivative import derivative
+from reach.expression.functions import FUNCTIONS
 from reach.expression.tree import (
-    FUNCTIONS,
     ONE,
     PI,
     TIME,

@@ -1,26 +1,15 @@
 """Symbolic derivatives along a direction."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
+from reach.expression.functions import PRIMITIVES
 from reach.expression.tree import ONE, ZERO, Expr, apply, evaluate
-
-# The derivative of each smooth function, from its argument a and its own value u.
-SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
-    "sin": lambda a, u: apply("cos", a),
-    "cos": lambda a, u: -apply("sin", a),
-    "tan": lambda a, u: 1 + u**2,
-    "atan": lambda a, u: 1 / (1 + a**2),
-    "tanh": lambda a, u: 1 - u**2,
-    "exp": lambda a, u: u,
-    "log": lambda a, u: 1 / a,
-    "sqrt": lambda a, u: 1 / (2 * u),
-}
 
 
 def derivative(roots: Iterable[Expr], direction: Mapping[str, Expr]) -> list[Expr]:
     """The rate of each root when each name changes at its rate in `direction`, and the others stand still.
 
-    At a kink it is the right-hand derivative. The jumps of `floor` and `where` count as nothing.
+    At a kink it is the right-hand derivative. The jumps of `floor`, `sign` and `where` count as nothing.
     """
 
     def visit(node: Expr, *rates: Expr) -> Expr:
@@ -55,9 +44,8 @@ def _chain(node: Expr, da: Expr, db: Expr = ZERO, dc: Expr = ZERO) -> Expr:
             return -_larger(b - a, -da, -db)
         case "where":
             return apply("where", a, db, dc)
-        case "floor" | "at":
-            return ZERO
-    return _times(SLOPES[node.op](a, node), da)
+    slope = PRIMITIVES[node.op].slope if node.op != "at" else None
+    return _times(slope(apply, a, node), da) if slope else ZERO
 
 
 def _larger(lead: Expr, first: Expr, second: Expr) -> Expr:

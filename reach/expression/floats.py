@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from reach.errors import InputError, suggestion
+from reach.expression.functions import PARTIAL, PRIMITIVES
 from reach.expression.tree import Expr, walk
 
-_SAME_NAME = ("sin", "cos", "tan", "atan", "tanh", "exp", "log", "sqrt", "abs", "floor")
-_MAY_BLOW_UP = {"div", "pow", "log", "sqrt", "exp", "tan"}
+_MAY_BLOW_UP = PARTIAL | {"exp"}
 
 
 def values(
@@ -73,9 +73,9 @@ def _operation(node: Expr, xp: Any, guarded: bool) -> Callable[..., Any]:
 
 @cache
 def _table(xp: Any) -> dict[str, Callable[..., Any]]:
-    table = {op: getattr(xp, op) for op in _SAME_NAME}
+    table = {op: getattr(xp, function.numpy) for op, function in PRIMITIVES.items() if function.numpy}
     table |= {op: getattr(operator, op) for op in ("add", "sub", "mul", "neg")}
-    table |= {"div": xp.divide, "pow": xp.power, "min": xp.minimum, "max": xp.maximum}
+    table |= {"div": xp.divide, "pow": xp.power}
     table["where"] = lambda c, a, b: xp.where(c >= 0, a, xp.where(c < 0, b, math.nan))
     if xp is not np:
         # Species start at exactly 0, where these slopes are infinite or NaN. They count as 0 there.

@@ -11,7 +11,9 @@ from typing import Any
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
 
 from reach.errors import InputError, suggestion
-from reach.expression.tree import FUNCTIONS, PI, Expr, apply, evaluate, name, number
+from reach.expression.functions import FUNCTIONS, MAX_KNOTS
+from reach.expression.spelling import written_call
+from reach.expression.tree import PI, Expr, apply, name, number
 
 MAX_CHARACTERS = 1_000_000
 MAX_NESTING = 500
@@ -25,7 +27,8 @@ ARITHMETIC = r"""
 ?product: signed | product _TIMES signed -> mul | product "/" signed -> div
 ?signed: power | (_MINUS | _DASH) signed -> neg | "+" signed
 ?power: atom | atom _POWER signed -> pow
-?atom: NUMBER -> literal | NAME -> variable | NAME "(" sum ("," sum)* ")" -> call | "(" whole ")"
+?atom: NUMBER -> literal | NAME -> variable | NAME "(" sum ("," argument)* ")" -> call | "(" whole ")"
+?argument: sum | "[" sum ("," sum)* ","? "]" -> listed
 _MINUS: /[-−]/
 _DASH: "–"
 _TIMES: /[*×·]/
@@ -35,8 +38,8 @@ NAME: /[^\W\d]\w*(\.[^\W\d]\w*)*/
 %ignore /\s+/
 """
 
-_CALLS = FUNCTIONS | {"rate": 1, "at": 2}
-_OTHER_SPELLINGS = {"ln": "log(x)", "log10": "log(x)/log(10)", "log2": "log(x)/log(2)", "pow": "x^n"}
+_CALLS = {key: function.arity for key, function in FUNCTIONS.items()} | {"rate": 1, "at": 2}
+_OTHER_SPELLINGS = {"ln": "log(x)", "log2": "log(x)/log(2)", "pow": "x^n"}
 _PLAIN_MINUS = str.maketrans("−–", "--")
 # What is left of 5×10⁻³ when it is copied from a page.
 _FLATTENED_POWER = re.compile(r"(?<![\w.^])10[−–]([0-9]{1,3})\b")
@@ -73,8 +76,21 @@ class Arithmetic(Transformer):
     def variable(self, text: Token) -> Expr:
         return PI if text == "pi" else name(str(text))
 
-    def call(self, token: Token, *operands: Expr) -> Expr:
+    def listed(self, *items: Any) -> list[Expr]:
+        return list(map(numeric, items))
+
+    def in_mode(self, test: Expr) -> Any:
+        """A language with conditions turns the name `mode(NAME)` into one."""
+        raise InputError(f"{test} is true or false, but stands where a number should.")
+
+    def call(self, token: Token, *operands: Any) -> Any:
         function = str(token)
+        if function.rpartition(".")[2] == "mode":
+            if len(operands) != 1 or getattr(operands[0], "op", None) not in ("name", "pi"):
+                raise InputError("mode() takes the name of one mode, as in mode(heating).")
+            return self.in_mode(name(f"{function}({operands[0]})"))
+        if function == "interp":
+            return _lookup(*operands)
         if function not in _CALLS:
             raise InputError(f"There is no function '{function}'.{_instead_of(function)}")
         if function in ("min", "max"):
@@ -86,6 +102,24 @@ class Arithmetic(Transformer):
         return _node(function, *operands)
 
 
+def is_mode_test(node: Expr) -> bool:
+    """Whether it is a name `mode(NAME)`, to which a system with that mode gives a value."""
+    return (
+        node.op == "name" and node.value.partition("(")[0].rpartition(".")[2] == "mode" and "(" in node.value
+    )
+
+
+def _lookup(x: Any, *lists: Any) -> Expr:
+    if len(lists) != 2 or not all(isinstance(items, list) for items in lists):
+        raise InputError("interp() takes a quantity and two lists: interp(x, [0, 1, 2], [0, 5, 7]).")
+    knots, values = lists
+    if len(knots) != len(values):
+        raise InputError(f"interp() has {len(knots)} knots but {len(values)} values. Give one for each.")
+    if not 2 <= len(knots) <= MAX_KNOTS:
+        raise InputError(f"interp() takes from 2 to {MAX_KNOTS:,} knots.")
+    return _node("interp", x, *knots, *values)
+
+
 def _instead_of(function: str) -> str:
     if function in _OTHER_SPELLINGS:
         return f" Write {_OTHER_SPELLINGS[function]}."
@@ -95,6 +129,8 @@ def _instead_of(function: str) -> str:
 
 def numeric(operand: Any) -> Expr:
     """The operand itself, unless a larger language has put something other than a quantity there."""
+    if isinstance(operand, list):
+        raise InputError("A list in [...] belongs in interp(). Group with round parentheses.")
     if not isinstance(operand, Expr):
         raise InputError(f"'{brief(operand)}' is true or false, but stands where a number should.")
     return operand
@@ -194,32 +230,38 @@ _INFIX = {
 
 def show(root: Expr) -> str:
     """Text that parses back to the same expression."""
-
-    def visit(node: Expr, *operands: tuple[int, Any]) -> tuple[int, Any]:
-        if node.is_number:
-            text = _literal(node.value)
-            return _PRODUCT if "/" in text else _SIGNED if node.value < 0 else _ATOM, text
-        if not operands:
-            return _ATOM, node.value or node.op
-        if node.op == "neg":
-            return _SIGNED, ["-", grouped(operands[0], _POWER)]
-        if node.op in _INFIX:
-            symbol, level, left, right = _INFIX[node.op]
-            return level, [grouped(operands[0], left), symbol, grouped(operands[1], right)]
-        return _ATOM, [node.op, "(", operands[0][1], [[", ", pieces] for _, pieces in operands[1:]], ")"]
-
-    def grouped(operand: tuple[int, Any], needed: int) -> Any:
-        return operand[1] if operand[0] >= needed else ["(", operand[1], ")"]
-
-    # Nested lists that are joined once, since joining at each node is quadratic in a long sum.
-    stack, words = [evaluate([root], visit)[0][1]], []
+    # A stack, since a long sum is deeper than recursion allows. It holds text, and nodes with the tightness
+    # that their places need.
+    stack: list[Any] = [(root, _SUM)]
+    words = []
     while stack:
         piece = stack.pop()
         if isinstance(piece, str):
             words.append(piece)
         else:
-            stack.extend(reversed(piece))
+            level, pieces = _pieces(piece[0])
+            stack += reversed(pieces if level >= piece[1] else ["(", *pieces, ")"])
     return "".join(words)
+
+
+def _pieces(node: Expr) -> tuple[int, list[Any]]:
+    """A node's tightness, and its text with its operands left in place."""
+    if node.is_number:
+        text = _literal(node.value)
+        return _PRODUCT if "/" in text else _SIGNED if node.value < 0 else _ATOM, [text]
+    if not node.args:
+        return _ATOM, [node.value or node.op]
+    op, args = written_call(node) or (node.op, list(node.args))
+    if op == "neg":
+        return _SIGNED, ["-", (args[0], _POWER)]
+    if op in _INFIX:
+        symbol, level, left, right = _INFIX[op]
+        return level, [(args[0], left), symbol, (args[1], right)]
+    pieces = [piece for operand in args for piece in (", ", (operand, _SUM))][1:]
+    if op == "interp":
+        pieces[1], pieces[len(args)] = ", [", "], ["
+        pieces.append("]")
+    return _ATOM, [op, "(", *pieces, ")"]
 
 
 def _literal(value: Fraction) -> str:

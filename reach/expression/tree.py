@@ -5,7 +5,6 @@ Only arithmetic on literals is folded. `x/x` and `0*log(x)` stay as written, wit
 
 from __future__ import annotations
 
-import math
 import numbers
 import operator
 import threading
@@ -16,29 +15,26 @@ from fractions import Fraction
 from typing import Any, TypeVar
 
 from reach.errors import InputError
+from reach.expression.functions import FUNCTIONS, PRIMITIVES
 
 T = TypeVar("T")
 Real = int | float | Fraction | Decimal
 
-# Operations that are written as calls, with their numbers of arguments. `where(c, a, b)` is a if c >= 0 and
-# b otherwise. It and `floor` jump, so a System lets only time and constants decide them.
-FUNCTIONS = {
-    "sin": 1, "cos": 1, "tan": 1, "atan": 1, "tanh": 1, "exp": 1, "log": 1, "sqrt": 1, "abs": 1,
-    "min": 2, "max": 2, "floor": 1, "where": 3,
-}  # fmt: skip
 MAX_LITERAL_BITS = 4096
 
 _EXACT: dict[str, Callable[..., Any]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv,
-    "neg": operator.neg, "pow": operator.pow, "abs": abs, "min": min, "max": max, "floor": math.floor,
+    "neg": operator.neg, "pow": operator.pow,
+    **{key: function.exact for key, function in PRIMITIVES.items() if function.exact},
 }  # fmt: skip
-_AT_ZERO = {"sin": 0, "tan": 0, "atan": 0, "tanh": 0, "sqrt": 0, "cos": 1, "exp": 1}
+_AT_ZERO = {key: function.at_zero for key, function in PRIMITIVES.items() if function.at_zero is not None}
+_EXPANSIONS = {key: function.expansion for key, function in FUNCTIONS.items() if function.expansion}
 _interned: weakref.WeakValueDictionary[tuple, Expr] = weakref.WeakValueDictionary()
 _interning = threading.Lock()
 
 
 class Expr:
-    """A node. `op` is "number" or "name" (see `value`), "pi", an operator or a function.
+    """A node. `op` is "number" or "name" (see `value`), "pi", an operator or a primitive function.
 
     The operators are add, sub, mul, div, neg and pow. A power with an integer literal exponent takes any
     base; any other needs base >= 0. Formulas also hold the nodes rate(x) and at(x, time).
@@ -160,9 +156,14 @@ def expression(source: Any) -> Expr:
 
 
 def apply(op: str, *operands: Expr | Real) -> Expr:
-    """The node `op(*operands)`, folded exactly if the operands are literals and the result is rational."""
+    """The node `op(*operands)`, folded exactly if the operands are literals and the result is rational.
+
+    A function that is not a primitive gives its expansion.
+    """
     args = tuple([a if isinstance(a, Expr) else number(a) for a in operands])
-    if args[0].op != "number":
+    if op in _EXPANSIONS:
+        return _EXPANSIONS[op](apply, *args)
+    if not args or args[0].op != "number":
         return Expr(op, args)
     if op == "where":
         return args[1] if args[0].value >= 0 else args[2]

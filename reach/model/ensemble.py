@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from reach.errors import InputError, suggestion
 from reach.expression import (
@@ -25,7 +25,9 @@ from reach.expression import (
     substitute,
     walk,
 )
-from reach.model.system import Event, Range, Steps, System, converted, resolved
+from reach.expression.functions import PARTIAL
+from reach.model.equations import Equations, lowered
+from reach.model.system import Range, Steps, System, converted, resolved
 
 
 @dataclass(frozen=True)
@@ -34,21 +36,6 @@ class Run:
 
     values: dict[str, Fraction]
     disturbances: dict[str, Steps] = field(default_factory=dict)
-
-
-class Equations(NamedTuple):
-    """What solvers need. Inputs are states that stand still between their events, which come first.
-
-    `start` may use uncertain constants, parameters and, for a state that starts in a range, its name.
-    """
-
-    dynamics: dict[str, Expr]
-    start: dict[str, Expr]
-    events: tuple[Event, ...]
-
-    def schedule(self, start: Fraction, end: Fraction) -> list[tuple[Fraction, int]]:
-        """The (time, index of the event) of each jump in [start, end], in the order that they apply."""
-        return sorted((time, i) for i, event in enumerate(self.events) for time in event.times(start, end))
 
 
 def _range_or_expression(value: Any) -> Range | Expr:
@@ -72,7 +59,8 @@ class Ensemble:
         constants: Mapping[str, Any] | None = None,
         start: Real = 0,
     ) -> None:
-        starts = converted("initial", initial, _range_or_expression)
+        starts: dict[str, Any] = {key: number(modes.start) for key, modes in system.mode_states.items()}
+        starts |= converted("initial", initial, _range_or_expression)
         given = converted("constants", constants, _range_or_expression)
         _check_names(system, starts, given)
         self.start = exact(start)
@@ -103,27 +91,15 @@ class Ensemble:
 
     @cached_property
     def equations(self) -> Equations:
-        system = self.system
         start = {key: name(key) if isinstance(v, Range) else v for key, v in self.initial.items()}
-        switches: dict[tuple[str, Expr], list[Fraction]] = {}
-        for key, signal in system.inputs.items():
-            start[key] = signal.values[0]
-            for time, value in zip(signal.times, signal.values, strict=True):
-                if time <= self.start:
-                    start[key] = value
-                else:
-                    switches.setdefault((key, value), []).append(time)
-        events = [Event({key: value}, at=times) for (key, value), times in switches.items()]
-        return Equations(
-            system.dynamics | dict.fromkeys(system.inputs, ZERO), start, (*events, *system.events)
-        )
+        return lowered(self.system, start, self.uncertain, self.start)
 
     @cached_property
     def _meanings(self) -> dict[str, Expr]:
-        return self.fixed | self.system.definitions
+        return self.fixed | self.system.definitions | self.system.mode_tests
 
     def written_out(self, roots: Iterable[Expr]) -> list[Expr]:
-        """Expressions with the definitions, fixed constants and rate() replaced by what they stand for."""
+        """Expressions with definitions, fixed constants, mode() and rate() replaced by their meanings."""
         system = self.system
 
         def visit(node: Expr, *args: Expr) -> Expr:
@@ -133,7 +109,7 @@ class Ensemble:
                 raise InputError(f"The disturbance '{min(rough)}' has no rate. Take rate() of a state.")
             (rate,) = derivative(args, system.dynamics | {"t": ONE})
             # The rate of log(x) exists only where log(x) does.
-            partial = any(part.op in ("log", "sqrt", "div", "pow", "tan") for part in walk(args))
+            partial = any(part.op in PARTIAL for part in walk(args))
             return rate + ZERO * args[0] if partial else rate
 
         return evaluate(substitute(roots, self._meanings), visit)
@@ -155,13 +131,16 @@ class Ensemble:
             raise InputError("The run leaves the ranges of the problem.")
         old = self.system
         inputs = old.inputs | {key: run.disturbances[key] for key in old.disturbances}
-        system = System(old.dynamics, old.definitions, {}, inputs, old.events)
+        system = old.replaced(disturbances={}, inputs=inputs)
         initial = {key: run.values[key] if key in self.ranges else v for key, v in self.initial.items()}
         constants = self.fixed | {key: number(run.values[key]) for key in self.uncertain}
         return Ensemble(system, initial, constants, self.start)
 
     def influencing(self, roots: Iterable[Expr]) -> Ensemble:
-        """The part that can affect these written-out expressions, through dynamics, events or starts."""
+        """The part that can affect these written-out expressions, through dynamics, events or starts.
+
+        Every guard stays, with all that it reads, since a run ends where any jumps accumulate.
+        """
         old = self.system
         sources = {key: [value] for key, value in old.dynamics.items()}
         sources |= {key: list(signal.values) for key, signal in old.inputs.items()}
@@ -169,8 +148,14 @@ class Ensemble:
         for table in tables:
             for key, value in table.items():
                 sources[key] += [value] if isinstance(value, Expr) else []
+        guards = []
+        for event in old.events:
+            timing = [value for _, value in event.timing()]
+            guards += timing if event.when else []
+            for key in event.set:
+                sources[key] += timing
         needed: set[str] = set()
-        frontier = set(names(*roots))
+        frontier = set(names(*roots, *guards))
         while frontier:
             needed |= frontier
             frontier = set(names(*(root for key in frontier for root in sources.get(key, ())))) - needed
@@ -178,8 +163,9 @@ class Ensemble:
         def kept(table: Mapping[str, Any]) -> dict[str, Any]:
             return {key: value for key, value in table.items() if key in needed}
 
-        events = [Event(kept(e.set), e.at, e.every) for e in old.events if kept(e.set)]
-        system = System(kept(old.dynamics), {}, kept(old.disturbances), kept(old.inputs), events)
+        events = [event.setting(kept(event.set)) for event in old.events if event.when or kept(event.set)]
+        sections = kept(old.dynamics), {}, kept(old.disturbances), kept(old.inputs)
+        system = System(*sections, events, mode_states=kept(old.mode_states))
         return Ensemble(system, kept(self.initial), kept(self.uncertain), self.start)
 
 
@@ -188,6 +174,12 @@ def _check_names(system: System, starts: Mapping[str, Any], constants: Mapping[s
         if key not in system.dynamics:
             hint = suggestion(key, system.dynamics) or f" Add {key} to [dynamics], or move it to [constants]."
             raise InputError(f"'{key}' has a start but no derivative.{hint}", ("initial", key))
+    for i, event in enumerate(system.events):
+        for key in event.set:
+            if key not in starts and system.dynamics[key] is ZERO:
+                hint = suggestion(key, starts) or f" Give {key} a start in [initial]."
+                message = f"An event can only set a state, and '{key}' is none.{hint}"
+                raise InputError(message, ("events", i, "set", key))
     for key in system.dynamics:
         if key not in starts:
             raise InputError(f"The state '{key}' has no start. Add it to [initial].", ("dynamics", key))

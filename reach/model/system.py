@@ -1,10 +1,9 @@
-"""Differential equations with disturbances, step inputs and jumps at known times."""
+"""Differential equations with disturbances, step inputs, modes and events."""
 
 from __future__ import annotations
 
 import graphlib
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,9 +11,10 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from reach.errors import InputError, suggestion
-from reach.expression import Expr, Real, exact, expression, names, substitute, walk
-
-MAX_JUMPS = 1_000_000
+from reach.expression import ZERO, Expr, Real, exact, expression, names, substitute, walk
+from reach.expression.text import is_mode_test
+from reach.model.events import Event
+from reach.model.modes import MODE, Mode, ModeState, by_mode, mode_number, without_modes
 
 
 class Range(NamedTuple):
@@ -56,33 +56,6 @@ class Steps:
             raise InputError("The step signal has no value at t = 0. Start its times with 0.")
 
 
-@dataclass(frozen=True, init=False)
-class Event:
-    """A jump `at` given times, or at 0, `every`, 2*`every`... The right-hand sides see the old values."""
-
-    set: dict[str, Expr]
-    at: tuple[Fraction, ...]
-    every: Fraction | None
-
-    def __init__(self, set: Mapping[str, Any], at: Iterable[Real] = (), every: Real | None = None) -> None:
-        object.__setattr__(self, "set", {key: expression(value) for key, value in set.items()})
-        object.__setattr__(self, "at", tuple(sorted({exact(time) for time in at})))
-        object.__setattr__(self, "every", None if every is None else exact(every))
-        if bool(self.at) == (self.every is not None):
-            raise InputError("An event needs either 'at', a list of times, or 'every', a period.")
-        if self.every is not None and self.every <= 0:
-            raise InputError("The period 'every' must be above 0.")
-
-    def times(self, start: Fraction, end: Fraction) -> list[Fraction]:
-        """The instants in [start, end] at which it fires."""
-        if self.every is None:
-            return [time for time in self.at if start <= time <= end]
-        count = math.floor(end / self.every) + 1
-        if count > MAX_JUMPS:
-            raise InputError(f"An event fires over {MAX_JUMPS:,} times. Lengthen its period.", ("events",))
-        return [i * self.every for i in range(count)]
-
-
 @contextmanager
 def entry(*where: str | int) -> Iterator[None]:
     """Mark the input errors raised inside as belonging to one entry of the problem."""
@@ -111,10 +84,14 @@ def resolved(definitions: Mapping[str, Expr], section: str) -> dict[str, Expr]:
 
 
 class System:
-    """x' = f(t, x, inputs, disturbances, constants), with jumps.
+    """x' = f(t, x, inputs, disturbances, constants), with modes and jumps.
 
     Expressions may be text, numbers or SymPy. Definitions are written out in `dynamics`, `events` and each
-    other. Every name that the system does not declare is a constant or parameter, to be given later.
+    other. Every name that the system does not declare is a constant or parameter, to be given later. A state
+    that has no equation, but that an event sets or a mode moves, is otherwise constant.
+
+    `modes` maps names to a `Mode`, or to a dict of its fields. They do not survive as such: `dynamics` gains
+    the state `MODE`, on which expressions and events depend, and `mode_states` says what its values mean.
     """
 
     def __init__(
@@ -124,13 +101,54 @@ class System:
         disturbances: Mapping[str, Any] | None = None,
         inputs: Mapping[str, Steps] | None = None,
         events: Sequence[Event] = (),
+        modes: Mapping[str, Mode | Mapping[str, Any]] | None = None,
+        start_mode: str | None = None,
+        *,
+        mode_states: Mapping[str, ModeState] | None = None,
     ) -> None:
         self.disturbances: dict[str, Range] = converted("disturbances", disturbances, Range.of)
         self.inputs = dict(inputs or {})
-        self.definitions = resolved(converted("definitions", definitions, expression), "definitions")
-        self.dynamics = self._written_out(converted("dynamics", dynamics, expression))
-        self.events = tuple(Event(self._written_out(e.set), e.at, e.every) for e in events)
-        self._check()
+        self.mode_states = dict(mode_states or {})
+        self.definitions: dict[str, Expr] = converted("definitions", definitions, expression)
+        self.dynamics: dict[str, Expr] = converted("dynamics", dynamics, expression)
+        local: set[str] = set()
+        if modes or start_mode is not None:
+            local = self._lay_over(converted("modes", modes, _mode), start_mode)
+        else:
+            self.definitions = resolved(self.definitions, "definitions")
+            self.dynamics = _substituted(self.dynamics, self.definitions)
+        events = [without_modes(event, list(modes or ()), i) for i, event in enumerate(events)]
+        self.events = _in_events(events, self.definitions | self.mode_tests)
+        taken = {"t", "pi", *self.declared, *local}
+        self.dynamics |= {key: ZERO for event in self.events for key in event.set if key not in taken}
+        self._check(local)
+
+    def _lay_over(self, modes: dict[str, Mode], start: str | None) -> set[str]:
+        """Make dynamics and definitions depend on the mode. Returns what only some modes define."""
+        if start is None:
+            raise InputError(f'Say in which mode runs start: start_mode = "{next(iter(modes))}".', ("modes",))
+        self.mode_states[MODE] = ModeState(tuple(modes), mode_number(start, list(modes), ("start_mode",)))
+        still = dict.fromkeys(
+            [*self.dynamics, *(key for mode in modes.values() for key in mode.dynamics)], ZERO
+        )
+        meanings, rates = [], []
+        for key, mode in modes.items():
+            try:
+                meanings.append(resolved({**self.definitions, **mode.definitions}, "definitions"))
+            except InputError as error:
+                if error.where[-1] in mode.definitions:
+                    error.where = ("modes", key, *error.where)
+                raise
+            rates.append(_substituted({**still, **self.dynamics, **mode.dynamics}, meanings[-1]))
+        shared = [key for key in meanings[0] if all(key in table for table in meanings)]
+        self.definitions = {key: by_mode([table[key] for table in meanings]) for key in shared}
+        self.dynamics = {key: by_mode([table[key] for table in rates]) for key in still} | {MODE: ZERO}
+        return {key for table in meanings for key in table} - set(shared)
+
+    @property
+    def mode_tests(self) -> dict[str, Expr]:
+        """What each name `mode(NAME)` stands for."""
+        return {k: v for state, modes in self.mode_states.items() for k, v in modes.tests(state).items()}
 
     @property
     def states(self) -> list[str]:
@@ -149,48 +167,73 @@ class System:
         for key, signal in self.inputs.items():
             yield from ((("inputs", key), value) for value in signal.values)
         for i, event in enumerate(self.events):
-            yield from ((("events", i, "set", key), value) for key, value in event.set.items())
+            yield from ((("events", i, *where), value) for where, value in event.entries())
 
     def substituted(self, values: Mapping[str, Expr]) -> System:
         """The same system with some constants or parameters replaced."""
+        return self.replaced(
+            dynamics=_substituted(self.dynamics, values),
+            definitions=_substituted(self.definitions, values),
+            inputs={key: Steps(s.times, substitute(s.values, values)) for key, s in self.inputs.items()},
+            events=_in_events(self.events, values),
+        )
 
-        def table(entries: Mapping[str, Expr]) -> dict[str, Expr]:
-            return dict(zip(entries, substitute(entries.values(), values), strict=True))
+    def replaced(self, **sections: Any) -> System:
+        """The same system with some of its attributes in place of these. It keeps the names of its modes."""
+        return System(**vars(self) | sections)
 
-        inputs = {key: Steps(s.times, substitute(s.values, values)) for key, s in self.inputs.items()}
-        events = [Event(table(event.set), event.at, event.every) for event in self.events]
-        return System(table(self.dynamics), table(self.definitions), self.disturbances, inputs, events)
-
-    def _written_out(self, entries: Mapping[str, Expr]) -> dict[str, Expr]:
-        return dict(zip(entries, substitute(entries.values(), self.definitions), strict=True))
-
-    def _check(self) -> None:
+    def _check(self, local: set[str]) -> None:
         seen = {"t": "time", "pi": "the number pi"}
         for section in "dynamics", "definitions", "disturbances", "inputs":
             for key in getattr(self, section):
                 if key in seen:
                     raise InputError(f"'{key}' is already taken by {seen[key]}. Rename it.", (section, key))
                 seen[key] = f"[{section}]"
-        moving, declared = self.dynamics.keys() | self.disturbances.keys(), self.declared.keys() | {"t"}
+        if clash := local & seen.keys():
+            raise InputError(f"'{min(clash)}' is already taken by {seen[min(clash)]}. Rename it.", ("modes",))
+        declared = self.declared.keys() | {"t"}
         checked: set[Expr] = set()
         for where, value in self.entries():
-            if where[0] == "events" and where[-1] not in self.dynamics:
+            field = where[2] if where[0] == "events" else None
+            if field == "set" and where[-1] not in self.dynamics:
                 hint = suggestion(str(where[-1]), self.dynamics)
                 raise InputError(f"An event can only set a state, and '{where[-1]}' is none.{hint}", where)
             if where[0] == "inputs" and not declared.isdisjoint(names(value)):
                 raise InputError("An input's values may use constants and parameters only.", where)
+            if field in ("at", "every") and not declared.isdisjoint(names(value)):
+                message = "An event's times may use constants and parameters only. Use 'when' for the rest."
+                raise InputError(message, where)
             # Entries share their definitions, and each node is looked at once.
             fresh = [node for node in walk([value], checked.__contains__) if node not in checked]
             checked.update(fresh)
             for node in fresh:
                 if node.op in ("rate", "at"):
                     raise InputError(f"{node.op}() belongs in a requirement, not in the model.", where)
-                if node.op in ("floor", "where") and not moving.isdisjoint(names(node.args[0])):
-                    raise InputError(
-                        f"{node.op}() may switch on time and constants, but not on a state or disturbance. "
-                        "Use min, max or a steep tanh instead.",
-                        where,
-                    )
+                if node.op == "name" and node.value in local:
+                    message = f"Only some modes define '{node}'. Give it a value in [definitions] too."
+                    raise InputError(message, where)
+                if is_mode_test(node):
+                    hint = suggestion(node.value, self.mode_tests)
+                    raise InputError(f"{node} names no mode of this system.{hint}", where)
+
+
+def _mode(source: Mode | Mapping[str, Any]) -> Mode:
+    fields = source._asdict() if isinstance(source, Mode) else source
+    if not isinstance(fields, Mapping) or fields.keys() - set(Mode._fields):
+        raise InputError("A mode has 'dynamics' and 'definitions', and nothing else.")
+    return Mode(*({str(k): expression(v) for k, v in fields.get(key, {}).items()} for key in Mode._fields))
+
+
+def _substituted(entries: Mapping[str, Expr], values: Mapping[str, Expr]) -> dict[str, Expr]:
+    return dict(zip(entries, substitute(entries.values(), values), strict=True))
+
+
+def _in_events(events: Iterable[Event], values: Mapping[str, Expr]) -> tuple[Event, ...]:
+    result = []
+    for i, event in enumerate(events):
+        with entry("events", i):
+            result.append(event.rewritten(lambda roots: substitute(roots, values)) if values else event)
+    return tuple(result)
 
 
 def converted(section: str, entries: Mapping[str, Any] | None, convert: Any) -> dict[str, Any]:

@@ -115,7 +115,11 @@ class Model:
 def event_times(ensemble: Ensemble, end: float) -> list[np.ndarray]:
     """When each event fires, from the start to `end`."""
     beyond = Fraction(np.nextafter(end, np.inf))
-    found = [np.array(event.times(ensemble.start, beyond), float) for event in ensemble.system.events]
+    found = [
+        np.array(event.times(ensemble.start, beyond), float)
+        for event in ensemble.equations.transitions
+        if event.event is not None
+    ]
     return [times[times <= end] for times in found]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from reach.errors import InputError
 from reach.expression import ONE, Expr, derivative, evaluate, floats, walk
 from reach.expression.tree import rebuilt
-from reach.model.system import MAX_JUMPS
+from reach.model.events import MAX_JUMPS
 
 Signals = Callable[[np.ndarray], dict[str, Any]]  # the value of each name at some times
 _GRID = 4096

@@ -1,5 +1,6 @@
 """Formulas as text that parses back, and that a reader cannot group in another way."""
 
+from reach.expression.conditions import show_comparison
 from stlset.logic.formula import (
     Always,
     And,
@@ -24,10 +25,7 @@ def show(formula: Formula, terse: bool = False) -> str:
     `terse` text leaves out the parentheses in `(always p) and q`, as stored files of format 1 do.
     """
     if isinstance(formula, Predicate):
-        equal = "" if formula.strict else "="
-        if formula.small.is_number and not formula.large.is_number:
-            return f"{formula.large} >{equal} {formula.small}"
-        return f"{formula.small} <{equal} {formula.large}"
+        return show_comparison(formula.small, formula.large, formula.strict)
     window = getattr(formula, "window", None)
     word = KEYWORDS.get(type(formula), "->") + (f"[{window.start},{window.end}]" if window else "")
     level = _TIGHTNESS.get(type(formula), _PREFIX)

@@ -7,8 +7,9 @@ from typing import Any
 from lark import Lark, Token, v_args
 
 from reach.errors import InputError, suggestion
-from reach.expression import Expr
+from reach.expression import ZERO, Expr
 from reach.expression import text as arithmetic
+from reach.expression.conditions import CONNECTIVES, ordered
 from stlset.logic import grouping
 from stlset.logic.formula import Always, And, Eventually, Formula, Implies, Not, Or, Predicate, Until, Window
 from stlset.logic.grouping import Phrase
@@ -32,11 +33,6 @@ whole: implication
 window: "[" sum ("," | ":") sum "]"
 %extend atom: NAME _NOW -> variable
 _NOW.2: /\[\s*t\s*\]/
-ORDER: /<=|>=|[<>≤≥⩽⩾]/
-_IMPLIES.2: /[-−–]>|=>|[→⇒⟹]|implies\b/
-_OR.2: /or\b|\|\|?|∨/
-_AND.2: /and\b|&&?|∧/
-_NOT.2: /not\b|[!~¬]/
 _UNTIL.2: /(until|U)_?\b/
 _ALWAYS.2: /always\b|[□◻]_?|(G|alw_?)(?=\s*(\(|\[(?!\s*t\s*\])))/
 _EVENTUALLY.2: /eventually\b|[◇◊♢⋄]_?|(F|ev_?)(?=\s*(\(|\[(?!\s*t\s*\])))/
@@ -67,9 +63,11 @@ class _Logic(arithmetic.Arithmetic):
         return inside if isinstance(inside, Expr) else grouping.bracketed(inside)
 
     def comparison(self, *parts: Any) -> Phrase:
-        sides, orders = [arithmetic.numeric(side) for side in parts[::2]], parts[1::2]
-        links = tuple(map(_predicate, sides, orders, sides[1:]))
+        links = tuple(Predicate(*link) for link in map(ordered, parts[::2], parts[1::2], parts[2::2]))
         return grouping.comparison(links[0] if len(links) == 1 else And(links))
+
+    def in_mode(self, test: Expr) -> Phrase:
+        return grouping.comparison(Predicate(ZERO, test))
 
     def window(self, start: Any, end: Any) -> Window:
         window = Window(arithmetic.numeric(start), arithmetic.numeric(end))
@@ -99,11 +97,6 @@ class _Logic(arithmetic.Arithmetic):
         return grouping.temporal(Until, window, *_conditions(hold, goal))
 
 
-def _predicate(left: Expr, order: Token, right: Expr) -> Predicate:
-    small, large = (left, right) if order[0] in "<≤⩽" else (right, left)
-    return Predicate(small, large, order in ("<", ">"))
-
-
 def _conditions(*operands: Any) -> tuple[Phrase, ...]:
     for operand in operands:
         if isinstance(operand, Expr):
@@ -118,7 +111,7 @@ def _conditions(*operands: Any) -> tuple[Phrase, ...]:
 
 @cache
 def _logic() -> Lark:
-    return arithmetic.parser(_GRAMMAR, _Logic())
+    return arithmetic.parser(_GRAMMAR + CONNECTIVES, _Logic())
 
 
 def parse(text: str) -> Formula:

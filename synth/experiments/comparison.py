@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from reach.errors import InputError
 from reach.expression import Expr, name, substitute
 from reach.model.ensemble import Ensemble
-from reach.model.system import Event, Range, Steps, System
+from reach.model.events import Event
+from reach.model.system import Range, Steps, System
 from synth.experiments.scenario import Scenario
 
 

@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any
 
 from reach.expression import Expr, evaluate, name, walk
-from reach.model.system import Event, Steps
+from reach.model.events import Event
+from reach.model.system import Steps
 from stlset.logic.printer import show
 from synth.files.models import mentioned
 from synth.files.numbers import exact_text

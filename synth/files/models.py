@@ -6,7 +6,8 @@ from typing import Any
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
-from reach.model.system import Event, Steps, System, entry
+from reach.model.events import Event
+from reach.model.system import Steps, System, entry
 from stlset.logic.formula import Formula
 from synth.files import schema
 from synth.files.schema import Sections

@@ -7,7 +7,8 @@ from typing import Any
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, expression
-from reach.model.system import Event, Range, Steps, entry
+from reach.model.events import Event
+from reach.model.system import Range, Steps, entry
 from stlset.logic.formula import Formula
 from synth.files.numbers import quantity
 

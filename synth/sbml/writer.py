@@ -122,7 +122,7 @@ class _Writer:
 
     def _events(self) -> Iterator[str]:
         """Priorities keep our order at a shared instant, where each event sees what the last one left."""
-        events = self.ensemble.equations.events
+        events = self.ensemble.equations.transitions
         for rank, event in zip(range(len(events), 0, -1), events, strict=True):
             instants, changes = [number(time) for time in event.at], event.set
             if event.every:

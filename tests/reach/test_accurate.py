@@ -7,7 +7,8 @@ import pytest
 from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.model.ensemble import Ensemble, Run
-from reach.model.system import Event, Steps, System
+from reach.model.events import Event
+from reach.model.system import Steps, System
 from reach.simulation.accurate import SimulationError, simulate
 
 

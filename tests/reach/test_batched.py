@@ -9,7 +9,8 @@ from reach.decimals import short_decimal
 from reach.errors import InputError
 from reach.expression import expression, floats, name
 from reach.model.ensemble import Ensemble
-from reach.model.system import Event, Range, Steps, System
+from reach.model.events import Event
+from reach.model.system import Range, Steps, System
 from reach.runtime import compiled
 from reach.simulation import elementary
 from reach.simulation.accurate import simulate

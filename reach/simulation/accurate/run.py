@@ -85,7 +85,7 @@ class _Course:
         self.jumps = [(list(e.set), floats.evaluator(e.set.values())) for e in system.events]
         self.firing: dict[float, list[int]] = defaultdict(list)
         beyond = Fraction(times[-1] + 4 * np.spacing(abs(times[-1])))
-        for i, event in enumerate(system.events):
+        for i, event in enumerate(j for j in ensemble.equations.transitions if j.event is not None):
             for time in event.times(ensemble.start, beyond):
                 self.firing[float(time)].append(i)
         steps = [time for at, _ in self.inputs.values() for time in at if start < time <= beyond]

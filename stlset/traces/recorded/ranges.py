@@ -75,7 +75,7 @@ def _where(test: Ends, yes: Ends, no: Ends) -> Ends:
 
 _RISING: dict[str, Callable[..., Any]] = {
     "add": np.add, "min": np.minimum, "max": np.maximum, "exp": np.exp, "log": np.log, "sqrt": np.sqrt,
-    "atan": np.arctan, "tanh": np.tanh, "floor": np.floor,
+    "atan": np.arctan, "tanh": np.tanh, "floor": np.floor, "sign": np.sign,
 }  # fmt: skip
 _OTHERS: dict[str, Callable[..., Ends]] = {
     "neg": lambda a: (-a[1], -a[0]),

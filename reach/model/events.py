@@ -1,0 +1,152 @@
+"""Events as users write them, and the transitions that solvers see."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from reach.errors import InputError
+from reach.expression import Expr, expression
+from reach.expression.conditions import Condition, Rewrite, condition
+
+MAX_JUMPS = 1_000_000
+Time = Fraction | Expr  # an expression only while it is not a literal
+
+
+@dataclass(frozen=True, init=False)
+class Event:
+    """A jump `at` given times, at 0, `every`, 2*`every`..., or `when` a condition turns true.
+
+    The right-hand sides of `set` see the old values. Times may be expressions of constants and parameters.
+    It fires only in the modes `from_`, if there are any, and leads to the mode `to`.
+
+    The other fields are SBML's. Of the events that are due, the one of highest `priority` fires first. A
+    `persistent` one fires even if an earlier jump of that instant has made its condition false again. If
+    `already_true`, the condition counts as true before the start. With `values_from_trigger`, the right-hand
+    sides see the values from when it became due, before the other jumps of that instant.
+    """
+
+    set: dict[str, Expr]
+    at: tuple[Time, ...]
+    every: Time | None
+    when: Condition | None
+    from_: tuple[str, ...]
+    to: str | None
+    priority: Expr | None
+    persistent: bool
+    already_true: bool
+    values_from_trigger: bool
+
+    def __init__(
+        self,
+        set: Mapping[str, Any] | None = None,
+        at: Iterable[Any] = (),
+        every: Any = None,
+        *,
+        when: Any = None,
+        from_: str | Iterable[str] = (),
+        to: str | None = None,
+        priority: Any = None,
+        persistent: bool = False,
+        already_true: bool = False,
+        values_from_trigger: bool = False,
+    ) -> None:
+        times = dict.fromkeys(map(_time, [at] if isinstance(at, str | Expr) else at))
+        literal = sorted(time for time in times if isinstance(time, Fraction))
+        vars(self).update(
+            set={key: expression(value) for key, value in (set or {}).items()},
+            at=(*literal, *(time for time in times if isinstance(time, Expr))),
+            every=None if every is None else _time(every),
+            when=None if when is None else condition(when),
+            from_=(from_,) if isinstance(from_, str) else tuple(from_),
+            to=to,
+            priority=None if priority is None else expression(priority),
+            persistent=persistent,
+            already_true=already_true,
+            values_from_trigger=values_from_trigger,
+        )
+        if bool(self.at) + (self.every is not None) + (self.when is not None) != 1:
+            raise InputError(
+                "An event needs either 'at', a list of times, or 'every', a period, or 'when', a condition."
+            )
+        if isinstance(self.every, Fraction) and self.every <= 0:
+            raise InputError("The period 'every' must be above 0.")
+
+    def entries(self) -> Iterator[tuple[tuple[str, ...], Expr]]:
+        """Every expression, with the entry that holds it."""
+        yield from ((("set", key), value) for key, value in self.set.items())
+        yield from self.timing()
+
+    def timing(self) -> Iterator[tuple[tuple[str, ...], Expr]]:
+        """The entries that decide when it fires."""
+        fields: dict[str, Any] = {
+            "at": self.at,
+            "every": [self.every],
+            "when": self.when.margins() if self.when else (),
+            "priority": [self.priority],
+        }
+        for key, values in fields.items():
+            yield from (((key,), value) for value in values if isinstance(value, Expr))
+
+    def rewritten(self, rewrite: Rewrite) -> Event:
+        """The same event with every expression rewritten."""
+
+        def one(value: Any) -> Any:
+            return rewrite([value])[0] if isinstance(value, Expr) else value
+
+        changes = {
+            "set": dict(zip(self.set, rewrite(list(self.set.values())), strict=True)),
+            "at": map(one, self.at),
+            "every": one(self.every),
+            "when": self.when and self.when.rewritten(rewrite),
+            "priority": one(self.priority),
+        }
+        return Event(**vars(self) | changes)
+
+    def setting(self, assignments: Mapping[str, Expr]) -> Event:
+        """The same event with these assignments in place of its own."""
+        event = copy.copy(self)
+        vars(event)["set"] = dict(assignments)
+        return event
+
+
+def _time(source: Any) -> Time:
+    time = source if isinstance(source, Fraction) else expression(source)
+    return time.value if isinstance(time, Expr) and time.is_number else time
+
+
+@dataclass(frozen=True)
+class Transition:
+    """A jump that is timed (exact times `at`, or a period `every`) or guarded (`condition`).
+
+    At one instant, all inputs switch first. Then the conditions are read, and again after each jump. A timed
+    transition is due at its times. A guarded one becomes due when its condition is true and was last false.
+    It is no longer due once it has fired or, unless `persistent`, once its condition is false. The first in
+    the list that is due fires next; if there are priorities, the first of those with the highest.
+
+    In a flow, a condition turns true at the infimum of the times at which it holds. After firing it counts as
+    true until a jump makes it false, or it is false for a positive time. See `Event` for SBML's fields.
+    """
+
+    set: dict[str, Expr]
+    event: int | None  # its place in `System.events`, or None where an input switches
+    at: tuple[Fraction, ...] = ()
+    every: Fraction | None = None
+    condition: Condition | None = None
+    priority: Expr | None = None  # None is the lowest. Fixed priorities have become the order of the list
+    persistent: bool = False
+    already_true: bool = False
+    values_from_trigger: bool = False
+
+    def times(self, start: Fraction, end: Fraction) -> list[Fraction]:
+        """The instants in [start, end] at which a timed transition fires."""
+        if self.every is None:
+            return [time for time in self.at if start <= time <= end]
+        count = math.floor(end / self.every) + 1
+        if count > MAX_JUMPS:
+            raise InputError(f"An event fires over {MAX_JUMPS:,} times. Lengthen its period.", ("events",))
+        return [i * self.every for i in range(max(0, math.ceil(start / self.every)), count)]
