@@ -11,8 +11,8 @@ from reach.expression import Expr, floats, names, number, walk
 from stlset.logic.formula import Formula, Predicate, Temporal, Window
 
 
-def stamps(times: Any, repeats: bool = False) -> np.ndarray:
-    """The times as a NumPy array. They must increase or, with `repeats`, not decrease."""
+def stamps(times: Any) -> np.ndarray:
+    """The times as a NumPy array. They may repeat, at a jump, but not decrease."""
     try:
         times = np.asarray(times)
     except TypeError:
@@ -23,7 +23,7 @@ def stamps(times: Any, repeats: bool = False) -> np.ndarray:
         raise InputError("The times must be a flat list of numbers, with at least one.")
     if not np.isfinite(times).all():
         raise InputError(f"The time of sample {np.isfinite(times).argmin() + 1} is not a finite number.")
-    wrong = times[1:] < times[:-1] if repeats else times[1:] <= times[:-1]
+    wrong = times[1:] < times[:-1]
     if wrong.any():
         i = wrong.argmax() + 1
         raise InputError(

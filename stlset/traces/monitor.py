@@ -69,11 +69,11 @@ def monitor(
     length = Fraction(int(trace.end)) / trace.per_unit
     needed = _lookahead(formula, length)
     last = float(min(needed, length) * trace.per_unit)
-    samples = (
-        len(times) if over_time else min(int(trace.ticks.searchsorted(last, side="right")) + 2, len(times))
-    )
+    count = len(trace.ticks)
+    samples = count if over_time else min(int(trace.ticks.searchsorted(last, side="right")) + 2, count)
 
-    margins = {part: Margin(trace.written_out(root), trace, samples) for part, root in _leaves(formula)}
+    leaves = _leaves(formula, bool(len(trace.jumps)))
+    margins = {part: Margin(trace.written_out(root), trace, samples) for part, root in leaves}
     size = max(margin.size for margin in margins.values())
     bands = Bands(trace, margins, 1e6 * max(size, 1))
     seen = _refined(formula, bands, size, over_time)
@@ -114,7 +114,7 @@ def _ignoring_case(formula: Formula, signals: Mapping[str, Any]) -> Mapping[str,
     found = {key: signals[key] for key in signals}
     for key in wanted:
         alike = [other for other in signals if str(other).lower() == key.lower() and other not in wanted]
-        if key not in found and key != "t" and len(alike) == 1:
+        if key not in found and key.lower() != "t" and len(alike) == 1:
             found[key] = signals[alike[0]]
     return found
 
@@ -126,17 +126,19 @@ def _lookahead(formula: Formula, length: Fraction, now: Fraction = Fraction(0)) 
     return max((_lookahead(operand, length, now) for operand in formula.operands), default=now)
 
 
-def _leaves(formula: Formula) -> Iterator[tuple[Formula, Expr]]:
+def _leaves(formula: Formula, jumps: bool) -> Iterator[tuple[Formula, Expr]]:
     """The parts that are scored whole, with their margins.
 
-    A rate jumps at each sample, so a Boolean combination of rates is one leaf: its parts jump together.
+    A Boolean combination is one leaf if its parts jump together: where the trace `jumps`, or as rates do.
     """
     timeless = not any(isinstance(part, Temporal) for part in formula.subformulas())
-    if not formula.operands or (timeless and any(node.op == "rate" for node in walk(formula.expressions()))):
+    if not formula.operands or (
+        timeless and (jumps or any(node.op == "rate" for node in walk(formula.expressions())))
+    ):
         yield formula, _margin(formula)
     else:
         for operand in formula.operands:
-            yield from _leaves(operand)
+            yield from _leaves(operand, jumps)
 
 
 def _margin(formula: Formula) -> Expr:

@@ -49,7 +49,7 @@ def robustness(
         raise InputError(f"There is no smoothing method '{method}'. Choose from: {', '.join(SMOOTH)}.")
     if isinstance(smooth, int | float) and not 0 < smooth < np.inf:
         raise InputError("'smooth' is a sharpness above 0. Leave it out for the exact robustness.")
-    times = inputs.stamps(times, repeats=True)
+    times = inputs.stamps(times)
     formula = inputs.with_fixed_times(formula_of(formula), signals)
     used = inputs.used(formula, signals, len(times))
     end = float(times[-1] if horizon is None else horizon)

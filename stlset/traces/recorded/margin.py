@@ -51,10 +51,13 @@ class Margin:
 
     def __init__(self, root: Expr, trace: Trace, samples: int) -> None:
         self.root, self.trace, self.shapes = root, trace, shapes(root)
-        self.t = trace.ticks[:samples]
-        # A rate jumps at each sample. The tick before it carries the value from the left.
-        self.jumps = self.t[1:] if any(map(is_slope, names(root))) else self.t[:0]
-        (self.t,) = inserted(np.arange(1, len(self.jumps) + 1), (self.t, self.jumps - 1))
+        self.t = trace.knots[:samples]
+        # The tick before a jump carries the value from the left. A rate jumps at each sample.
+        self.jumps = trace.jumps[trace.jumps <= self.t[-1]]
+        if any(map(is_slope, names(root))):
+            own = self.t[1:] == trace.ticks[1:samples]
+            self.jumps, bends = self.t[1:][own], np.flatnonzero(own & (np.diff(self.t) > 1)) + 1
+            (self.t,) = inserted(bends, (self.t, self.t[bends] - 1))
         for node, shape in self.shapes.items():
             if shape == LINEAR and (kink := switch(node)) is not None:
                 segments, _, times = zeros(self.t, self._values(kink, self.t))
@@ -137,6 +140,8 @@ class Margin:
             chunk = segments[first : first + _CHUNK]
             for row, values in zip(rows, self._chord_bounds(self.t[chunk], self.t[chunk + 1]), strict=True):
                 row[first : first + _CHUNK] = values
+        # A jump takes none of the values between its ends.
+        rows[:, np.isin(self.t[segments + 1], self.trace.jumps)] = [[0], [np.nan], [np.nan]]
         undefined = ~(np.isfinite(self.v[segments]) & np.isfinite(self.v[segments + 1]))
         rows[:, undefined] = [[np.inf], [np.nan], [np.nan]]
         return Strays(*rows)

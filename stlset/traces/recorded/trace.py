@@ -30,12 +30,14 @@ def slope_of(root: Expr) -> Expr:
 
 
 class Trace:
-    """Tick 0 is the first sample and `end` the last. A trace is 1e14 to 1e15 ticks long."""
+    """Tick 0 is the first sample and `end` the last. A trace is 1e14 to 1e15 ticks long.
+
+    Two samples at one tick are a jump: the first is the limit from the left, and the second the value there.
+    `knots` are the ticks, with each such limit one tick early.
+    """
 
     def __init__(self, times: np.ndarray, signals: Mapping[str, Any], hold: bool) -> None:
         self.times, self.hold = times.astype(float, copy=False), hold
-        self.ticks, self.per_unit = _clock(self.times)
-        self.end = float(self.ticks[-1])
         self.constants: dict[str, Expr] = {}
         self.columns = {"t": self.times}
         self.sizes = {"t": max(abs(self.times[[0, -1]]))}
@@ -45,6 +47,14 @@ class Trace:
                 self.columns[key], self.sizes[key] = samples, max(samples.max(), -samples.min())
             else:
                 self.constants[key] = number(decimal(samples.item()))
+        if (kept := _distinct_samples(self.times, self.columns)) is not None:
+            self.times, self.columns = self.times[kept], {key: v[kept] for key, v in self.columns.items()}
+        self.ticks, self.per_unit = _clock(self.times)
+        self.end = float(self.ticks[-1])
+        limits = np.flatnonzero(self.ticks[1:] == self.ticks[:-1])
+        self.jumps, self.knots = self.ticks[limits], self.ticks.copy() if len(limits) else self.ticks
+        self.knots[limits] -= 1
+        self._last_segment = max(int(self.ticks.searchsorted(self.end)) - 1, 0)
 
     def window(self, span: Span) -> tuple[float, float] | None:
         """A window in ticks. Every signal is constant from one tick after the end."""
@@ -83,7 +93,7 @@ class Trace:
         """Expressions `share` of the way to the next sample, folded if rational. Samples are decimals."""
         values = {}
         for key in set(names(*roots)) - {UNRECORDED.value}:
-            k = max(min(sample, len(self.ticks) - 2), 0) if is_slope(key) else sample
+            k = min(sample, self._last_segment) if is_slope(key) else sample
             first, *rest = map(decimal, self.columns[key.rstrip("'")][k : k + 2])
             rise = rest[0] - first if rest else 0
             if is_slope(key):
@@ -95,19 +105,19 @@ class Trace:
     def sampled(self, keys: Iterable[str], ticks: np.ndarray) -> dict[str, Any]:
         """Columns at any ticks. At a sample, a slope is that of the segment which begins there."""
         values: dict[str, Any] = {}
-        on_samples = ticks.base is self.ticks and ticks[0] == 0
+        on_samples = (ticks.base is self.ticks or ticks.base is self.knots) and ticks[0] == 0
         segment = None
         for key in keys:
             if key == UNRECORDED.value:
                 values[key] = math.nan
             elif not is_slope(key):
                 column = self.columns[key]
-                values[key] = column[: len(ticks)] if on_samples else np.interp(ticks, self.ticks, column)
+                values[key] = column[: len(ticks)] if on_samples else np.interp(ticks, self.knots, column)
             elif not self.end:
                 values[key] = 0.0 if self.hold else math.nan
             else:
                 if segment is None:
-                    segment = self.ticks[1:-1].searchsorted(ticks, side="right")
+                    segment = self.ticks[1 : self._last_segment + 1].searchsorted(ticks, side="right")
                 column, width = self.columns[key[:-1]], self.ticks[segment + 1] - self.ticks[segment]
                 values[key] = (column[segment + 1] - column[segment]) / (width / float(self.per_unit))
         return values
@@ -126,6 +136,21 @@ def _numbers(key: str, given: Any, times: np.ndarray) -> np.ndarray:
     return samples
 
 
+def _distinct_samples(times: np.ndarray, columns: Mapping[str, np.ndarray]) -> np.ndarray | None:
+    """The samples that make the signal, at most two for each time, or None if no time repeats."""
+    repeats = times[1:] == times[:-1]
+    if not repeats.any():
+        return None
+    changes = np.any([column[1:] != column[:-1] for column in columns.values()], axis=0)
+    kept = np.flatnonzero(np.append(True, changes | ~repeats))
+    if (crowded := times[kept[2:]] == times[kept[:-2]]).any():
+        raise InputError(
+            f"Three different samples are at time {times[kept[crowded.argmax()]]:.15g}, but a jump has two: "
+            "before and after. Record the times with more digits, or delete the samples between."
+        )
+    return kept[1:] if len(kept) > 1 and times[kept[1]] == times[0] else kept  # no left limit at the start
+
+
 def _clock(times: np.ndarray) -> tuple[np.ndarray, Fraction]:
     """The tick of each sample, and the ticks in a unit of time, which are a power of ten."""
     span, largest = times[-1] - times[0], max(abs(times[[0, -1]]))
@@ -140,6 +165,6 @@ def _clock(times: np.ndarray) -> tuple[np.ndarray, Fraction]:
             ticks = (counts - counts[0]) * 10.0 ** (digits - places)
             break
     if span and np.diff(ticks).min() < 2:
-        room = 2.0 * np.arange(len(ticks))
+        room = 2.0 * np.cumsum(np.diff(times, prepend=times[0]) > 0)
         ticks = np.maximum.accumulate(ticks - room) + room
     return ticks, Fraction(10) ** digits

@@ -117,30 +117,34 @@ def _signs(margin: Expr, trace: Trace, samples: int) -> Iterator[tuple[Cut, int 
     keys = names(margin)
     left = {key: np.broadcast_to(values, samples) for key, values in trace.sampled(keys, ticks).items()}
     right = {key: v if is_slope(key) else np.append(v[1:], v[-1]) for key, v in left.items()}
+    # The step between the two samples of a jump is no segment.
+    segments = np.flatnonzero(np.append(ticks[1:] > ticks[:-1], True))
+    left, right = ({key: v[segments] for key, v in side.items()} for side in (left, right))
+    count = len(segments)
     lo, hi = ranges([margin], {name(key): hull(left[key], right[key]) for key in keys})[0]
     noise = 1e-12 * size_of_terms(margin, trace) + 1e-12 * np.maximum(abs(lo), abs(hi))
-    clear = np.broadcast_to(1 * (lo > noise) - 1 * (hi < -noise), samples)
+    clear = np.broadcast_to(1 * (lo > noise) - 1 * (hi < -noise), count)
     rows = np.column_stack([*left.values(), *right.values(), clear])
     # Visit each segment that is in doubt, except in the middle of a standstill, and each change of sign.
-    still = np.all([np.ones(samples, bool), *(left[key] == right[key] for key in keys)], axis=0)
+    still = np.all([np.ones(count, bool), *(left[key] == right[key] for key in keys)], axis=0)
     repeats = (rows[1:] == rows[:-1]).all(axis=1) & still[1:]
     visits = np.flatnonzero(np.append(True, (clear[1:] != clear[:-1]) | ((clear[1:] == 0) & ~repeats)))
     # A straight margin that only touches zero has one pattern, however high its other end is.
     kinds = shapes(margin)
     straight = kinds[margin] == LINEAR and not any(map(switch, kinds))
-    ends = [np.broadcast_to(floats.values([margin], end)[0], samples) for end in (left, right)]
+    ends = [np.broadcast_to(floats.values([margin], end)[0], count) for end in (left, right)]
     touches = rows.copy()
     for i, end in enumerate(ends if straight and not any(map(is_slope, keys)) else ()):
         far = abs(end) > noise
         touches[far, i * len(keys) : (i + 1) * len(keys)] = np.inf * end[far, None]
     patterns: dict[bytes, Pattern] = {}
-    for k in visits.tolist():
-        start, width = int(ticks[k]), int(ticks[min(k + 1, samples - 1)] - ticks[k])
+    for k, sample in zip(visits.tolist(), segments[visits].tolist(), strict=True):
+        start, width = int(ticks[sample]), int(ticks[min(sample + 1, samples - 1)] - ticks[sample])
         pattern = patterns.get(touches[k].tobytes()) or patterns.get(rows[k].tobytes())
         if clear[k] or (not pattern and len(patterns) >= MAX_EXACT_SEGMENTS):
             pattern = [(Fraction(0), 0, int(clear[k]) or None)]
         elif not pattern:
-            pattern = _pattern(margin, trace, k)
+            pattern = _pattern(margin, trace, sample)
             patterns[(touches if len(pattern) == 2 else rows)[k].tobytes()] = pattern
         for share, after, sign in pattern[: None if width else 1]:
             yield (start + share * width if share else start, after), sign
