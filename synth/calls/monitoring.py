@@ -24,7 +24,7 @@ def monitor(
     constants: Mapping[str, Any] | None = None,
     over_time: bool = False,
 ) -> ScoredTrace:
-    """Score a CSV file. With `hold`, signals keep their last value. For arrays, use `stlset.monitor`."""
+    """Score a table. With `hold`, signals keep their last value. For arrays, use `stlset.monitor`."""
     if isinstance(formula, str) and os.path.isfile(formula) and not os.path.isfile(trace):
         raise InputError(f"{formula} is a file. Give the formula first, then the trace.")
     formula = formula_of(formula)
@@ -32,9 +32,6 @@ def monitor(
     if unused := values.keys() - set(names(*formula.expressions())):
         raise InputError(f"The formula does not use '{min(unused)}'. Check its spelling.")
     formula = formula.rewritten(lambda roots: substitute(roots, values))
-    wanted = names(*formula.expressions())
-    times, columns = read_trace(Path(trace), wanted)
-    report = score(formula, times, columns, hold, over_time)
-    spelling = {key.lower(): key for key in wanted}
-    signals = {key if key in wanted else spelling[key.lower()]: column for key, column in columns.items()}
+    times, signals = read_trace(Path(trace), names(*formula.expressions()))
+    report = score(formula, times, signals, hold, over_time)
     return ScoredTrace(report, formula, Path(trace), times, signals, hold)

@@ -1,20 +1,16 @@
 """Where a table's header stands among titles and units, and what separates its columns."""
 
 import csv
-import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,'’ \u00a0\u202f]*([eE][-+]?\d+)?")
-_SEPARATORS = "\t;,| "
+from synth.files.cells import NUMBER
+from synth.files.dates import STAMP
+from synth.files.headings import clock_column, heading
+
+SEPARATORS = "\t;,| "
 _OPENING_LINES = 200  # in which the header must stand
-_UNIT = re.compile(r"(?<=\w)\s*\[[^]]*\]$|(?<=\w)\s+\([^)]*\)$|(?<=^time)\([^)]*\)$", re.IGNORECASE)
-_TIMES = ("time", "t", "timestamp", "time_s", "seconds")
-
-
-def time_among(names: Collection[str]) -> str | None:
-    return next((key for word in _TIMES for key in names if key.lower() == word), None)
 
 
 class Layout(NamedTuple):
@@ -23,44 +19,60 @@ class Layout(NamedTuple):
     line: int  # the index of the first line after the header
 
 
-def filled_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that say something, each with the number of its last line."""
-    stripped = map(str.strip, lines) if separator == " " else lines
-    reader = csv.reader(stripped, delimiter=separator, skipinitialspace=True)
-    return ((reader.line_num, row) for row in reader if "".join(row).strip())
+def is_value(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell) or STAMP.fullmatch(cell))
 
 
-def find_layout(lines: Iterable[str]) -> Layout | None:
-    """The header is the row of names that best fits the first row of numbers, under any separator."""
+def filled_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int, list[str]]]:
+    """The rows that say something, each with the numbers of its first and last line."""
+    spaced = (" ".join(line.split()) + "\n" for line in lines) if separator == " " else lines
+    reader = csv.reader(spaced, delimiter=separator, skipinitialspace=True)
+    last = 0
+    for row in reader:
+        first, last = last + 1, reader.line_num
+        if "".join(row).strip():
+            yield first, last, row
+
+
+def find_layout(lines: Iterable[str], separators: str = SEPARATORS) -> Layout | None:
+    """The header is the row of names that best fits the first row of values, under any separator."""
     best, found, opening = (False, False, 0), None, list(islice(lines, _OPENING_LINES))
-    for separator in _SEPARATORS:
+    for separator in separators:
         above: list[Layout] = []
-        for line, row in filled_rows(opening, separator):
+        for _, line, row in filled_rows(opening, separator):
             filled = [cell.strip() for cell in row if cell.strip()]
-            numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in filled)
-            if not numbers:
-                header = [_heading(cell) for cell in row]
-                # Between spaces, a comment sign or a unit is a word of its own, but heads no column.
-                words = [word for word in header if word and word[0] not in "(["]
-                above.append(Layout(separator, words if separator == " " else header, line))
-            elif above and (2 * numbers > len(filled) or time_among(above[-1].header)):
+            values = sum(map(is_value, filled))
+            if not values:
+                above.append(Layout(separator, list(map(heading, row)), line))
+            elif above and (2 * values > len(filled) or clock_column(above[-1].header) is not None):
                 for layout in reversed(above):
-                    named = sum(map(bool, layout.header))
-                    timed = bool(time_among(layout.header)) and named > 1
-                    if (score := (timed, named >= len(filled) > 1, numbers)) > best:
-                        best, found = score, _past_units(layout, above)
+                    header = _columns_among(layout.header, len(row)) if separator == " " else layout.header
+                    named = sum(map(bool, header))
+                    timed = clock_column(header) is not None and named > 1
+                    if (score := (timed, named >= len(filled) > 1, values)) > best:
+                        best, found = score, Layout(separator, header, _past_units(layout, above))
                 if best[0]:
                     return found
     return found
 
 
-def _past_units(layout: Layout, above: list[Layout]) -> Layout:
+def _columns_among(words: list[str], count: int) -> list[str]:
+    """Between spaces a unit is a word of its own. Only the count tells it from the column [S1]."""
+    words = list(filter(None, words))
+    if len(words) == count:
+        return words
+    header: list[str] = []
+    for word in words:
+        if header and word[0] in "([" and header[-1][-1] not in ")]":
+            header[-1] += f" {word}"
+        else:
+            header.append(word)
+    return header if len(header) == count else words
+
+
+def _past_units(layout: Layout, above: list[Layout]) -> int:
     """Skip one row of words between the header and the numbers. "0 h, 5 mM" is faulty data instead."""
     words = above[-1]
     if len(above) > 1 and above[-2] is layout and not all(map(NUMBER.match, filter(None, words.header))):
-        return layout._replace(line=words.line)
-    return layout
-
-
-def _heading(cell: str) -> str:
-    return _UNIT.sub("", cell.strip().lstrip("#").strip())
+        return words.line
+    return layout.line

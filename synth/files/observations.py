@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from reach.errors import InputError, suggestion
+from synth.files.headings import clock_column, columns_named, heading
 
 Table = dict[str, np.ndarray]
 
@@ -20,15 +21,13 @@ def observed(source: Any, folder: Path, known: Collection[str], horizon: Fractio
     if isinstance(source, str | Path):
         from synth.files.tables import read_table
 
-        needed = [prefix + key for key in known for prefix in ("", "sigma_", "sigma ")]
-        source = read_table(folder / str(source).replace("\\", "/"), allow_empty=True, needed=needed)
+        source = read_table(folder / str(source).replace("\\", "/"), allow_empty=True, needed=_allowed(known))
     elif hasattr(source, "items"):
         source = dict(source.items())
     if not isinstance(source, Mapping):
         raise InputError('Name a CSV file, such as observations = "measured.csv".')
     table: Table = {}
-    for written, column in source.items():
-        key = _column_name(str(written), known)
+    for key, (written, column) in zip(_names(list(map(str, source)), known), source.items(), strict=True):
         if key in table:
             raise InputError(f"The column '{key}' is given twice. Keep one.")
         try:
@@ -39,18 +38,21 @@ def observed(source: Any, folder: Path, known: Collection[str], horizon: Fractio
     return {"time": table.pop("time")} | dict(sorted(table.items()))
 
 
-def _column_name(written: str, known: Collection[str]) -> str:
-    if written in known:
-        return written
-    if written.lower() in ("time", "t"):
-        return "time"
-    if written.lower().startswith(("sigma_", "sigma ")):
-        return "sigma_" + _column_name(written[len("sigma_") :], known)
-    alike = [key for key in known if key.lower() == written.lower()]
-    if len(alike) != 1:
-        hint = suggestion(written, [*known, "time"]) or " Rename or remove it."
-        raise InputError(f"The column '{written}' is not a state or definition.{hint}")
-    return alike[0]
+def _allowed(known: Collection[str]) -> list[str]:
+    return [prefix + key for prefix in ("", "sigma_", "sigma ") for key in known]
+
+
+def _names(written: list[str], known: Collection[str]) -> list[str]:
+    """What each heading stands for."""
+    header = list(map(heading, written))
+    found = {i: key.replace(" ", "_") for key, i in columns_named(header, _allowed(known)).items()}
+    if (clock := clock_column(header, known)) is not None:
+        found[clock] = "time"
+    for i, text in enumerate(written):
+        if i not in found:
+            hint = suggestion(text, [*known, "time"]) or " Rename or remove it."
+            raise InputError(f"The column '{text}' is not a state or definition.{hint}")
+    return [found[i] for i in range(len(header))]
 
 
 def _check(table: Table, horizon: Fraction) -> None:

@@ -42,16 +42,29 @@ class LocatedError(InputError):
     """An input error whose message already says where the fault is."""
 
 
+def decoded(data: bytes) -> tuple[str, str]:
+    """Text as editors, spreadsheets and shells save it, and its codec: UTF-8, UTF-16 or Windows-1252."""
+    from ftfy import guess_bytes
+
+    try:
+        text, codec = guess_bytes(data)
+    except UnicodeError:
+        raise InputError("The file is cut off or damaged. Save it again.") from None
+    return re.sub("\r\n?", "\n", text.removeprefix("\ufeff")), codec
+
+
 def read_text(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_BYTES + 1)
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise LocatedError(f"{path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise LocatedError(f"{path}: The file is not UTF-8 text. Save it as UTF-8.") from None
-    if len(text) > MAX_BYTES:
+    if len(data) > MAX_BYTES:
         raise LocatedError(f"{path}: The file is larger than the limit of {MAX_BYTES // 10**6} MB.")
+    with Source(path).locating():
+        text, _ = decoded(data)
+    if "\0" in text:
+        raise LocatedError(f"{path}: The file is not text. Save it as UTF-8.")
     if not text.strip():
         raise LocatedError(f"{path}: The file is empty.")
     if text.lstrip().startswith("```"):

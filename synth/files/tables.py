@@ -1,166 +1,233 @@
 """Tables of numbers, as programs and spreadsheets save them."""
 
-import contextlib
 import csv
-import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from reach.errors import InputError
-from synth.files.layout import NUMBER, filled_rows, find_layout, time_among
+from synth.files import dates
+from synth.files.cells import MISSING, NUMBER, CellError, decimal_mark, numbers, shown_marks
+from synth.files.headings import clock_column, columns_named
+from synth.files.layout import SEPARATORS, filled_rows, find_layout, is_value
+from synth.files.source import Source, decoded
 
 MAX_BYTES = 1 << 30
-_MISSING = {"", "-", "—", "na", "n/a", "#n/a", "nan", "null", "none"}
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_OPENING_BYTES = 1 << 16
+_OPENING_ROWS = 1000
 _COMMENT = re.compile(r"#(?!#|[A-Z/0]+[!?]|N/A|NV)")  # and not a spreadsheet's error
-_SWAP = str.maketrans(".,", ",.")
+_OTHER_WORKBOOKS = (".xlsb", ".ods", ".numbers")
 
 
 def read_table(
     path: str | Path, allow_empty: bool = False, needed: Collection[str] = ()
 ) -> dict[str, np.ndarray]:
-    """The numeric columns by name. With `allow_empty`, as for measurements, a missing value is NaN.
+    """The numeric columns: the clock as `time`, those of `needed` by that name, and others by heading.
 
-    Without it the table is a trace: no value may be missing, and a time column must increase. A column
-    without any number is taken for notes, unless it is the time or `needed`.
+    With `allow_empty`, as for measurements, a missing value is NaN. Without it the table is a trace: no value
+    may be missing, and time may not go back. Any other column without a number is taken for notes.
     """
-    sheet = _Sheet(Path(path))
-    clock, lowered = time_among(sheet.names), {key.lower() for key in needed}
-    table = {
-        key: sheet.column(key, allow_empty and key != clock)
-        for key in sheet.names
-        if key == clock or sheet.has_values(key, key.lower() in lowered)
-    }
-    if clock and not allow_empty:
-        sheet.check_order(clock, table[clock])
-    return table
+    with _opened(Path(path), needed) as sheet:
+        named = {i: key for key, i in sheet.columns_named(needed).items()}
+        headed = [i for i, text in enumerate(sheet.header) if text and i not in (sheet.clock, sheet.day)]
+        sheet.load(headed)
+        table = {} if sheet.clock is None else {"time": sheet.times(ordered=not allow_empty)}
+        for i in headed:
+            if sheet.has_values(i, words_too=i in named):
+                if (key := named.get(i, sheet.header[i])) in table:
+                    raise InputError(f"{path}: two columns are called '{key}'. Rename one.")
+                table[key] = sheet.column(i, allow_empty)
+        return table
 
 
 def read_trace(path: str | Path, wanted: Collection[str]) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """A trace's times and its `wanted` columns, in any letter case. Gaps in other columns do no harm."""
-    sheet = _Sheet(Path(path))
-    if not (clock := time_among(sheet.names)):
-        raise InputError(f"{path} has no column 'time'. Its columns are: {', '.join(sheet.names)}.")
-    times = sheet.column(clock, False)
-    sheet.check_order(clock, times)
-    keys = [key for key in sheet.names if key.lower() in map(str.lower, wanted)]
-    if absent := [key for key in wanted if key != "t" and key.lower() not in map(str.lower, keys)]:
-        raise InputError(f"{path} has no column '{absent[0]}'. Its columns are: {', '.join(sheet.names)}.")
-    return times, {key: times if key == clock else sheet.column(key, False) for key in keys}
+    """A trace's times, and its `wanted` columns under those names. Gaps in other columns do no harm."""
+    with _opened(Path(path), wanted) as sheet:
+        found = sheet.columns_named(wanted)
+        absent = [key for key in wanted if key not in ("t", "time") and key not in found]
+        if sheet.clock is None or absent:
+            key, listed = "time" if sheet.clock is None else absent[0], ", ".join(filter(None, sheet.header))
+            raise InputError(f"{path} has no column '{key}'. Its columns are: {listed[:1000]}.")
+        found = ({"time": sheet.clock} if "time" in wanted else {}) | found
+        sheet.load(found.values())
+        times = sheet.times(ordered=True)
+        return times, {key: times if i == sheet.clock else sheet.column(i, False) for key, i in found.items()}
+
+
+@contextmanager
+def _opened(path: Path, signals: Collection[str]) -> Iterator["_Sheet"]:
+    try:
+        yield _Sheet(path, signals)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except csv.Error:
+        raise InputError(f"{path} has a cell without end. Look for a quote that is never closed.") from None
 
 
 class _Sheet:
-    def __init__(self, path: Path) -> None:
+    """A table that stays in its file. Only the numbers, or the text of the columns asked for, are held."""
+
+    def __init__(self, path: Path, signals: Collection[str]) -> None:
         self.path = path
+        self.workbook: list[str] | None = None
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES >> 30} GB. Split it, or keep fewer columns.")
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            from synth.files.workbooks import sheet_lines
+
+            self.workbook = sheet_lines(path)
+        else:
+            self.encoding = _text_encoding(path)
+        layout = find_layout(self._lines(), SEPARATORS if self.workbook is None else "\t")
+        if layout is None:
+            raise InputError(f"{path} needs a row of names, such as time,x, and rows of numbers below it.")
+        self.separator, self.header, self.start = layout
+        self.clock = clock_column(self.header, signals)
+        self.day = next((i for i, text in enumerate(self.header) if text.lower() == "date"), None)
+        if self.day == self.clock or (self.day is not None and self.header[self.day] in signals):
+            self.day = None
+        if self.clock is not None and self.header.count(text := self.header[self.clock]) > 1:
+            raise InputError(f"{path}: two columns are called '{text}'. Rename one.")
+        self.plain: np.ndarray | None = None
+        self.texts: dict[int, list[str]] = {}
+
+    def columns_named(self, wanted: Collection[str]) -> dict[str, int]:
         try:
-            if path.stat().st_size > MAX_BYTES:
-                raise InputError(f"{path} is over {MAX_BYTES >> 30} GB. Split it, or keep fewer columns.")
-            layout = find_layout(self._lines(0))
-            if layout is None:
-                raise InputError(
-                    f"{path} needs a row of names, such as time,x, and rows of numbers below it."
-                )
-            self.separator, header, self.start = layout
-            self.names = {key: i for i, key in enumerate(header) if key}
-            if twice := [key for i, key in enumerate(header) if key and self.names[key] != i]:
-                raise InputError(
-                    f"{path}, row {self.start}: two columns are called '{twice[0]}'. Rename one."
-                )
-            self.plain = self._plain(len(header))
-            self.rows = [] if self.plain is not None else self._checked_rows(header)
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-        except (UnicodeError, csv.Error):
-            raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+            return columns_named(self.header, wanted)
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
 
-    def _lines(self, start: int) -> Iterator[str]:
-        """Read in blocks, since a list of a long trace's lines is several times the size of its numbers."""
-
-        def blocks() -> Iterator[list[str]]:
-            with self.path.open(encoding="utf-8-sig") as file:
-                while block := file.read(1 << 20) + file.readline():
-                    yield block.replace("−", "-").replace("–", "-").removesuffix("\n").split("\n")
-
-        return itertools.islice(itertools.chain.from_iterable(blocks()), start, None)
-
-    def _plain(self, width: int) -> np.ndarray | None:
-        """The whole table at NumPy's speed, if it holds nothing but plain numbers."""
-        try:
+    def load(self, columns: Iterable[int]) -> None:
+        """Read these columns and the clock: at NumPy's speed, if there is nothing but plain numbers."""
+        next(self._rows(), None)  # checks the header's quotes
+        with suppress(ValueError):
             delimiter = None if self.separator == " " else self.separator
-            lines = filter(str.strip, self._lines(self.start))
+            lines = filter(str.strip, islice(self._lines(), self.start, None))
             table = np.loadtxt(lines, delimiter=delimiter, comments=None, ndmin=2, unpack=True)
-        except ValueError:
-            return None
-        return table if len(table) == width and np.isfinite(table).all() else None
+            if len(table) == len(self.header) and self.header[-1] and np.isfinite(table).all():
+                self.plain = table
+                return
+        self.texts = {i: [] for i in (*columns, self.clock, self.day) if i is not None}
+        for _, row in self._rows():
+            for i, cells in self.texts.items():
+                cells.append(row[i].strip())
 
-    def _checked_rows(self, header: list[str]) -> list[tuple[int, list[str]]]:
-        rows = [
-            (n + self.start, row)
-            for n, row in filled_rows(self._lines(self.start), self.separator)
-            if not _COMMENT.match(row[0])
-        ]
-        for n, row in rows:
-            if len(row) > len(header) and "".join(row[len(header) :]).strip():
-                raise InputError(
-                    f"{self.path}, row {n}: there are more values than the {len(header)} columns. "
-                    "With decimal commas, separate the columns by semicolons."
-                )
-            row += [""] * (len(header) - len(row))
-        return rows
-
-    def has_values(self, key: str, words_too: bool) -> bool:
-        cells = (row[self.names[key]].strip() for _, row in self.rows)
+    def has_values(self, i: int, words_too: bool) -> bool:
         return self.plain is not None or any(
-            cell.lower() not in _MISSING if words_too else NUMBER.fullmatch(cell) for cell in cells
+            cell.lower() not in MISSING if words_too else NUMBER.fullmatch(cell) for cell in self.texts[i]
         )
 
-    def column(self, key: str, allow_empty: bool) -> np.ndarray:
-        if self.plain is not None:
-            return np.ascontiguousarray(self.plain[self.names[key]])
-        cells = [row[self.names[key]].strip() for _, row in self.rows]
-        mark = self._decimal_mark(key, cells)
-        other = ".,".replace(mark, "")
-        with contextlib.suppress(ValueError):
-            if not re.search(f"[_{other}]", "".join(cells)):
-                values = np.array([cell.replace(mark, ".") for cell in cells], float)
-                if np.isfinite(values).all():
-                    return values
-        grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}'’ \u00a0\u202f]\d{{3}})+(?![\d{other}])")
-        values = np.full(len(cells), np.nan)
-        for i, cell in enumerate(cells):
-            digits = grouped.match(cell)
-            text = re.sub(r"[^-\d]", "", digits[0]) + cell[digits.end() :] if digits else cell
-            if allow_empty and cell.lower() in _MISSING:
+    def column(self, i: int, allow_empty: bool) -> np.ndarray:
+        with self._locating(i):
+            if self.plain is None:
+                return numbers(self.texts[i], self._decimal_mark(i), allow_empty)
+            if not self._points_are_decimal:
+                self._decimal_mark(i)
+            return np.ascontiguousarray(self.plain[i])
+
+    def times(self, ordered: bool) -> np.ndarray:
+        assert self.clock is not None
+        cells = self.texts.get(self.clock, [])
+        with self._locating(self.clock):
+            if cells and (first := dates.STAMP.fullmatch(cells[0])):
+                if self.day is not None and not first["date"]:
+                    cells = [f"{day} {time}" for day, time in zip(self.texts[self.day], cells, strict=True)]
+                times = dates.seconds(cells)
+            else:
+                times = self.column(self.clock, False)
+            if ordered and (back := times[1:] < times[:-1]).any():
+                i = int(back.argmax()) + 1
+                before, after = (cells[k] if cells else f"{times[k]:.15g}" for k in (i - 1, i))
+                raise CellError(i, f"goes backwards, from {before} to {after}. Times must increase.")
+        return times
+
+    def _lines(self) -> Iterator[str]:
+        if self.workbook is not None:
+            yield from self.workbook
+        else:
+            # A byte that fits no character spoils only its cell, which is refused if it is read.
+            with self.path.open(encoding=self.encoding, errors="replace") as file:
+                yield file.readline().removeprefix("\ufeff")
+                yield from file
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row of data, with one cell for each heading, and the number of its line."""
+        width = len(self.header)
+        named = max(i for i, text in enumerate(self.header) if text) + 1
+        for line, last, row in filled_rows(self._lines(), self.separator):
+            if last > line:
+                self._check_quotes(line, row)
+            if line <= self.start or (row[0].startswith("#") and self._is_comment(row)):
                 continue
-            with contextlib.suppress(ValueError):
-                values[i] = float(text.translate(_SWAP if mark == "," else {}))
-            if not (np.isfinite(values[i]) and NUMBER.fullmatch(cell)):
-                fault = f"is '{cell[:40]}'. Write a plain, finite number such as -1.5,"
-                fault = "has no value. Fill it in" if cell.lower() in _MISSING else fault
-                raise InputError(f"{self.path}, row {self.rows[i][0]}: '{key}' {fault} or delete the row.")
-        return values
-
-    def _decimal_mark(self, key: str, cells: list[str]) -> str:
-        """The mark that the column's own numbers show, or else the table's. 1,234 alone may be either."""
-        everything = (cell.strip() for _, row in self.rows for cell in row)
-        for cell in itertools.chain(cells, everything):
-            if NUMBER.fullmatch(cell) and (marks := re.findall("[.,]", cell)) and not _EITHER.fullmatch(cell):
-                return marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
-        for (n, _), cell in zip(self.rows, cells, strict=True):
-            if "," in cell and _EITHER.fullmatch(cell):
+            if len(row) > named and (
+                "".join(row[width:]).strip() or (self.separator == "," and NUMBER.fullmatch(row[named]))
+            ):
                 raise InputError(
-                    f"{self.path}, row {n}: the comma in '{cell}' ('{key}') may mark decimals or thousands. "
-                    "Save the numbers with a decimal point and no grouping."
+                    f"{self.path}, row {line}: there are more values than the {named} columns. "
+                    "With decimal commas, separate the columns by semicolons."
                 )
-        return "."
+            if len(row) < width:
+                if self.separator == " ":
+                    raise InputError(
+                        f"{self.path}, row {line}: there are {len(row)} values for {width} columns, and "
+                        "spaces do not show which is blank. Write NA there, or separate by commas."
+                    )
+                row += [""] * (width - len(row))
+            yield line, row
 
-    def check_order(self, key: str, times: np.ndarray) -> None:
-        if (wrong := times[1:] <= times[:-1]).any():
-            i = int(wrong.argmax()) + 1
-            rows = filled_rows(self._lines(self.start), self.separator)
-            row = self.rows[i][0] if self.rows else self.start + next(itertools.islice(rows, i, None))[0]
-            fault = "repeats" if times[i] == times[i - 1] else f"goes backwards, from {times[i - 1]:.15g} to"
-            raise InputError(f"{self.path}, row {row}: '{key}' {fault} {times[i]:.15g}. Times must increase.")
+    def _is_comment(self, row: list[str]) -> bool:
+        """A label such as #3 in front of a time makes no comment."""
+        labelled = (
+            self.clock and self.clock < len(row) and re.match(r"#\S", row[0]) and is_value(row[self.clock])
+        )
+        return bool(_COMMENT.match(row[0]) and not labelled)
+
+    def _check_quotes(self, line: int, row: list[str]) -> None:
+        """A note may go on over several lines, but none of them may look like a row."""
+        for text in (text for cell in row for text in cell.split("\n")[1:]):
+            if (
+                any(is_value(cell.strip(' "')) for cell in text.split(self.separator))
+                and self.separator in text
+            ):
+                raise InputError(
+                    f"{self.path}, row {line}: a quote opens here and takes in the rows below. "
+                    "Close it, or delete it."
+                )
+
+    def _cells(self, columns: Iterable[int], rows: int | None = None) -> Iterator[str]:
+        return (row[i].strip() for _, row in islice(self._rows(), rows) for i in columns)
+
+    def _decimal_mark(self, i: int) -> str:
+        column = partial(iter, self.texts[i]) if self.texts else partial(self._cells, [i])
+        return decimal_mark(column, partial(self._cells, range(len(self.header))), self.separator)
+
+    @cached_property
+    def _points_are_decimal(self) -> bool:
+        """Whether a table of plain numbers shows at a glance that it has no 1.200 for 1200."""
+        if any(shown_marks(self._cells(range(len(self.header)), _OPENING_ROWS))):
+            return True
+        return not any("." in line for line in islice(self._lines(), self.start, None))
+
+    @contextmanager
+    def _locating(self, column: int) -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            line, _ = next(islice(self._rows(), error.index, None))
+            raise InputError(f"{self.path}, row {line}: '{self.header[column]}' {error}") from None
+
+
+def _text_encoding(path: Path) -> str:
+    with path.open("rb") as file:
+        opening = file.read(_OPENING_BYTES)
+    if path.suffix.lower() in _OTHER_WORKBOOKS or opening.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path} is a workbook or an archive. Save the table as CSV, or as a .xlsx file.")
+    if len(opening) == _OPENING_BYTES:  # cut at a line's end and an even byte, which splits no character
+        opening = opening[: max(opening.rfind(b"\n"), opening.rfind(b"\r")) + 1 & ~1]
+    with Source(path).locating():
+        return decoded(opening)[1]

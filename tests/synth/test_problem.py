@@ -164,9 +164,10 @@ def test_an_error_names_the_file_the_line_and_the_cure(load, old, new, line, wor
     assert f"p.toml, line {line}" in str(caught.value) and words in str(caught.value)
 
 
-def test_text_that_is_not_utf8_is_refused(load):
-    with pytest.raises(InputError, match="Save it as UTF-8"):
-        load(TANK, "utf-16")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_the_same_problem_however_it_is_encoded(load, encoding):
+    text = 'horizon = 1  # at 20 °C\r\ninitial."Größe" = 1\r\ndynamics."Größe" = "-Größe"\r\n'
+    assert load(text, encoding).document["dynamics"] == {"Größe": "-Größe"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,10 @@
+from datetime import datetime, time, timedelta
+
 import numpy as np
+import openpyxl
 import pytest
 
+import synth
 from reach.errors import InputError
 from synth.files.observations import observed
 from synth.files.tables import read_table, read_trace
@@ -17,6 +21,22 @@ SAME = {
     "aligned": "# time    x\n  0   1200.5\n 1.5  -0.25\n",
     "title": "Run 7, May 2\nGain,5\n\ntime,x\n0,1200.5\n1.5,-0.25\n",
     "empty rows and columns": ";;;\n;time;x;\n;0;1200,5;\n;;;\n\n;1,5;-0,25;\n",
+    "Tellurium": "time,[x]\n0,1200.5\n1.5,-0.25\n",
+    "Tellurium, aligned": "time  [x]\n0 1200.5\n1.5\t-0.25\n",
+    "aligned with units": "time (s)  x [mV]\n0 1200.5\n1.5 -0.25\n",
+    "COPASI": "# Time\tValues[x]\t\n0\t1200.5\t\n1.5\t-0.25\t\n",
+    "slash": "Time/s,x(mV)\n0,1200.5\n1.5,-0.25\n",
+    "letter": "t(s),X\n0,1200.5\n1.5,-0.25\n",
+    "capitals": "T,X\n0,1200.5\n1.5,-0.25\n",
+    "PowerShell": "time\tx (µM)\r\n0\t1200.5\r\n1.5\t−0.25\r\n".encode("utf-16"),
+    "Windows-1252": "time;x (°C)\n0;1\xa0200,5\n1,5;–0,25\n".encode("cp1252"),
+    "dates": "timestamp,x\n2027-02-28T23:59:59Z,1200.5\n2027-03-01T01:00:00.5+01:00,-0.25\n",
+    "date beside time": "Date;Time;x\n28.02.2027;23:59:59;1200,5\n01.03.2027;00:00:00,5;-0,25\n",
+    "American dates": "time,x\n1/31/2027 11:59:59 PM,1200.5\n2/1/2027 12:00:00.5 AM,-0.25\n",
+    "named months": "time,x\n31 Jan 2027 23:59:59,1200.5\n1 Feb 2027 0:00:00.5,-0.25\n",
+    "clock": "time,x\n0:00:00,1200.5\n0:00:01.5,-0.25\n",
+    "long note": 'time,x,"a\nnote"\n0,1200.5,"two\nlines, here"\n1.5,-0.25,5" pipe\n',
+    "labels": "well,time,x\n#a,0,1200.5\n# left out,1,7\n#b,1.5,-0.25\n",
     "notes": "time,note,x\n0,start,1200.5\n# paused\n1.5,,-0.25\n",
 }
 
@@ -32,10 +52,13 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize("text", SAME.values(), ids=SAME)
 def test_the_same_table_however_it_was_saved(saved, text):
-    assert {k: list(v) for k, v in read_table(saved(text)).items()} == {
-        "time": [0, 1.5],
-        "x": [1200.5, -0.25],
-    }
+    path = saved(text)
+    times, signals = read_trace(path, ["x"])
+    for table in {"time": times} | signals, observed(path, path.parent, ["x"], 2):
+        assert {key: list(column) for key, column in table.items()} == {
+            "time": [0, 1.5],
+            "x": [1200.5, -0.25],
+        }
 
 
 @pytest.mark.parametrize(
@@ -47,7 +70,24 @@ def test_the_same_table_however_it_was_saved(saved, text):
         ("time,x\n#DIV/0!,1\n1,2\n", "row 2: 'time' is '#DIV/0!'"),
         ("time,x\n0,1_0\n1,2\n", "row 2: 'x' is '1_0'"),
         ("Title\ntime,x\n0,1\n\n2,1\n1,1\n", "row 6: 'time' goes backwards"),
-        ("time,x\n0,1\n0,2\n", "row 3: 'time' repeats"),
+        ('time,x,note\n0,1,a\n1,1,"open\n2,9,b\n', "row 3: a quote"),
+        ('time,x,note\n0,1,"open\n1,9,b\n2,1,5"\n3,1,c\n', "row 2: a quote"),
+        ('time,x,"note\n0,9,a"\n1,1,b\n', "row 1: a quote"),
+        ('time,x,note\n0,1,"open\n' + "1,9,b\n" * 30000, "quote"),
+        ("time y x\n0 1 2\n1   4\n", "row 3: there are 2 values for 3 columns"),
+        ("time y x\n0   2\n1   4\n", "row 2: there are 2 values for 3 columns"),
+        ("time,x,\n0,1,5\n1,2,5\n", "row 2: there are more values"),
+        ("time;x\n0;950\n1;1.200\n", "row 3: 'x' is '1.200'.*1200 or 1.2000"),
+        ("time,x\n0,950\n1,1.200\n", "'1.200'"),
+        ("time\tx\n0\t950\n1\t1.234\n", "'1.234'"),
+        ("time;x\n0;1.100\n1;1.200\n", "'1.100'"),
+        ("time;x\n999;1\n1.000;1\n", "'time' is '1.000'"),
+        ("time;x\n" + "0;1\n" * 2000 + "1;1.000\n", "row 2002"),
+        ("time;x;y\n0,5;0.5;1.200\n", "'1.200'"),
+        ("time,x\n01/02/2027,1\n02/02/2027,1\n", "row 3: .* day may be its month"),
+        ("time,x\n2027-02-28,1\n2027-02-30,1\n", "row 3: .* no date"),
+        ("time,x\n2027-02-01 10:00Z,1\n2027-02-01 11:00,1\n", "row 3: .* time zone"),
+        ("time,x\n23:59:59,1\n00:00:01,1\n", "row 3: 'time' goes backwards, from 23:59:59"),
         ("time,x\n0,1\n1,2,5\n", "row 3: there are more values"),
         ("time,x\n0,1,5\n1,2,5\n", "row 2: there are more values"),
         ("time;x\n0;1,234\n", "decimals or thousands"),
@@ -56,8 +96,9 @@ def test_the_same_table_however_it_was_saved(saved, text):
         ("time,x,x\n0,1,2\n", "two columns"),
         ("0,1\n1,2\n", "row of names"),
         ("", "row of names"),
-        ("time,µ\n0,1\n".encode("utf-16"), "UTF-8"),
+        (b"\xd0\xcf\x11\xe0\xa1", "workbook"),
     ],
+    ids=lambda value: repr(value)[:40],
 )
 def test_faults_are_named_with_their_row(saved, text, words):
     with pytest.raises(InputError, match=words):
@@ -80,6 +121,72 @@ def test_a_measured_column_is_never_taken_for_notes(saved, cell):
 def test_a_trace_needs_only_the_columns_that_are_used(saved):
     path = saved("Time,X,y\n0,1,\n1,2,7\n")
     times, signals = read_trace(path, ["x", "t"])
-    assert (list(times), list(signals["X"])) == ([0, 1], [1, 2])
+    assert (list(times), list(signals["x"])) == ([0, 1], [1, 2])
     with pytest.raises(InputError, match=r"no column 'z'.*Time, X, y"):
         read_trace(path, ["z"])
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("time,x\n0,1\n1,1.125\n", [1, 1.125]),
+        ("time\tx\n0\t1.100\n1\t1.200\n", [1.1, 1.2]),
+        ("time;x\n0;950\n0,5;1.200\n", [950, 1200]),
+        ("time;x\n0;950\n0.5;1.200\n", [950, 1.2]),
+        ("time;x\n0;1.200.000\n1;1.200\n", [1200000, 1200]),
+    ],
+)
+def test_a_point_means_what_the_table_shows(saved, text, values):
+    assert list(read_table(saved(text))["x"]) == values
+
+
+def test_a_temperature_is_never_the_clock(saved):
+    for header in "time_s,T", "t,T", "seconds,T (K)":
+        path = saved(f"{header}\n0,20\n10,21\n")
+        assert synth.monitor("eventually[0,5] (T + t >= 30)", path).robustness == pytest.approx((-4.5, -4.5))
+        assert list(observed(path, path.parent, ["T"], 10)["T"]) == [20, 21]
+    for header, wanted in ("T,x", "T"), ("x,T", "x"), ("t (°C),x", "x"), ("t,x", "T"):
+        with pytest.raises(InputError, match="has no column"):
+            read_trace(saved(f"{header}\n0,20\n10,21\n"), [wanted])
+
+
+def test_each_name_gets_its_own_column(saved):
+    path = saved("time,x[1],x[2],S,[S],v,V (l),A/B\n0,1,2,3,4,5,6,7\n")
+    wanted = {"x_1": 1, "x2": 2, "S": 3, "v": 5, "V": 6}
+    assert {key: column[0] for key, column in read_trace(path, wanted)[1].items()} == wanted
+    for keys, words in (["x"], "two columns may be 'x'"), (["A"], "no column"), (["S", "s"], "no column 's'"):
+        with pytest.raises(InputError, match=words):
+            read_trace(path, keys)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("shift", range(3))
+def test_a_long_file_keeps_its_encoding(saved, encoding, shift):
+    text = f"time,α{' ' * shift},note\n" + f"0,−1,{'−' * 100}\n" * 500
+    assert list(read_trace(saved(text.encode(encoding)), ["α"])[1]["α"]) == [-1] * 500
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        (0, 90),
+        (datetime(2027, 2, 28, 23, 59), datetime(2027, 3, 1, 0, 0, 30)),
+        (time(0, 0), time(0, 1, 30)),
+        (timedelta(0), timedelta(seconds=90)),
+    ],
+)
+def test_a_workbook_is_read_from_the_sheet_with_a_clock(tmp_path, times):
+    book, path = openpyxl.Workbook(), tmp_path / "run.xlsx"
+    book.active.append(["Notes"])
+    sheet = book.create_sheet("data")
+    for row in ["Run 7"], [], ["Time", "x", "note"], [times[0], 950, 'a "b'], [times[1], 1.234]:
+        sheet.append(row)
+    book.save(path)
+    assert {key: list(v) for key, v in read_table(path).items()} == {"time": [0, 90], "x": [950, 1.234]}
+    book.copy_worksheet(sheet)
+    book.save(path)
+    with pytest.raises(InputError, match="both 'data' and 'data Copy'"):
+        read_table(path)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match="damaged"):
+        read_table(path)

@@ -1,0 +1,82 @@
+"""Dates and clock times, counted in seconds."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+
+import numpy as np
+
+from synth.files.cells import CellError
+
+_CLOCK = (
+    r"(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d)(?:[.,](?P<fraction>\d{1,9}))?)?"
+    r"(?:\s?(?P<half>[AP]M))?(?:\s?(?P<zone>Z|UTC|[-+]\d\d(?::?\d\d)?))?"
+)
+_DATE = r"(?P<date>\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[- ][a-z]{3,9}[- ]\d{2,4}|[a-z]{3,9} \d\d?,? \d{4})"
+STAMP = re.compile(rf"(?=.)(?:{_DATE}(?:T|,? +|$))?(?:{_CLOCK})?", re.IGNORECASE)
+_ORDERS = [
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
+    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d/%m/%y", "%m/%d/%y", "%y/%m/%d"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
+]
+_ADVICE = "Write it like 2027-03-01 14:30:00, or as a number."
+_NANO = 10**9
+
+
+def seconds(cells: Sequence[str]) -> np.ndarray:
+    """Dates in seconds from the earliest, and clock times in seconds from 0:00:00. Each is rounded once."""
+    dates: list[str] = []
+    nanoseconds: list[int] = []
+    for i, cell in enumerate(cells):
+        if not (found := STAMP.fullmatch(cell)):
+            raise CellError(i, f"is '{cell[:40]}', among dates or clock times. {_ADVICE}")
+        date, hours, minutes, whole, fraction, half, zone = found.groups()
+        if not i:
+            form = (not date, not zone)
+        if form != (not date, not zone):
+            raise CellError(i, f"is '{cell}'. Give a date, and a time zone, in every row or in none.")
+        if not (date or whole or half):
+            raise CellError(i, f"is '{cell}', which may be hours or minutes. Write h:mm:ss, such as 0:30:00.")
+        hour = int(hours or 0) % 12 + 12 * (half.upper() == "PM") if half else int(hours or 0)
+        count = 3600 * hour + 60 * (int(minutes or 0) - _offset(zone)) + int(whole or 0)
+        dates.append(date)
+        nanoseconds.append(count * _NANO + int((fraction or "").ljust(9, "0")))
+    origin = 0
+    if dates[0]:
+        days = _days(dates)
+        nanoseconds = [
+            days[date] * 86400 * _NANO + count for date, count in zip(dates, nanoseconds, strict=True)
+        ]
+        origin = min(nanoseconds)
+    return np.fromiter(((count - origin) / _NANO for count in nanoseconds), float, len(nanoseconds))
+
+
+def _offset(zone: str | None) -> int:
+    """The minutes by which a zone is ahead of UTC."""
+    if not zone or zone[0] not in "+-":
+        return 0
+    return int(zone[0] + "1") * (60 * int(zone[1:3]) + int(zone[3:].lstrip(":") or 0))
+
+
+def _days(dates: list[str]) -> dict[str, int]:
+    """Each date in days from the first, if every order of day and month that fits them all agrees on that."""
+    distinct = list(dict.fromkeys(dates))
+    readings, understood = [], 0
+    for order in _ORDERS:
+        days: list[int] = []
+        try:
+            for date in distinct:
+                days.append(datetime.strptime(date, order).toordinal())
+        except ValueError:
+            understood = max(understood, len(days))
+        else:
+            readings.append([day - days[0] for day in days])
+    if not readings:
+        date = distinct[understood]
+        raise CellError(
+            dates.index(date), f"has '{date}', which is no date, or unlike those above. {_ADVICE}"
+        )
+    for date, *counts in zip(distinct, *readings, strict=True):
+        if len(set(counts)) > 1:
+            raise CellError(dates.index(date), f"has '{date}', whose day may be its month. {_ADVICE}")
+    return dict(zip(distinct, readings[0], strict=True))

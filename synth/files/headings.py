@@ -1,0 +1,75 @@
+"""Which column of a table is its clock, and which one a name means."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import product
+
+from reach.errors import InputError
+
+_TIME_UNIT = (
+    r"(?:[mµμunp]?s|(?:milli|micro|nano)?sec(?:ond)?s?|min(?:ute)?s?|h|hrs?|hours?|d|days?|weeks?|years?)"
+)
+_IN_TIME_UNITS = rf"\s*(?:[(\[]\s*{_TIME_UNIT}\s*[)\]]|(?:[/_, ]|in )\s*{_TIME_UNIT})"
+_UNIT = r"\s*(?:\[[^]]*\]|\(.*\))"
+# By preference. A lone letter needs a unit of time, or none: `t (°C)` is a temperature.
+_CLOCKS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"(?i)time(?:{_UNIT})?",
+        rf"t(?:{_IN_TIME_UNITS})?",
+        rf"(?i)(?:time ?stamp|date[ _/]?time|elapsed[ _]time)(?:{_UNIT})?",
+        rf"(?i)(?:time|t){_IN_TIME_UNITS}",
+        r"(?i)seconds",
+        r"(?i)date",
+    )
+]
+
+
+def heading(cell: str) -> str:
+    return " ".join(cell.strip().lstrip("#").split())
+
+
+def clock_column(header: Sequence[str], signals: Collection[str] = ()) -> int | None:
+    """`T` is as often a temperature. It is the clock only if it comes first and is none of the `signals`."""
+    for pattern in _CLOCKS:
+        if found := [i for i, text in enumerate(header) if pattern.fullmatch(text)]:
+            return found[0]
+    return header.index("T") if next(filter(None, header), "") == "T" and "T" not in signals else None
+
+
+def columns_named(header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
+    """The column of each name that has one. The most literal match wins, and no column serves twice."""
+    spellings = [_spellings(text) for text in header]
+    alike = Counter(key.lower() for key in set(wanted))
+    found: dict[str, int] = {}
+    for fold, rank in product((str, str.lower), range(3)):
+        taken = set(found.values())
+        free: dict[str, list[int]] = {}
+        for i, ranks in enumerate(spellings):
+            for spelling in ranks[rank] if i not in taken else ():
+                free.setdefault(fold(spelling), []).append(i)
+        for key in wanted:
+            # Case is all that tells the temperature T from the time t, or one name from another.
+            if key in found or (fold is not str and (key in ("t", "T") or alike[key.lower()] > 1)):
+                continue
+            matches = [i for i in free.get(fold(key), []) if i not in taken]
+            if len(matches) > 1:
+                first, second = (header[i] for i in matches[:2])
+                raise InputError(f"two columns may be '{key}': '{first}' and '{second}'. Rename one.")
+            if matches:
+                found[key] = matches[0]
+                taken.add(matches[0])
+    return found
+
+
+def _spellings(text: str) -> tuple[list[str], list[str], list[str]]:
+    """A heading's names: as written, as Tellurium, COPASI or an array have it, and without unit."""
+    if not text:
+        return [], [], []
+    if inner := re.fullmatch(rf"(?:Values)?\[([^]]+)\](?:{_UNIT})?", text):
+        return [text], [inner[1].strip()], []
+    indexed = re.fullmatch(rf"(\w+)[\[(](\d+)[\])](?:{_UNIT})?", text)
+    elements = [form.format(*indexed.groups()) for form in ("{}[{}]", "{}_{}", "{}{}")] if indexed else []
+    bare = re.fullmatch(rf"(.+?){_UNIT}", text)
+    return [text], elements, [bare[1]] if bare else []
