@@ -15,7 +15,7 @@ from reach.runtime import compiled
 from reach.simulation.kernel import in_parallel
 from stlset.outcome import Outcome, Verdict
 from stlset.search.prover import prove
-from synth.problem import Problem
+from synth.loading import Problem
 from synth.solving import METHODS
 from synth.solving.objective import Objective
 from synth.solving.stages import StagedTraining

@@ -19,7 +19,7 @@ __all__, __getattr__, __dir__ = exports(
         "synth.certificates": "certificates",
         "synth.cluster": "cluster",
         "synth.files.examples": "example",
-        "synth.problem": "Problem load",
+        "synth.loading": "Problem load",
         "synth.report": "report",
         "synth.sbml": "sbml",
     },

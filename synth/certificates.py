@@ -21,13 +21,14 @@ from stlset.logic.text import parse_terse
 from stlset.outcome import Bounds, Outcome, Verdict
 from synth.answers.result import Result
 from synth.calls.options import Progress
-from synth.experiments.tolerance import tolerance_box
+from synth.calls.parameters import complete
 from synth.files.atomic import write_atomically
 from synth.files.document import with_formulas
 from synth.files.numbers import outward, quantity, to_json
-from synth.files.parameters import complete, read_record
+from synth.files.parameters import read_record
 from synth.files.source import MAX_BYTES, Source, read_text
-from synth.problem import Problem
+from synth.loading import Problem
+from synth.problem.tolerance import tolerance_box
 
 KIND, FORMAT = "stlsynth certificate", 2
 _SLACK = 0.02  # by which stated bounds are widened, since another machine may take other steps

@@ -7,8 +7,6 @@ from typing import Any
 from synth.answers import VIEWS
 from synth.files.numbers import to_json
 
-FORMAT = 1
-
 
 class Answer(ABC):
     @abstractmethod

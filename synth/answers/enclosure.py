@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 from reach.expression import name
 from reach.model.ensemble import Ensemble
 from stlset.outcome import Bounds
-from synth.answers.base import FORMAT, Answer
+from synth.answers.base import Answer
+from synth.files import RESULT_FORMAT
 
 if TYPE_CHECKING:
-    from synth.problem import Problem
+    from synth.loading import Problem
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,4 +58,4 @@ class Enclosure(Answer):
 
     def record(self) -> dict[str, Any]:
         keys = ("complete", "reached", "reason", "parameters", "bounds")
-        return {"format": FORMAT} | {key: getattr(self, key) for key in keys}
+        return {"format": RESULT_FORMAT} | {key: getattr(self, key) for key in keys}

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from reach.model.ensemble import Run
 from stlset.outcome import Bounds, Counterexample, Outcome, Verdict
-from synth.answers.base import FORMAT, Answer
+from synth.answers.base import Answer
+from synth.files import RESULT_FORMAT
 
 if TYPE_CHECKING:
-    from synth.problem import Problem
+    from synth.loading import Problem
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +72,7 @@ class Result(Answer):
             for label, why in outcome.explanations.items()
         }
         return {
-            "format": FORMAT,
+            "format": RESULT_FORMAT,
             "verdict": str(outcome.verdict),
             "reason": outcome.reason,
             "parameters": self.parameters,
@@ -87,10 +88,11 @@ class Result(Answer):
 
     def _run(self, run: Run, scenario: str | None) -> dict[str, Any]:
         states = self.problem.claim(scenario).ensemble.initial
+        aliases = self.problem.scenario(scenario).aliases
+        own_names = {alias.value: key for key, alias in aliases.items() if key not in run.values}
 
         def written(key: str) -> str:
-            short = key if scenario is None else key.removeprefix(f"{scenario}.")
-            return key if short in run.values else short
+            return own_names.get(key, key)
 
         return {
             "initial": {key: value for key, value in run.values.items() if key in states},

@@ -12,7 +12,8 @@ from stlset.logic.formula import Formula
 from stlset.outcome import Bounds
 from stlset.traces.monitor import Report
 from stlset.traces.monitor import monitor as score
-from synth.answers.base import FORMAT, Answer
+from synth.answers.base import Answer
+from synth.files import RESULT_FORMAT
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,4 +49,4 @@ class ScoredTrace(Answer):
 
     def record(self) -> dict[str, Any]:
         keys = ("verdict", "robustness", "reason", "predicate", "time", "warnings")
-        return {"format": FORMAT} | {key: getattr(self.report, key) for key in keys}
+        return {"format": RESULT_FORMAT} | {key: getattr(self.report, key) for key in keys}

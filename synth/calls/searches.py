@@ -7,8 +7,8 @@ from typing import Any
 from reach.errors import InputError
 from synth.answers.result import Result
 from synth.calls.options import Progress, TimeLimit, check_options, stopping
-from synth.files.parameters import complete
-from synth.problem import Problem, problem_of
+from synth.calls.parameters import complete
+from synth.loading import Problem, problem_of
 
 Folder = str | Path | None
 

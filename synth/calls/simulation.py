@@ -11,9 +11,9 @@ from reach.errors import InputError
 from reach.expression import expression, names
 from reach.model.ensemble import Run
 from synth.calls.options import TimeLimit, horizon_of, stopping
-from synth.experiments.claims import unknown_name
-from synth.files.parameters import complete
-from synth.problem import Problem, problem_of
+from synth.calls.parameters import complete
+from synth.loading import Problem, problem_of
+from synth.problem.claims import unknown_name
 
 if TYPE_CHECKING:
     import numpy as np

@@ -15,8 +15,8 @@ from reach.model.system import Range
 from stlset.outcome import Outcome, Verdict
 from stlset.search.prover import prove
 from synth.answers.result import Result
-from synth.experiments.tolerance import held_exact, tolerance_box
-from synth.problem import Problem
+from synth.loading import Problem
+from synth.problem.tolerance import held_exact, tolerance_box
 from synth.solving.objective import Objective
 from synth.training import ParameterSpace, Schedule, Trainer
 

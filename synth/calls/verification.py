@@ -11,9 +11,9 @@ from reach.errors import InputError
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
 from synth.calls.options import Progress, TimeLimit, check_options, horizon_of, stopping
+from synth.calls.parameters import complete
 from synth.files.numbers import quantity
-from synth.files.parameters import complete
-from synth.problem import Problem, problem_of
+from synth.loading import Problem, problem_of
 
 
 def verify(

@@ -15,7 +15,7 @@ from synth.cli import output
 
 if TYPE_CHECKING:
     from synth.answers.result import Result
-    from synth.problem import Problem
+    from synth.loading import Problem
 
 
 def given(file: Path | None, settings: list[str] | None) -> dict[str, Fraction]:
@@ -29,7 +29,7 @@ def explored(
     path: Path, horizon: str | None, file: Path | None, settings: list[str] | None
 ) -> tuple[Problem, dict[str, Fraction]]:
     """A problem and its parameters, where --set may also change a constant or a start."""
-    from synth.files.models import MODEL_SUFFIXES
+    from synth.loading.models import MODEL_SUFFIXES
 
     bare = horizon is not None and path.suffix.lower() in MODEL_SUFFIXES
     problem = synth.load(path, horizon=horizon) if bare else synth.load(path)

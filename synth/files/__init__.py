@@ -1,1 +1,3 @@
 """Problem files, parameter files and tables: reading, checking and writing them."""
+
+RESULT_FORMAT = 1

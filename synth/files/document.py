@@ -14,8 +14,8 @@ from reach.expression import Expr, evaluate, name, walk
 from reach.model.events import Event
 from reach.model.system import Steps
 from stlset.logic.printer import show
-from synth.files.models import mentioned
 from synth.files.numbers import exact_text
+from synth.problem.sections import mentioned
 
 _ORDER = (
     "horizon", "after_horizon", "minimize", "observations", "initial", "constants", "parameters",

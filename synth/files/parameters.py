@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Number
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from reach.errors import InputError, suggestion
-from synth.answers.base import FORMAT
-from synth.answers.result import Result
+from reach.errors import InputError
+from synth.files import RESULT_FORMAT
 from synth.files.numbers import quantity
 from synth.files.source import LocatedError, read_text
-
-if TYPE_CHECKING:
-    from synth.problem import Problem
 
 _EXAMPLE = 'Write {"parameters": {"k": 0.5}}.'
 _SYNTAX = f"JSON takes plain double quotes and decimal points, and no comments or trailing commas. {_EXAMPLE}"
@@ -52,7 +47,7 @@ def read_parameters(path: Path) -> dict[str, Fraction]:
     """The `parameters` object of a result or any other JSON file, or else the whole object."""
     record = read_record(path)
     found = record.get("parameters", record)
-    if "verdict" in record and isinstance(record.get("format"), int) and record["format"] > FORMAT:
+    if "verdict" in record and isinstance(record.get("format"), int) and record["format"] > RESULT_FORMAT:
         raise LocatedError(f"{path}: A newer stlsynth wrote this result. Upgrade to read it.")
     if not isinstance(found, dict) or (found is record and not all(map(_is_single, found.values()))):
         raise LocatedError(f"{path}: There is no `parameters` object. {_EXAMPLE}")
@@ -101,30 +96,3 @@ def _named_leaves(tree: Any) -> dict[str, Any]:
         return flatten(tree)
     # `flatten` rounds to floats, so it names the positions of exact numbers instead.
     return {key: leaves[int(i)] for key, i in flatten(jax.tree.unflatten(shape, range(len(leaves)))).items()}
-
-
-def complete(problem: Problem, given: Any) -> dict[str, Fraction]:
-    """A value for each of the problem's parameters, from a dict, a pytree, a Result or a file's path."""
-    if isinstance(given, Result):
-        values = given.parameters
-    elif isinstance(given, str | os.PathLike):
-        values = read_parameters(Path(given))
-    else:
-        values = flattened({} if given is None else given)
-    missing = [key for key in problem.parameters if key not in values]
-    with problem.locating():
-        for key in values:
-            if key not in problem.parameters:
-                hint = (
-                    suggestion(key, missing or problem.parameters)
-                    or " Add it to [parameters], or leave it out."
-                )
-                raise InputError(f"'{key}' is given a value, but is not a parameter.{hint}", ("parameters",))
-        if missing:
-            listed = ", ".join(missing[:8]) + ", ..." * (len(missing) > 8)
-            raise InputError(
-                f"No value is given for {listed}. Use --set {missing[0]}=VALUE or --parameters FILE, "
-                "or let `stlsynth solve` find values.",
-                ("parameters", missing[0]),
-            )
-    return {key: values[key] for key in problem.parameters}

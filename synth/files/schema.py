@@ -11,13 +11,12 @@ from reach.model.events import Event
 from reach.model.system import Range, Steps, entry
 from stlset.logic.formula import Formula
 from synth.files.numbers import quantity
+from synth.problem.sections import Sections, Where
 
 # The most entries of a section. Each is far above what a proof can handle.
 LIMITS = {"scenarios": 200, "spec": 1_000, "events": 10_000, "dynamics": 5_000, "initial": 5_000}
 MAX_ENTRIES = 100_000
 
-Where = tuple[str | int, ...]
-Sections = dict[str, Any]
 _NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
 
 
@@ -72,9 +71,12 @@ def _named(read: Callable[[Any, Where], Any], data: Any, where: Where, prefix: s
             if key in ("horizon", "after_horizon") and where[-1] != "constants":
                 raise InputError(f"Move {key} to the top of the file, above the first [heading].")
             if isinstance(value, Mapping) and (read is not _steps or _only_tables(value)):
-                result |= _named(read, value or {"": None}, where, f"{key}.")
+                entries = _named(read, value or {"": None}, where, f"{key}.")
             else:
-                result[key] = read(value, (*where, key))
+                entries = {key: read(value, (*where, key))}
+            if repeated := entries.keys() & result.keys():
+                raise InputError(f"'{min(repeated)}' is given twice, with and without quotes. Keep one.")
+            result |= entries
     return result
 
 

@@ -10,11 +10,11 @@ from reach.deadline import Deadline
 from reach.errors import InputError, suggestion
 from stlset.outcome import Verdict
 from synth.answers.discovery import Discovery
+from synth.loading import Problem
 from synth.networks.equations import ordinary_problem
 from synth.networks.graphs import check_constraints, missing_paths, repaired
 from synth.networks.section import Network, read_network
 from synth.networks.storage import Folder, Start, read_starts
-from synth.problem import Problem
 
 if TYPE_CHECKING:
     from synth.networks.search import GraphSearch

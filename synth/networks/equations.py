@@ -13,10 +13,10 @@ from functools import reduce
 from reach.expression import ONE, Expr, apply, expression, name, substitute
 from reach.model.system import Range
 from synth.files import schema
-from synth.files.models import mentioned
+from synth.loading import Problem
 from synth.networks.edges import Edge, Graph
 from synth.networks.section import Network
-from synth.problem import Problem
+from synth.problem.sections import mentioned
 
 
 def rates(network: Network, graph: Graph, species: Iterable[str] | None = None) -> dict[str, Range]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
-from synth.problem import Problem
+from synth.loading import Problem
 
 T = TypeVar("T")
 TIE = 0.05  # margins, or costs, within this share of the best count as equal, and fewer edges win

@@ -12,8 +12,8 @@ from reach.errors import InputError, suggestion
 from reach.expression import Expr, expression, names
 from reach.model.system import Range, entry
 from synth.files.numbers import quantity
+from synth.loading import Problem
 from synth.networks.edges import EDGE_TYPES, Edge, Graph, read_edge
-from synth.problem import Problem
 
 MAX_SPECIES = 30
 MAX_HILL = 16

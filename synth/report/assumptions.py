@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from synth.problem import Problem
+from synth.loading import Problem
 from synth.report.equations import equations
 from synth.report.markup import chips, table, tag
 

@@ -12,7 +12,7 @@ from reach.errors import InputError, suggestion
 from reach.expression import Expr, expression, floats, name, names, walk
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
-from synth.experiments.claims import unknown_name
+from synth.problem.claims import unknown_name
 from synth.report import scenes
 from synth.report.axes import AMBER, BLUE, GREEN, GREY, INK, LITERAL, RED, SKY, STATUS_COLOURS, axes, clipped
 from synth.report.limits import Limit, limits

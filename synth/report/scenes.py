@@ -17,7 +17,7 @@ from reach.model.system import Range, Steps, System
 from reach.simulation.accurate import SimulationError, simulate
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
-from synth.experiments.tolerance import tolerance_box
+from synth.problem.tolerance import tolerance_box
 from synth.report.limits import Limit, limits
 
 RUNS = 12

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from reach.expression import Expr, expression
-from synth.files.models import mentioned
+from synth.problem.sections import mentioned
 from synth.sbml.reader import read_equations
 
 

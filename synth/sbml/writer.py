@@ -5,19 +5,19 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
 from reach.errors import InputError, suggestion
 from reach.expression import ONE, TIME, ZERO, Expr, evaluate, name, number
 from reach.model.ensemble import Ensemble
 from reach.model.system import Range
-from synth.experiments.scenario import scenario as scenario_of
 from synth.files import schema
+from synth.files.document import document
 from synth.files.numbers import exact_text, quantity
-
-if TYPE_CHECKING:
-    from synth.problem import Problem
+from synth.problem.names import Names
+from synth.problem.scenario import scenario as scenario_of
+from synth.problem.statement import Statement
 
 _OPERATORS = {
     "add": "plus", "sub": "minus", "neg": "minus", "mul": "times", "div": "divide", "pow": "power",
@@ -26,7 +26,9 @@ _OPERATORS = {
 _TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbols/time">time</csymbol>'
 
 
-def export(problem: Problem, parameters: Mapping[str, Any] | None = None, scenario: str | None = None) -> str:
+def export(
+    problem: Statement, parameters: Mapping[str, Any] | None = None, scenario: str | None = None
+) -> str:
     """The central run as an SBML model: each range is at its middle, and each parameter at the given value.
 
     States are species with rate rules, definitions are assignment rules, and inputs are set by events.
@@ -43,9 +45,9 @@ def export(problem: Problem, parameters: Mapping[str, Any] | None = None, scenar
     return "\n".join(_Writer(ensemble, given | numbers).lines(title)) + "\n"
 
 
-def _with_named_constants(problem: Problem, scenario: str | None) -> tuple[Ensemble, dict[str, Fraction]]:
+def _with_named_constants(problem: Statement, scenario: str | None) -> tuple[Ensemble, dict[str, Fraction]]:
     """The runs, with plain constants left free so that they keep their names, and the values of those."""
-    sections = schema.sections(problem.document)
+    sections = schema.sections(document(problem.sections))
     changes = sections["scenarios"][scenario] if scenario else {}
     changed = {key for section in ("constants", "inputs", "disturbances") for key in changes.get(section, {})}
     constants = sections.get("constants", {})
@@ -53,7 +55,7 @@ def _with_named_constants(problem: Problem, scenario: str | None) -> tuple[Ensem
         k: v.value for k, v in constants.items() if isinstance(v, Expr) and v.is_number and k not in changed
     }
     sections["constants"] = {key: value for key, value in constants.items() if key not in numbers}
-    return scenario_of(sections, scenario).ensemble, numbers
+    return scenario_of(sections, scenario, Names(problem.sections)).ensemble, numbers
 
 
 class _Writer:

@@ -14,7 +14,7 @@ from stlset.outcome import Outcome, Verdict
 from stlset.search.infeasible import prove_infeasible
 from stlset.search.prover import prove
 from synth.answers.result import Result
-from synth.problem import Problem
+from synth.loading import Problem
 from synth.solving.checkpoint import Folder, described
 from synth.solving.methods import Method, method_of
 from synth.solving.objective import Objective

@@ -13,7 +13,7 @@ from reach.model.ensemble import Run
 from reach.simulation.adaptive import Batch
 from reach.simulation.grid import Grid
 from stlset.search.scoring import Scorer, Scores, Watched
-from synth.problem import Problem
+from synth.loading import Problem
 
 
 class Measured(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from reach.deadline import Deadline
 from reach.simulation.adaptive import Batch
 from reach.simulation.grid import Grid
-from synth.problem import Problem
+from synth.loading import Problem
 from synth.solving.methods import Method, Stage
 from synth.solving.objective import Objective
 from synth.solving.state import SearchState

@@ -11,7 +11,7 @@ from reach.core.integrate import integrate
 from reach.deadline import Deadline
 from reach.search import pool, strategy
 from stlset.core.task import Task
-from synth.problem import Problem
+from synth.loading import Problem
 from synth.training import ParameterSpace
 
 

@@ -56,7 +56,7 @@ def test_precedence_and_other_spellings(text, plain):
     ],
 )
 def test_a_timeless_operand_after_an_open_temporal_one_is_refused(text, inside, outside):
-    with pytest.raises(InputError, match="t = 0 alone. Add parentheses") as caught:
+    with pytest.raises(InputError, match=r"t = 0 alone\. Add parentheses") as caught:
         parse(text)
     offered = str(caught.value).split("'")[-4::2]
     assert list(map(parse, offered)) == [parse(inside), parse(outside)]

@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError, suggestion
-from reach.expression import Expr, name, names, substitute
-from reach.model.events import Event
-from reach.model.system import Steps, System, entry
-from stlset.logic.formula import Formula
+from reach.expression import name
+from reach.model.system import System, entry
 from synth.files import schema
-from synth.files.schema import Sections
+from synth.problem.sections import Sections, in_terms_of, mentioned
 
 MODEL_SUFFIXES = (".xml", ".sbml", ".ant")
 _MEANINGS = ("constants", "parameters", "disturbances", "inputs", "definitions", "dynamics")
@@ -99,34 +97,3 @@ def _fixed_species_as_constants(own: Sections, constants: dict[str, Any]) -> Sec
         return own
     moving = {key: value for key, value in starts.items() if key not in fixed}
     return own | {"initial": moving, "constants": fixed | own.get("constants", {})}
-
-
-def in_terms_of(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """The new entries, where `x = "2*x"` doubles the old one."""
-    return {
-        key: substitute([value], {key: old[key]})[0]
-        if isinstance(value, Expr) and isinstance(old.get(key), Expr)
-        else value
-        for key, value in new.items()
-    }
-
-
-def mentioned(data: Any) -> set[str]:
-    """The names that the expressions anywhere in some sections use."""
-    roots: list[Expr] = []
-    stack = [data]
-    while stack:
-        match item := stack.pop():
-            case Expr():
-                roots.append(item)
-            case Formula():
-                roots += item.expressions()
-            case Steps():
-                roots += item.values
-            case Event():
-                roots += item.set.values()
-            case dict():
-                stack += item.values()
-            case list():
-                stack += item
-    return set(names(*roots))

@@ -9,9 +9,9 @@ from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
 from reach.model.ensemble import Ensemble
 from reach.model.system import System
-from synth.experiments.prepare import prepared
-from synth.files.models import in_terms_of, mentioned
-from synth.files.schema import Sections
+from synth.problem.names import Names, Scope, Symbol
+from synth.problem.prepare import Preparation, merged
+from synth.problem.sections import Sections, in_terms_of, mentioned
 
 # A scenario may move a name between these: a disturbance can become a constant, or a constant an input.
 _SOURCES = ("constants", "inputs", "disturbances")
@@ -32,7 +32,7 @@ class Scenario:
         return substitute(roots, self.aliases)
 
 
-def scenario(problem: Sections, title: str | None) -> Scenario:
+def scenario(problem: Sections, title: str | None, table: Names) -> Scenario:
     """The scenario of that name, or the problem itself for None."""
     changes: Sections = {} if title is None else problem["scenarios"][title]
     overridden = {key for section in _SOURCES for key in changes.get(section, {})}
@@ -40,7 +40,7 @@ def scenario(problem: Sections, title: str | None) -> Scenario:
     parameters = problem.get("parameters", {})
     shadowed = overridden & parameters.keys()
     shadowed |= {k for k, v in changes.get("constants", {}).items() if isinstance(v, Expr) and k in names(v)}
-    aliases = {key: name(f"{title}.{key}") for key in sorted(shadowed)}
+    aliases = {key: name(table.spelling(Symbol(key, scope=Scope(title)))) for key in sorted(shadowed)}
 
     def local(value: Any, *outer: str) -> Any:
         inner = {key: alias for key, alias in aliases.items() if key not in outer}
@@ -57,18 +57,15 @@ def scenario(problem: Sections, title: str | None) -> Scenario:
     starts = starts | in_terms_of(starts, changes.get("initial", {}))
     initial = {key: local(value) for key, value in starts.items()}
     events = (problem | changes).get("events", [])
-    with owned(problem, title):
+    with owned(problem, title, table):
         model = problem.get("dynamics", {}), problem.get("definitions", {})
         system = System(*model, tables["disturbances"], tables["inputs"], events)
         ensemble = Ensemble(system.substituted(aliases) if aliases else system, initial, tables["constants"])
         if "prepare" in problem or "prepare" in changes:
-            preparation = _preparation(problem.get("prepare", {}), changes.get("prepare", {}))
-            ensemble = prepared(system, initial, tables["constants"], preparation, aliases)
+            entries = merged(problem.get("prepare", {}), changes.get("prepare", {}))
+            preparation = Preparation(entries, tables["constants"], parameters, aliases, table)
+            ensemble = preparation.applied(system.substituted(aliases), initial)
     return Scenario(ensemble, aliases)
-
-
-def _preparation(first: Sections, second: Sections) -> Sections:
-    return first | second | {key: first.get(key, {}) | second.get(key, {}) for key in ("constants", "inputs")}
 
 
 def _check_used(problem: Sections, changes: Sections, title: str | None) -> None:
@@ -87,14 +84,15 @@ def _check_used(problem: Sections, changes: Sections, title: str | None) -> None
 
 
 @contextmanager
-def owned(problem: Mapping[str, Any], title: str | None) -> Iterator[None]:
+def owned(problem: Mapping[str, Any], title: str | None, table: Names | None = None) -> Iterator[None]:
     """Point the input errors raised inside at the scenario's own entry, if it has one."""
     try:
         yield
     except InputError as error:
         if title is not None and error.where:
             section, *rest = error.where
-            rest[:1] = [key.removeprefix(f"{title}.") if isinstance(key, str) else key for key in rest[:1]]
+            if table and rest and section in _SOURCES:
+                rest[0] = table.symbol(str(rest[0])).name
             own = problem["scenarios"][title].get(section)
             if own is not None and (not rest or not isinstance(own, dict) or rest[0] in own):
                 error.where = ("scenarios", title, section, *rest)

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stlset.logic.formula import window_parameters
-
-if TYPE_CHECKING:
-    from synth.problem import Problem
+from synth.problem.statement import Statement
 
 
-def tolerance_box(problem: "Problem", parameters: Mapping[str, Fraction], share: Fraction) -> dict[str, Any]:
+def tolerance_box(problem: Statement, parameters: Mapping[str, Fraction], share: Fraction) -> dict[str, Any]:
     """Each parameter's range, as `Claim.bind` takes it."""
     exact = held_exact(problem)
     return {
@@ -19,7 +17,7 @@ def tolerance_box(problem: "Problem", parameters: Mapping[str, Fraction], share:
     }
 
 
-def held_exact(problem: "Problem") -> list[str]:
+def held_exact(problem: Statement) -> list[str]:
     """The parameters that end a window."""
     formulas = [formula for claim in problem.claims for formula in claim.formulas.values()]
     return list(dict.fromkeys(key for formula in formulas for key in window_parameters(formula)))

@@ -8,8 +8,8 @@ from reach.model.system import entry
 from stlset.claim import Claim
 from stlset.logic.formula import Formula, Temporal
 from stlset.logic.lint import review
-from synth.experiments.scenario import owned
-from synth.files.schema import Sections
+from synth.problem.scenario import owned
+from synth.problem.sections import Sections
 
 
 def reviewed(problem: Sections, claims: Sequence[Claim]) -> list[str]:

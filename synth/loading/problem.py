@@ -1,0 +1,126 @@
+"""A problem as users hold it: its statement, with the files that it was read from and is written to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from fractions import Fraction
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reach.errors import InputError
+from reach.model.system import System, entry
+from synth.files import document, schema
+from synth.files.numbers import exact_text
+from synth.files.source import Source, read_text
+from synth.loading import models
+from synth.problem.sections import Sections, layers
+from synth.problem.statement import Statement
+
+if TYPE_CHECKING:
+    from synth.files.observations import Table
+
+
+class Problem(Statement):
+    """The sections of a problem file, as keywords.
+
+    Expressions may be text, numbers or SymPy, and formulas text or `Formula`s. `dynamics` may also be
+    a `reach.System`, or a JAX function f(t, x, p): x lists the states in the order of `initial`, and p is a
+    dict of the constants, parameters, inputs and disturbances. `observations` may also be a dict of columns.
+    `Problem(**problem.document)` is the same problem again.
+    """
+
+    def __init__(self, source: Source | None = None, /, **sections: Any) -> None:
+        self._source = source or Source()
+        folder = self._source.path.parent if self._source.path else Path()
+        with self.locating():
+            if callable(sections.get("dynamics")):
+                sections["dynamics"] = models.traced(sections.pop("dynamics"), sections)
+            if isinstance(sections.get("dynamics"), System):
+                sections["model"] = sections.pop("dynamics")
+            own = self._own = schema.sections(sections)
+            super().__init__(models.inlined(own, folder) if "model" in own else own, self._source.path)
+            self.observations: dict[str | None, Table] = self._observations(folder)
+
+    def out_of_range(self, values: Mapping[str, Fraction]) -> list[str]:
+        """A warning for each parameter whose value lies outside its range."""
+        return [
+            f"{key} = {exact_text(values[key])} is outside its range [{float(lo):g}, {float(hi):g}]."
+            for key, (lo, hi) in self.parameters.items()
+            if not lo <= values[key] <= hi
+        ]
+
+    @property
+    def network(self) -> dict[str, Any] | None:
+        """The [network] section as plain data. `synth.files.numbers.quantity` reads its numbers."""
+        return self.document["network"] if "network" in self.sections else None
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        """JSON data that rebuilds the problem on its own: the model and observations are written out."""
+        return document.document(self.sections)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a checkpoint knows the problem by. Stored checkpoints fix its spelling."""
+        return document.document(self.sections, terse=True)
+
+    def to_toml(self) -> str:
+        """The text of a self-contained problem file."""
+        return document.to_toml(self.document)
+
+    def changed(self, **sections: Any) -> Problem:
+        """A copy in which these entries are overridden or added. None drops a section."""
+        old = self._own
+        merged = {k: old[k] | v for k, v in sections.items() if isinstance(v, dict) and k in old}
+        return Problem(self._source, **old | sections | merged)
+
+    def locating(self) -> AbstractContextManager[None]:
+        """Input errors raised inside this context get the file and line of the entry at fault."""
+        return self._source.locating()
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{len(v)} {k}" for k, v in self.sections.items() if isinstance(v, dict | list))
+        return f"<Problem{f' {self.path}' if self.path else ''}: horizon {float(self.horizon):g}; {counts}>"
+
+    def __reduce__(self) -> tuple:
+        return _rebuilt, (self._source, self.sections)
+
+    def _observations(self, folder: Path) -> dict[str | None, Table]:
+        tables = {}
+        known = [*self.sections.get("initial", ()), *self.sections.get("definitions", ())]
+        for name, layer in layers(self.sections).items():
+            if "observations" in layer:
+                from synth.files.observations import observed
+
+                with entry(*(() if name is None else ("scenarios", name)), "observations"):
+                    tables[name] = layer["observations"] = observed(
+                        layer["observations"], folder, known, self.horizon
+                    )
+        return tables
+
+
+def _rebuilt(source: Source, sections: Sections) -> Problem:
+    return Problem(source, **sections)
+
+
+def problem_of(source: Problem | str | os.PathLike[str]) -> Problem:
+    """The problem itself, or the one in that file."""
+    return source if isinstance(source, Problem) else load(source)
+
+
+def load(path: str | os.PathLike[str], **sections: Any) -> Problem:
+    """Read a problem file, or an SBML or Antimony model. Keywords replace sections, as in `horizon=50`."""
+    path = Path(path)
+    if path.suffix.lower() in models.MODEL_SUFFIXES:
+        if "horizon" not in sections:
+            raise InputError(
+                f"{path}: A model alone has no horizon or requirement. Start a problem file with "
+                "`stlsynth init`, or give `simulate` or `reach` a --horizon."
+            )
+        return Problem(model=path, **sections)
+    source = Source(path, read_text(path))
+    written = {key: value for key, value in source.toml().items() if key.lower() not in sections}
+    return Problem(source, **written | sections)

@@ -1,0 +1,76 @@
+"""Scenarios side by side in one ensemble, so that a requirement can compare them."""
+
+from collections.abc import Iterable, Iterator
+
+from reach.errors import InputError
+from reach.expression import Expr, name, substitute
+from reach.model.ensemble import Ensemble
+from reach.model.system import Event, Range, Steps, System
+from synth.problem.names import Names, Role, Scope, Symbol
+from synth.problem.scenario import Scenario
+
+# An uncertain start, constant or disturbance, whichever scenario it is in: section, name, role and range.
+_Uncertainty = tuple[str, str, Role, Range]
+
+
+class Comparison:
+    """A scenario's `ensemble`, to which others are added. Equal uncertainties take one value in all."""
+
+    def __init__(self, own: Ensemble, table: Names) -> None:
+        self.ensemble, self._table = own, table
+        self._shared = dict(self._uncertainties(own))
+
+    def add(self, scope: Scope, other: Scenario, wanted: Iterable[str]) -> None:
+        """Add the other's runs, and give each wanted name in its scope a meaning."""
+        own, theirs = self.ensemble, other.ensemble
+        if theirs.start != own.start:
+            raise InputError(
+                f"'{scope.prefix}' is prepared for another length of time. Give both the same duration."
+            )
+        labels = {key: self._copy(key, scope, other) for key in (*theirs.system.declared, *theirs.uncertain)}
+        shared_starts = {}
+        for uncertainty, key in self._uncertainties(theirs):
+            first = self._shared.setdefault(uncertainty, labels[key])
+            if key not in theirs.initial:
+                labels[key] = first
+            elif first != labels[key]:
+                shared_starts[labels[key]] = name(first)
+        renamed = {key: name(label) for key, label in labels.items()}
+
+        def copied(entries: dict[str, Expr]) -> dict[str, Expr]:
+            return dict(
+                zip(map(labels.__getitem__, entries), substitute(entries.values(), renamed), strict=True)
+            )
+
+        definitions = {}
+        for key in wanted:
+            spelling = self._table.spelling(Symbol(key, scope=scope))
+            (meaning,) = substitute(theirs.written_out(other.localised([name(key)])), renamed)
+            if meaning is not name(spelling):
+                definitions[spelling] = meaning
+        ours, system = own.system, theirs.system
+        product = System(
+            ours.dynamics | copied(system.dynamics),
+            ours.definitions | definitions,
+            ours.disturbances | {labels[key]: span for key, span in system.disturbances.items()},
+            ours.inputs
+            | {labels[k]: Steps(s.times, substitute(s.values, renamed)) for k, s in system.inputs.items()},
+            [*ours.events, *(Event(copied(event.set), event.at, event.every) for event in system.events)],
+        )
+        initial = {
+            labels[key]: start if isinstance(start, Range) else substitute([start], renamed)[0]
+            for key, start in theirs.initial.items()
+        }
+        constants = own.fixed | own.uncertain | {labels[key]: span for key, span in theirs.uncertain.items()}
+        self.ensemble = Ensemble(product, own.initial | initial | shared_starts, constants, own.start)
+
+    def _copy(self, key: str, scope: Scope, other: Scenario) -> str:
+        symbol = self._table.symbol(key)
+        role = Role.OVERRIDDEN if key in other.aliases else symbol.role
+        return self._table.spelling(Symbol(symbol.name, role, scope))
+
+    def _uncertainties(self, ensemble: Ensemble) -> Iterator[tuple[_Uncertainty, str]]:
+        sections = ensemble.system.declared
+        for key, span in (ensemble.ranges | ensemble.system.disturbances).items():
+            symbol = self._table.symbol(key)
+            yield (sections.get(key, "constants"), symbol.name, symbol.role, span), key

@@ -1,0 +1,100 @@
+"""What a problem states: a model, what is uncertain and what is to be found, and the requirements."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from reach.errors import InputError, suggestion
+from reach.expression import Expr, names, substitute
+from reach.model.system import Range, resolved
+from stlset.claim import Claim
+from synth.problem.claims import lowered
+from synth.problem.review import reviewed
+from synth.problem.scenario import Scenario
+from synth.problem.sections import Sections, layers, mentioned
+
+
+class Statement:
+    """Checked `sections` with the model written out, and their claims. `path` says where they came from."""
+
+    def __init__(self, sections: Sections, path: Path | None = None) -> None:
+        _check_complete(sections)
+        self.sections, self.path = sections, path
+        self.horizon: Fraction = sections["horizon"]
+        self.parameters: dict[str, Range] = sections.get("parameters", {})
+        self.minimize: Expr | None = sections.get("minimize")
+        self._check_goal()
+        self._scenarios, self._claims = ({}, []) if "network" in sections else lowered(sections)
+        self.warnings: list[str] = self._unused() + reviewed(sections, self._claims)
+
+    @property
+    def claims(self) -> list[Claim]:
+        """The problem itself, then each scenario, with parameters still free. Some require nothing."""
+        self.require_model()
+        return self._claims
+
+    def bound(self, parameters: Mapping[str, Any]) -> tuple[list[Claim], list[str]]:
+        """The claims with these parameters, and the warnings about their requirements."""
+        with self.locating():
+            claims = [claim.bind(parameters) for claim in self.claims]
+            return claims, reviewed(self.sections, claims)
+
+    def claim(self, scenario: str | None = None) -> Claim:
+        claims = {claim.scenario: claim for claim in self.claims}
+        if scenario not in claims:
+            hint = suggestion(str(scenario), filter(None, claims))
+            raise InputError(f"There is no scenario '{scenario}'.{hint}")
+        return claims[scenario]
+
+    def scenario(self, name: str | None = None) -> Scenario:
+        """The runs of one scenario alone, without those that its requirements compare it with."""
+        return self._scenarios[self.claim(name).scenario]
+
+    def locating(self) -> AbstractContextManager[None]:
+        """A context in which a reader of files may add the place to input errors."""
+        return nullcontext()
+
+    def require_model(self) -> None:
+        """Refuse a problem whose equations are not known yet."""
+        if "network" in self.sections:
+            with self.locating():
+                message = "The network is still to be found. Use `stlsynth discover`, or write [dynamics]."
+                raise InputError(message, ("network",))
+
+    def require_spec(self) -> None:
+        """Refuse a problem with nothing to prove."""
+        if not any("spec" in layer for layer in layers(self.sections).values()):
+            with self.locating():
+                message = 'There is no requirement. Add one under [spec], such as safe = "always (x <= 1)".'
+                raise InputError(message, ("spec",))
+
+    def _unused(self) -> list[str]:
+        used = mentioned(self.sections) if self.parameters else set()
+        return [f"The parameter '{key}' is not used anywhere." for key in self.parameters if key not in used]
+
+    def _check_goal(self) -> None:
+        if self.minimize is None:
+            return
+        fixed = {k: v for k, v in self.sections.get("constants", {}).items() if isinstance(v, Expr)}
+        (self.minimize,) = substitute([self.minimize], resolved(fixed, "constants"))
+        for key in names(self.minimize):
+            if key not in self.parameters and "network" not in self.sections:
+                message = f"This takes an expression of parameters, and '{key}' is none."
+                raise InputError(message + suggestion(key, self.parameters), ("minimize",))
+
+
+def _check_complete(sections: Sections) -> None:
+    if "horizon" not in sections:
+        raise InputError("The horizon is missing. Say how long runs last, on the first line: horizon = 10.")
+    if "network" in sections:
+        for other in "dynamics", "parameters":
+            if other in sections:
+                raise InputError(f"[network] takes the place of [{other}]. Keep one of them.", (other,))
+        if "initial" not in sections:
+            raise InputError(
+                "The network has no species. List them with their starts in [initial].", ("network",)
+            )
+    elif "dynamics" not in sections and "definitions" not in sections:
+        raise InputError('There are no equations. Add [dynamics], or name an SBML file: model = "cell.xml".')
