@@ -130,7 +130,12 @@ class Elements:
             self.values[key] = found
 
     def _math(self, holder: Any, scope: Mapping[str, Expr] | None = None) -> Expr | None:
-        if holder is None or not holder.isSetMath():
+        if holder is None:
+            return None
+        if not holder.isSetMath():
+            # Only from Level 3 Version 2 on may an element be left without effect in this way.
+            if (holder.getLevel(), holder.getVersion()) < (3, 2):
+                raise InputError(f"<{holder.getElementName()}> has no mathematics that can be read. Add it.")
             return None
         return self._translator.translate(holder.getMath(), scope or self._scope)
 
@@ -160,6 +165,8 @@ class Elements:
             local = {}
             for parameter in map(law.getParameter, range(law.getNumParameters())) if law else ():
                 ours = f"{key}.{parameter.getId()}"
+                if parameter.getId() in local:
+                    raise InputError(f"The parameter '{parameter.getId()}' is declared twice.")
                 local[parameter.getId()] = name(ours)
                 self.labels[ours] = parameter.getName() if parameter.getName() != parameter.getId() else ""
                 self._value(ours, parameter.getValue(), parameter.isSetValue())
@@ -214,6 +221,8 @@ class Elements:
             for item in event.getListOfEventAssignments():
                 if (key := self._name(item.getVariable())) in self.rules:
                     raise InputError(f"It sets '{key}', which an assignment rule sets too. Keep one.")
+                if key in assignments:
+                    raise InputError(f"It sets '{key}' twice. Keep one.")
                 if value := self._math(item):
                     assignments[key] = value
             trigger = event.getTrigger()

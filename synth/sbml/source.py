@@ -8,29 +8,19 @@ from decimal import Context, Decimal
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
-from xml.parsers import expat
 
 from reach.errors import InputError
 from reach.expression import exact
+from synth.files.source import decoded
 from synth.sbml.antimony import from_antimony
 from synth.sbml.extra import library
+from synth.sbml.validation import check_errors, checked_xml
 
 MAX_BYTES = 50_000_000
-MAX_DEPTH = 1000  # libSBML recurses, and overflows its stack on much deeper files
 
 _NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?(?![\w.])", re.ASCII)
 _DOUBLE = Context(prec=15)  # decimals of this length survive the trip through a double
 _HARMLESS_PACKAGES = {"comp", "groups", "l3v2extendedmath", "layout", "render"}
-# Complaints that leave the mathematics whole: encoding, schema details, notes, annotations and units.
-_HARMLESS_ERRORS = {
-    1002,
-    10101,
-    10103,
-    *range(10308, 10314),
-    *range(10401, 10900),
-    *range(20401, 20422),
-    99108,
-}
 
 
 @dataclass(frozen=True)
@@ -54,23 +44,12 @@ class Source:
 
 
 def read_source(path: Path) -> Source:
-    libsbml = library("libsbml")
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"The model is larger than {MAX_BYTES // 10**6} MB, which is the limit.")
-        # Identifiers are ASCII, so a stray byte can only be in a note or a display name.
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise InputError(f"The model cannot be read: {error.strerror}.") from None
-    if "\0" in text:
-        raise InputError("The model is not UTF-8 text. Unpack it, or save it as UTF-8.")
-    if not text.strip():
-        raise InputError("The file is empty.")
+    libsbml, text = library("libsbml"), _text(path)
     is_sbml = text.lstrip().startswith("<") or path.suffix.lower() in (".xml", ".sbml")
     text, written = _shortened(text)
-    text = _checked_xml(text) if is_sbml else from_antimony(text, path.parent)
+    text = checked_xml(text) if is_sbml else from_antimony(text, path.parent)
     document = libsbml.readSBMLFromString(text)
-    _check_errors(document, with_lines=is_sbml)
+    check_errors(document, with_lines=is_sbml)
     for plugin in map(document.getPlugin, range(document.getNumPlugins())):
         package = plugin.getPackageName()
         if package not in _HARMLESS_PACKAGES and document.getPackageRequired(package):
@@ -78,8 +57,25 @@ def read_source(path: Path) -> Source:
     if document.getModel() is None:
         raise InputError("The file holds no SBML model.")
     if document.isPackageEnabled("comp"):
+        _check_included_files(document, path, set())
         _flatten(document, path)
+    if not is_sbml:
+        _start_products_at_zero(document.getModel())
     return Source(document, written)
+
+
+def _text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"The model is larger than {MAX_BYTES // 10**6} MB, which is the limit.")
+        text, _ = decoded(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"The model cannot be read: {error.strerror}.") from None
+    if "\0" in text:
+        raise InputError("The model is not text. Unpack it, or save it as UTF-8.")
+    if not text.strip():
+        raise InputError("The file is empty.")
+    return text
 
 
 def _shortened(text: str) -> tuple[str, dict[Decimal, Decimal]]:
@@ -101,42 +97,30 @@ def _shortened(text: str) -> tuple[str, dict[Decimal, Decimal]]:
     return _NUMBER.sub(swap, text), {short: value for value, short in stand_ins.items()}
 
 
-def _checked_xml(text: str) -> str:
-    # The declaration is of no use once the text is decoded. Line numbers stay as they are.
-    text = re.sub(r"\A(\s*)<\?xml[^>]*\?>", r"\1", text)
-    depth = 0
-
-    def descend(step: int) -> None:
-        nonlocal depth
-        depth += step
-        if depth > MAX_DEPTH:
-            raise InputError(f"The model is nested more than {MAX_DEPTH} deep, which is the limit.")
-
-    parser = expat.ParserCreate()
-    parser.StartElementHandler = lambda *_: descend(1)
-    parser.EndElementHandler = lambda *_: descend(-1)
-    try:
-        parser.Parse(text, True)
-    except expat.ExpatError as error:
-        raise InputError(f"The model is not well-formed XML ({error}).") from None
-    return '<?xml version="1.0" encoding="UTF-8"?>' + text
+def _start_products_at_zero(model: Any) -> None:
+    """Antimony's users leave these starts out, and Tellurium takes them for 0."""
+    for reaction in model.getListOfReactions():
+        for product in reaction.getListOfProducts():
+            key = product.getSpecies()
+            species = model.getSpecies(key)
+            given = species.isSetInitialAmount() or species.isSetInitialConcentration()
+            if not (given or model.getInitialAssignment(key) or model.getAssignmentRule(key)):
+                species.setInitialAmount(0)
 
 
-def _check_errors(document: Any, with_lines: bool) -> None:
-    for error in map(document.getError, range(document.getNumErrors())):
-        if (error.isError() or error.isFatal()) and not _is_harmless(error):
-            place = f" in line {error.getLine()}" if with_lines else ""
-            detail = error.getMessage().strip().splitlines()[-1].strip()
-            raise InputError(f"The model is not valid SBML{place}: {error.getShortMessage()}. {detail}")
-
-
-def _is_harmless(error: Any) -> bool:
-    # Some complaints about diagrams come from the core, and name their package only in the text.
-    if error.getPackage() in ("layout", "render", "groups") or re.search(
-        "Package (layout|render)", error.getMessage()
-    ):
-        return True
-    return error.getErrorId() in _HARMLESS_ERRORS
+def _check_included_files(document: Any, path: Path, seen: set[Path]) -> None:
+    """libSBML reads the files of external submodels itself, and keeps quiet about their faults."""
+    plugin = document.getPlugin("comp")
+    for definition in plugin.getListOfExternalModelDefinitions() if plugin else ():
+        file = (path.parent / definition.getSource().removeprefix("file:")).resolve()
+        if file not in seen and file.is_file():
+            seen.add(file)
+            try:
+                included = library("libsbml").readSBMLFromString(checked_xml(_text(file)))
+                check_errors(included, with_lines=True)
+            except InputError as error:
+                raise InputError(f"In {file.name}: {error}") from None
+            _check_included_files(included, file, seen)
 
 
 def _flatten(document: Any, path: Path) -> None:
@@ -147,5 +131,5 @@ def _flatten(document: Any, path: Path) -> None:
     options.addOption("performValidation", False)
     document.setLocationURI(f"file:{path.resolve()}")
     if document.convert(options) != libsbml.LIBSBML_OPERATION_SUCCESS:
-        _check_errors(document, with_lines=True)
+        check_errors(document, with_lines=True)
         raise InputError("The submodels (SBML package 'comp') cannot be flattened. Export a flat model.")

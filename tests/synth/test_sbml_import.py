@@ -279,7 +279,7 @@ def test_fast_reactions_are_refused(saved):
         (lambda text: text[:-40], "not well-formed XML.*line"),
         (lambda text: "", "is empty"),
         (lambda text: "<html/>", "SBML"),
-        (lambda text: text.encode("utf-16"), "UTF-8"),
+        (lambda text: b"\x1f\x8b\x08\0", "Unpack it"),
         (lambda text: text.replace('value="0.5"', 'value="0,5"'), "line"),
         (lambda text: text.replace("<ci> k </ci>", "<ci> kk </ci>"), "'kk' is not declared"),
         (lambda text: text.replace("listOfReactants", "listOfReactant"), "line"),
@@ -291,11 +291,107 @@ def test_damaged_sbml_is_refused(damage, words, saved):
         read_model(saved(damage(as_sbml(DECAY)), ".xml"))
 
 
+@pytest.fixture(scope="module")
+def level_2():
+    document = libsbml.readSBMLFromString(as_sbml("k = 1; R: A -> 2 B; k*A; A = 1; y := 3*B"))
+    assert document.setLevelAndVersion(2, 4, False)
+    return libsbml.writeSBMLToString(document)
+
+
+@pytest.mark.parametrize(
+    "old, new, words",
+    [
+        ('id="A"', 'id="A" boundarycondition="true"', "line .* 'boundarycondition'"),
+        ('stoichiometry="2"', 'Stoichiometry="2"', "'Stoichiometry'"),
+        ('stoichiometry="2"', 'stoichiometry=""', "'stoichiometry' is empty"),
+        ('value="1"', 'value="1e-400"', "out of range"),
+        ('id="A"', 'id="A" initialAmount="4"', "both an initialAmount"),
+        (
+            "</listOfReactants>",
+            '</listOfReactants><listOfReactants><speciesReference species="B"/></listOfReactants>',
+            "twice",
+        ),
+        (
+            "</listOfRules>",
+            '<rateRule variable="k"/></listOfRules>',
+            "rule for 'k': <rateRule> has no mathematics",
+        ),
+        (
+            "</kineticLaw>",
+            '<listOfParameters><parameter id="k"/><parameter id="k"/></listOfParameters></kineticLaw>',
+            "'k' is declared twice",
+        ),
+        *(
+            ("<ci> k </ci>", math, words)
+            for math, words in {
+                "<cn>1,5</cn>": "line .* '1,5' is no number",
+                "<cn>1 000</cn>": "'1 000'",
+                "<cn>1/2</cn>": "'1/2'",
+                '<cn type="integer">1.5</cn>': "'1.5' is no number of type 'integer'",
+                '<cn type="e-notation">1<sep/>1.5</cn>': "no number",
+                '<cn tpye="rational">1<sep/>3</cn>': "'tpye'",
+                "<cn>1<sep/>3</cn>": "no number",
+                '<cn type="integer" base="16">10</cn>': "base 10",
+                "<cn>1e-400</cn>": "out of range",
+                "2 <ci> k </ci>": "bare text '2'",
+                "<apply><log/><ci>k</ci><logbase><cn>2</cn></logbase></apply>": "after any <logbase>",
+                "<apply><root/><ci>k</ci><cn>3</cn></apply>": "after any <degree>",
+            }.items()
+        ),
+    ],
+)
+def test_what_libsbml_would_misread_is_refused(level_2, old, new, words, saved):
+    assert old in level_2
+    with pytest.raises(InputError, match=words):
+        read_model(saved(level_2.replace(old, new), ".xml"))
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ('id="A"', 'id="A" xmlns:tool="urn:tool" tool:colour="red"'),
+        (
+            "<listOfCompartments>",
+            '<annotation><cn xmlns="urn:tool">1,5</cn></annotation><listOfCompartments>',
+        ),
+        ('<cn type="integer"> 3 </cn>', '<cn type="rational"> 6 <sep/> 2 </cn>'),
+    ],
+)
+def test_departures_that_keep_the_meaning_are_read(level_2, old, new, saved):
+    assert old in level_2
+    assert read_model(saved(level_2.replace(old, new), ".xml")) == read_model(saved(level_2, ".xml"))
+
+
+def test_the_file_of_a_submodel_is_checked_too(saved, tmp_path):
+    part = as_sbml("model part()\nx = 1; x' = -1.5*x\nend")
+    whole = libsbml.SBMLDocument(libsbml.SBMLNamespaces(3, 2, "comp", 1))
+    whole.setPackageRequired("comp", True)
+    external = whole.getPlugin("comp").createExternalModelDefinition()
+    external.setId("outside"), external.setSource("part.xml"), external.setModelRef("part")
+    submodel = whole.createModel("whole").getPlugin("comp").createSubmodel()
+    submodel.setId("a"), submodel.setModelRef("outside")
+    path = saved(libsbml.writeSBMLToString(whole), ".xml")
+    (tmp_path / "part.xml").write_text(part)
+    assert list(read_model(path)["dynamics"]) == ["a__x"]
+    (tmp_path / "part.xml").write_text(part.replace("1.5", "1,5"))
+    with pytest.raises(InputError, match=r"In part.xml: .* '-1,5'"):
+        read_model(path)
+
+
+def test_an_antimony_product_starts_at_zero_but_a_reactant_needs_a_start(run):
+    model = "S1 -> S2; k1*S1; k1 = 0.1"
+    assert run(model + "; S1 = 10", "S2", [0, 10]) == pytest.approx([0, 10 - 10 / math.e])
+    assert run(model + "; S1 = 10; S2 = 2*k1", "S2", [0]) == pytest.approx([0.2])
+    with pytest.raises(InputError, match="'S1' has no start"):
+        run(model, "S2", [0])
+
+
 @pytest.mark.parametrize("suffix", [".ant", ".xml"])
 def test_files_as_windows_saves_them(suffix, saved):
     text = DECAY if suffix == ".ant" else as_sbml(DECAY)
     clean = read_model(saved(text, suffix))
     assert read_model(saved("\ufeff\r\n" + text.replace("\n", "\r\n"), suffix)) == clean
+    assert read_model(saved(text.encode("utf-16"), suffix)) == clean
 
 
 def test_a_missing_value_can_come_from_the_problem(run):
