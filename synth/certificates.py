@@ -25,6 +25,7 @@ from synth.calls.parameters import complete
 from synth.files.atomic import write_atomically
 from synth.files.document import with_formulas
 from synth.files.numbers import outward, quantity, to_json
+from synth.files.outputs import check_output
 from synth.files.parameters import read_record
 from synth.files.source import MAX_BYTES, Source, read_text
 from synth.loading import Problem
@@ -42,6 +43,7 @@ def save(result: Result, path: str | Path) -> None:
     """Write the proof of a result that is proved, refuted or infeasible."""
     if result.verdict not in _VERDICTS or not result.outcome.plan:
         raise InputError(f"{path} is not written: the result holds no proof.")
+    check_output(Path(path), "certificate", result.problem.files)
     numbers: dict[str, int] = {}
     plan = _with_attempts(result.outcome.plan, lambda a: numbers.setdefault(json.dumps(a), len(numbers)))
     record = {

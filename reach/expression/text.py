@@ -3,12 +3,15 @@
 import itertools
 import math
 import re
+import zlib
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, reduce
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, v_args
+from platformdirs import user_cache_path
 
 from reach.errors import InputError, suggestion
 from reach.expression.functions import FUNCTIONS, MAX_KNOTS
@@ -157,8 +160,15 @@ def _in_range(node: Expr) -> Expr:
 
 
 def parser(grammar: str, builder: Arithmetic) -> Lark:
-    """A parser for a language whose `grammar` adds to ARITHMETIC."""
-    return Lark(ARITHMETIC + grammar, start="whole", parser="lalr", transformer=builder)
+    """A parser for a language whose `grammar` adds to ARITHMETIC.
+
+    Its tables take longer to build than a small proof, so they are cached. Lark replaces a damaged file.
+    """
+    grammar, folder = ARITHMETIC + grammar, user_cache_path("stlsynth") / "grammars"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    tables = folder / f"{zlib.crc32(grammar.encode()):08x}.pickle"
+    return Lark(grammar, start="whole", parser="lalr", transformer=builder, cache=str(tables))
 
 
 def read(text: str, language: Lark, hints: dict[str, str]) -> Any:

@@ -9,8 +9,11 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
 
+from reach.deadline import Deadline
+
 T = TypeVar("T")
 _chosen: ContextVar[Executor | None] = ContextVar("executor", default=None)
+_deadline: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
 _thread = threading.local()
 
 
@@ -34,6 +37,21 @@ def using(executor: Executor | None) -> Iterator[None]:
         yield
     finally:
         _chosen.reset(token)
+
+
+@contextmanager
+def waiting_until(deadline: Deadline) -> Iterator[None]:
+    """Tell the executor that was set when this thread stops caring for its answers."""
+    token = _deadline.set(deadline)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def is_overdue() -> bool:
+    deadline = _deadline.get()
+    return deadline is not None and deadline.passed
 
 
 def is_elsewhere() -> bool:

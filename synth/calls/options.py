@@ -10,6 +10,7 @@ from typing import Any
 
 from reach.deadline import Deadline
 from reach.errors import InputError
+from reach.search.pool import waiting_until
 from synth.files.numbers import quantity
 
 Progress = Callable[[str], None] | None
@@ -42,9 +43,15 @@ def deadline_of(time_limit: TimeLimit) -> Deadline:
 def stopping(time_limit: TimeLimit) -> Iterator[Deadline]:
     """A deadline that the first Ctrl-C ends too. A second one raises KeyboardInterrupt as usual."""
     deadline = deadline_of(time_limit)
+    with waiting_until(deadline), _interrupting(deadline):
+        yield deadline
+
+
+@contextmanager
+def _interrupting(deadline: Deadline) -> Iterator[None]:
     usual = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or usual is not signal.default_int_handler:
-        yield deadline
+        yield
         return
 
     def interrupt(*_: Any) -> None:
@@ -53,6 +60,6 @@ def stopping(time_limit: TimeLimit) -> Iterator[Deadline]:
 
     signal.signal(signal.SIGINT, interrupt)
     try:
-        yield deadline
+        yield
     finally:
         signal.signal(signal.SIGINT, usual)

@@ -37,7 +37,9 @@ def solve(
         from synth import solving
 
         options: dict[str, Any] = {"seed": seed, "method": method, "gap": gap, "start": start}
-        return solving.solve(problem, deadline=deadline, progress=progress, out=out, **options)
+        return solving.solve(
+            problem, deadline=deadline, progress=progress, out=out, inputs=_files(start_from), **options
+        )
 
 
 def discover(
@@ -61,4 +63,10 @@ def discover(
         from synth import networks
 
         options: dict[str, Any] = {"seed": seed, "method": method, "gap": gap, "start_from": start_from}
-        return networks.discover(problem, deadline=deadline, progress=progress, out=out, **options)
+        return networks.discover(
+            problem, deadline=deadline, progress=progress, out=out, inputs=_files(start_from), **options
+        )
+
+
+def _files(start_from: Any) -> list[Path]:
+    return [Path(start_from)] if isinstance(start_from, str | os.PathLike) else []

@@ -6,22 +6,17 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-import numpy as np
-from jax import Array
-
 from reach.deadline import Deadline
 from reach.decimals import short_decimal
 from reach.model.system import Range
 from stlset.outcome import Outcome, Verdict
-from stlset.search.prover import prove
 from synth.answers.result import Result
 from synth.loading import Problem
 from synth.problem.tolerance import held_exact, tolerance_box
-from synth.solving.objective import Objective
-from synth.training import ParameterSpace, Schedule, Trainer
 
 SHARES = Range(Fraction(1, 100_000), Fraction(99, 100))  # where the largest tolerance is sought
 MAX_PROOFS = 7
+BISECTIONS = 8  # of the shares' logarithm, which leave a bracket of 5 %
 
 
 def verify_within(
@@ -39,20 +34,24 @@ def verify_within(
     "max" finds the largest share that can be proved, to within about a tenth of it. A counterexample lists
     the parameters' values among its constants.
     """
+    from stlset.search.prover import prove
+
     deadline = deadline or Deadline()
     extras: dict[str, Any] = {"tolerance": tolerance}
 
     def attempt(share: Fraction, gap: float) -> Outcome:
-        if progress:
-            progress(f"Proving a tolerance of {float(100 * share):g}%")
+        def report(text: str) -> None:
+            if progress:
+                progress(f"Tolerance {float(100 * share):g}%: {text}")
+
         box = tolerance_box(problem, parameters, share)
         claims = [claim.bind(box) for claim in problem.claims]
-        return prove(claims, gap=gap, seed=seed, deadline=deadline, progress=progress)
+        return prove(claims, gap=gap, seed=seed, deadline=deadline, progress=report)
 
     if isinstance(tolerance, Fraction):
         outcome = attempt(tolerance, gap)
     else:
-        limit = _sampled_limit(problem, parameters, np.random.default_rng(seed), deadline)
+        limit = _sampled_limit(problem, parameters, seed, deadline, progress)
         share, outcome = _largest(attempt, limit, gap, deadline)
         extras = {"tolerance": share if outcome.verdict == Verdict.PROVED else None}
         extras["sampled_tolerance"] = limit
@@ -82,35 +81,24 @@ def _largest(
 
 
 def _sampled_limit(
-    problem: Problem, parameters: Mapping[str, Fraction], random: np.random.Generator, deadline: Deadline
+    problem: Problem,
+    parameters: Mapping[str, Fraction],
+    seed: int,
+    deadline: Deadline,
+    progress: Callable[[str], None] | None,
 ) -> float:
-    """The least tolerance at which a failing run is found. Each candidate of a trainer attacks one."""
-    objective, exact = Objective(problem), held_exact(problem)
-    centre = np.array([float(parameters[key]) for key in problem.parameters])
-    reach = np.abs(centre) * [key not in exact for key in problem.parameters]
-    count = len(centre)
+    """The least tolerance at which the falsifier finds a failing run."""
+    from stlset.search.falsify import falsify
 
-    def draw(random: np.random.Generator, runs: int, boundary: float) -> np.ndarray:
-        return np.hstack([random.random((runs, count)).round(), objective.draw_runs(random, runs, boundary)])
+    def fails(share: float) -> bool:
+        if progress:
+            progress(f"Sampling: a tolerance of {100 * share:.3g}%")
+        box = tolerance_box(problem, parameters, short_decimal(share, SHARES, digits=3))
+        found = (falsify(claim.bind(box), seed, deadline) for claim in problem.claims if not deadline.passed)
+        return any(margin < 0 for runs in found for margin, _, _ in runs)
 
-    def score(_: Array, shares: Array, runs: Array) -> Array:
-        values = centre + shares[:, None, None] * reach * (2 * runs[..., :count] - 1)
-        scored = objective.score(grids, values, None, runs[..., count:])
-        return scored[0] if objective.has_goal else scored
-
-    pilots = draw(random, 64, 0.75)
-    batches = objective.measure(
-        centre + 0.3 * reach * (2 * pilots[:, :count] - 1), pilots[:, None, count:]
-    ).batches
-    grids = [s.grid(batch, least=200, density=2) for s, batch in zip(objective.scorers, batches, strict=True)]
-    trainer = Trainer(score, ParameterSpace({}), draw, len(objective.labels))
     low, high = map(float, SHARES)
-    for _ in range(2):
-        shares = np.geomspace(low, high, 16)
-        attackers = trainer.start(np.zeros((16, 0)), random, fixed=shares)
-        _, curves = trainer.train(attackers, random, Schedule(30, (1, 1)), deadline)
-        failing = np.flatnonzero(curves.margin.min(axis=0, initial=np.inf) < 0)
-        if not failing.size or not failing[0]:
-            return 0.0 if failing.size else high
-        low, high = shares[failing[0] - 1], shares[failing[0]]
-    return float(f"{high:.3g}")
+    for _ in range(BISECTIONS):
+        middle = float(f"{math.sqrt(low * high):.3g}")
+        low, high = (low, middle) if fails(middle) else (middle, high)
+    return 0.0 if low == float(SHARES.lo) and fails(low) else high

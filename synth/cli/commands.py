@@ -1,6 +1,7 @@
 """The commands. Each is one call of the library."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -57,10 +58,16 @@ def solve(
     quiet: o.Quiet = False,
 ) -> None:
     """Find parameters and prove them."""
-    jobs.Job([problem, start_from], json, quiet, time_limit, cluster, report, certificate, export).run(
-        lambda **more: synth.solve(
-            synth.load(problem), seed=seed, method=method, gap=gap, out=out, start_from=start_from, **more
-        )
+    from synth.files.run_folder import SOLVE_RESULTS
+
+    jobs.Job([problem, start_from], json, quiet, time_limit, cluster).run(
+        lambda: [synth.load(problem)],
+        partial(synth.solve, seed=seed, method=method, gap=gap, out=out, start_from=start_from),
+        report=report,
+        certificate=certificate,
+        export=export,
+        out=out,
+        results=SOLVE_RESULTS,
     )
 
 
@@ -84,15 +91,12 @@ def verify(
     quiet: o.Quiet = False,
 ) -> None:
     """Prove or refute given parameters."""
-    jobs.Job([problem, parameters], json, quiet, time_limit, cluster, report, certificate, export).run(
-        lambda **more: synth.verify(
-            synth.load(problem),
-            jobs.given(parameters, settings),
-            gap=gap,
-            tolerance=tolerance,
-            seed=seed,
-            **more,
-        )
+    jobs.Job([problem, parameters], json, quiet, time_limit, cluster).run(
+        lambda: [synth.load(problem), jobs.given(parameters, settings)],
+        partial(synth.verify, gap=gap, tolerance=tolerance, seed=seed),
+        report=report,
+        certificate=certificate,
+        export=export,
     )
 
 
@@ -113,10 +117,16 @@ def discover(
     quiet: o.Quiet = False,
 ) -> None:
     """Find a regulatory network and its rates, and prove them."""
-    jobs.Job([problem, start_from], json, quiet, time_limit, cluster, report, certificate, export).run(
-        lambda **more: synth.discover(
-            synth.load(problem), seed=seed, method=method, gap=gap, out=out, start_from=start_from, **more
-        )
+    from synth.files.run_folder import DISCOVER_RESULTS
+
+    jobs.Job([problem, start_from], json, quiet, time_limit, cluster).run(
+        lambda: [synth.load(problem)],
+        partial(synth.discover, seed=seed, method=method, gap=gap, out=out, start_from=start_from),
+        report=report,
+        certificate=certificate,
+        export=export,
+        out=out,
+        results=DISCOVER_RESULTS,
     )
 
 
@@ -129,9 +139,7 @@ def check(
     quiet: o.Quiet = False,
 ) -> None:
     """Repeat a saved proof without any search."""
-    jobs.Job([certificate], json, quiet, time_limit, cluster).run(
-        lambda **more: synth.check(certificate, **more)
-    )
+    jobs.Job([certificate], json, quiet, time_limit, cluster).run(lambda: [certificate], synth.check)
 
 
 @app.command()
@@ -152,17 +160,12 @@ def reach(
     quiet: o.Quiet = False,
 ) -> None:
     """Enclose every run up to the horizon."""
-    output.check_targets([report], [problem, parameters])
-    with jobs.working(time_limit, quiet, cluster) as more:
-        loaded = jobs.explored(problem, horizon, parameters, settings)
-        found = synth.reach(*loaded, scenario=scenario, horizon=horizon, gap=gap, **more)
-        text = found.to_json() if json else repr(found)
-    code = output.answer("complete" if found.complete else "incomplete", text)
-    if report:
-        from synth.report import page
-
-        output.save(report, page(found, seed=seed))
-    sys.exit(code)
+    jobs.Job([problem, parameters], json, quiet, time_limit, cluster).run(
+        lambda: jobs.explored(problem, horizon, parameters, settings),
+        partial(synth.reach, scenario=scenario, horizon=horizon, gap=gap),
+        report=report,
+        seed=seed,
+    )
 
 
 @app.command()
@@ -177,23 +180,32 @@ def simulate(
         list[str] | None, Option(metavar="EXPRESSION", help="A column to print. Repeat it for more.")
     ] = None,
     time_limit: o.TimeLimit = None,
+    quiet: o.Quiet = False,
 ) -> None:
     """Print the central run as CSV."""
-    loaded = jobs.explored(problem, horizon, parameters, settings)
-    from reach.simulation.accurate import SimulationError
+    from synth.calls.options import deadline_of
+    from synth.cli.progress import showing_progress
 
-    stop = None
-    try:
-        table = synth.simulate(
-            *loaded, horizon=horizon, points=points, columns=column, scenario=scenario, time_limit=time_limit
-        )
-    except SimulationError as error:
-        stop, table = (
-            error,
-            {key: rows[error.values["time"] <= error.time] for key, rows in error.values.items()},
-        )
-    with output.printing() as stdout:
-        output.write_csv(stdout, table)
+    deadline, stop = deadline_of(time_limit), None
+    with showing_progress(quiet):
+        loaded = jobs.explored(problem, horizon, parameters, settings)
+        from reach.simulation.accurate import SimulationError
+
+        try:
+            table = synth.simulate(
+                *loaded,
+                horizon=horizon,
+                points=points,
+                columns=column,
+                scenario=scenario,
+                time_limit=deadline,
+            )
+        except SimulationError as error:
+            reached = error.values["time"] <= error.time
+            stop, table = error, {key: rows[reached] for key, rows in error.values.items()}
+    # Rows that go to the terminal are their own progress.
+    with showing_progress(quiet or sys.stdout.isatty()):
+        sys.stdout.writelines(output.csv_text(table))
     if stop:
         print(stop, file=sys.stderr)
         sys.exit(output.Exit.UNKNOWN)
@@ -212,20 +224,16 @@ def monitor(
     ] = None,
     report: o.Report = None,
     json: o.Json = False,
+    quiet: o.Quiet = False,
 ) -> None:
     """Score a recorded trace."""
-    output.check_targets([report, signal], [trace])
-    constants = jobs.given(None, settings)
-    scored = synth.monitor(formula, trace, hold=hold, constants=constants, over_time=bool(signal or report))
-    code = output.answer(scored.verdict, scored.to_json() if json else repr(scored))
-    if signal:
-        with output.writing(signal) as file:
-            output.write_csv(file, scored.over_time)
-    if report:
-        from synth.report import page
 
-        output.save(report, page(scored))
-    sys.exit(code)
+    def read() -> list[object]:
+        # Scoring has no best answer so far, so it is done here, where Ctrl-C aborts.
+        constants, over_time = jobs.given(None, settings), bool(signal or report)
+        return [synth.monitor(formula, trace, hold=hold, constants=constants, over_time=over_time)]
+
+    jobs.Job([trace], json, quiet).run(read, lambda scored, **_: scored, report=report, signal=signal)
 
 
 @app.command()
@@ -233,12 +241,11 @@ def example(name: Annotated[str | None, Argument(help="Leave it out to list them
     """Print an example problem to start from."""
     from synth.files import examples
 
-    with output.printing() as stdout:
-        if name:
-            stdout.write(examples.example(name).read_text(encoding="utf-8"))
-            return
-        for key, path in examples.examples().items():
-            print(f"{key:22}{path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}", file=stdout)
+    if name:
+        sys.stdout.write(examples.example(name).read_text(encoding="utf-8"))
+        return
+    for key, path in examples.examples().items():
+        print(f"{key:22}{path.read_text(encoding='utf-8').splitlines()[0].lstrip('# ')}")
 
 
 @app.command()
@@ -249,6 +256,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented problem file for a model, ready to edit."""
+    from synth.files.atomic import write_atomically
     from synth.sbml import template
 
     if out and out.exists():
@@ -257,7 +265,6 @@ def init(
         )
     text = template(model, out.parent if out else ".")
     if out:
-        output.save(out, text)
+        write_atomically(out, text.encode())
     else:
-        with output.printing() as stdout:
-            stdout.write(text)
+        sys.stdout.write(text)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,8 @@ import synth
 from synth.cli import output
 
 if TYPE_CHECKING:
-    from synth.answers.result import Result
+    from fractions import Fraction
+
     from synth.loading import Problem
 
 
@@ -45,53 +45,35 @@ def explored(
     return problem.changed(**changes) if changes else problem, values
 
 
-@contextmanager
-def working(time_limit: float | None, quiet: bool, cluster: str | None = None) -> Iterator[dict[str, Any]]:
-    """The keywords of a long call. The clock starts here, so that reading and importing count too."""
-    from synth.calls.options import deadline_of
-
-    deadline = deadline_of(time_limit)
-    with ExitStack() as stack:
-        if cluster:
-            from synth.cluster import connected
-
-            stack.enter_context(connected(cluster))
-        yield {"time_limit": deadline, "progress": stack.enter_context(output.progress(quiet))}
-
-
 @dataclass
 class Job:
-    """The options of the commands that end in a Result."""
+    """The options of the commands that end in an answer. `inputs` are the files that the command names."""
 
-    sources: list[Path | None]
+    inputs: list[Path | None]
     json: bool
     quiet: bool
-    time_limit: float | None
-    cluster: str | None
-    report: Path | None = None
-    certificate: Path | None = None
-    export: Path | None = None
+    time_limit: float | None = None
+    cluster: str | None = None
 
-    def run(self, call: Callable[..., Result]) -> None:
-        output.check_targets([self.report, self.certificate, self.export], self.sources)
-        with working(self.time_limit, self.quiet, self.cluster) as keywords:
-            result = call(**keywords)
-        # The answer comes first, so that it survives a file that cannot be written.
-        code = output.answer(result.verdict, result.to_json() if self.json else repr(result))
-        if self.certificate and code == output.Exit.UNKNOWN:
-            print(f"{self.certificate} is not written: nothing was proved.", file=sys.stderr)
-        elif self.certificate:
-            from synth.certificates import save
+    def run(self, read: Callable[[], Sequence[Any]], call: Callable[..., Any], **files: Any) -> None:
+        """Give `call` the arguments that `read` returns, write the `Files`, print the answer, and exit."""
+        from synth.calls.options import deadline_of, stopping
+        from synth.cli.files import Files
+        from synth.cli.progress import showing_progress
 
-            save(result, self.certificate)
-        if self.report:
-            from synth.report import page
-
-            output.save(self.report, page(result))
-        if self.export and result.problem.parameters.keys() - result.parameters.keys():
-            print(f"{self.export} is not written: no parameters were found.", file=sys.stderr)
-        elif self.export:
-            from synth.sbml import export
-
-            output.save(self.export, export(result.problem, result.parameters))
+        # The clock starts here, so that reading and importing count too.
+        deadline, wanted, answer = deadline_of(self.time_limit), Files(**files), None
+        try:
+            with showing_progress(self.quiet) as progress, ExitStack() as stack:
+                arguments = read()
+                wanted.check([*filter(None, self.inputs), *getattr(arguments[0], "files", ())])
+                if self.cluster:
+                    stack.enter_context(synth.cluster.connected(self.cluster, time_limit=deadline))
+                with stopping(deadline):
+                    found = call(*arguments, time_limit=deadline, progress=progress)
+                    answer = found.verdict, found.to_json() if self.json else repr(found)
+                    wanted.write(found, deadline, progress)
+        finally:
+            # The files come first, as a reader may leave. The answer survives one that cannot be written.
+            code = answer and output.answer(*answer)
         sys.exit(code)

@@ -41,6 +41,8 @@ class Problem(Statement):
             if isinstance(sections.get("dynamics"), System):
                 sections["model"] = sections.pop("dynamics")
             own = self._own = schema.sections(sections)
+            # The files that it is read from, which no output may replace.
+            self.files = [path.absolute() for path in (self._source.path, *_named_files(own, folder)) if path]
             super().__init__(models.inlined(own, folder) if "model" in own else own, self._source.path)
             self.observations: dict[str | None, Table] = self._observations(folder)
 
@@ -75,7 +77,9 @@ class Problem(Statement):
         """A copy in which these entries are overridden or added. None drops a section."""
         old = self._own
         merged = {k: old[k] | v for k, v in sections.items() if isinstance(v, dict) and k in old}
-        return Problem(self._source, **old | sections | merged)
+        copy = Problem(self._source, **old | sections | merged)
+        copy.files += self.files
+        return copy
 
     def locating(self) -> AbstractContextManager[None]:
         """Input errors raised inside this context get the file and line of the entry at fault."""
@@ -100,6 +104,11 @@ class Problem(Statement):
                         layer["observations"], folder, known, self.horizon
                     )
         return tables
+
+
+def _named_files(sections: Sections, folder: Path) -> list[Path]:
+    names = [layer.get(key) for layer in layers(sections).values() for key in ("model", "observations")]
+    return [folder / str(name).replace("\\", "/") for name in names if isinstance(name, str | Path)]
 
 
 def _rebuilt(source: Source, sections: Sections) -> Problem:

@@ -39,12 +39,13 @@ class Scene:
         self.times = np.linspace(0, float(end), POINTS)
         self.limits: dict[Expr, list[Limit]] = {}
         self.witness: Run | None = None
-        self.with_tubes = True
+        self.with_tubes, self.deadline = True, Deadline()
         self.observed: dict[str, np.ndarray] = {}
 
     @cached_property
     def pipe(self) -> Any:
-        if self._pipe is not None:
+        """None if there was no time for it."""
+        if self._pipe is not None or self.deadline.passed:
             return self._pipe
         from reach.search.enclose import enclose
 
@@ -59,13 +60,13 @@ class Scene:
             Ensemble(system, part.initial, part.uncertain, part.start),
             self.end,
             gap=_GAP,
-            deadline=Deadline(SECONDS),
+            deadline=self._share_of_time(),
         )
 
     def tube(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray] | None:
         """Slice edges, and proved (lower, upper) on each slice."""
         root = self.quantities[quantity]
-        if not self.with_tubes or not self._has_tube(root) or not self.pipe.reached > 0:
+        if not self.with_tubes or not self._has_tube(root) or not (self.pipe and self.pipe.reached > 0):
             return None
         edges = [Fraction(self.pipe.reached) * i / SLICES for i in range(SLICES + 1)]
         bounds = [self.pipe.bounds(root, a, b) for a, b in itertools.pairwise(edges)]
@@ -73,7 +74,7 @@ class Scene:
 
     @cached_property
     def runs(self) -> list[dict[Expr, np.ndarray]]:
-        deadline = Deadline(SECONDS)
+        deadline = self._share_of_time()
         return [
             self._run(run, deadline)
             for run in _drawn(self.ensemble, self.end, self.seed)
@@ -82,7 +83,11 @@ class Scene:
 
     @cached_property
     def counterexample(self) -> dict[Expr, np.ndarray] | None:
-        return self._run(self.witness, Deadline(SECONDS)) if self.witness else None
+        return self._run(self.witness, self._share_of_time()) if self.witness else None
+
+    def _share_of_time(self) -> Deadline:
+        """Most of what is left stays for the other parts of the page."""
+        return Deadline(min(SECONDS, self.deadline.remaining / 3), self.deadline)
 
     def _has_tube(self, root: Expr) -> bool:
         """A flowpipe cannot look at other times, nor follow the rate of a state across a kink."""

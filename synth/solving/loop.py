@@ -1,9 +1,10 @@
 """Train, attack, prove, and let each failure decide what to train next."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from stlset.outcome import Outcome, Verdict
 from stlset.search.infeasible import prove_infeasible
 from stlset.search.prover import prove
 from synth.answers.result import Result
+from synth.files.numbers import to_json
+from synth.files.run_folder import FORMAT, RESULT, SOLVE_RESULTS, RunFolder, opened
 from synth.loading import Problem
-from synth.solving.checkpoint import Folder, described
+from synth.solving import checkpoint
 from synth.solving.methods import Method, method_of
 from synth.solving.objective import Objective
 from synth.solving.selection import Finalist, choose
@@ -42,24 +45,28 @@ def solve(
     progress: Callable[[str], None] | None = None,
     out: str | Path | None = None,
     start: Mapping[str, Any] | None = None,
+    inputs: Iterable[Path] = (),
 ) -> Result:
     """Find parameters and prove them. Without a proof, the best attempt is returned as `unknown`.
 
     With a `start`, those parameters are polished and proved first, and a search follows only if that fails.
     The folder `out` keeps the result, the history and a checkpoint, from which the same call resumes.
+    None of them may replace the problem's files, or other `inputs`.
     """
     chosen = method_of(method)
     begin = None if start is None else [float(start[key]) for key in problem.parameters]
-    folder = None if out is None else Folder(Path(out), [problem.identity, described(chosen), seed, begin])
-    training = StagedTraining(
-        Objective(problem), chosen, SearchState(list(chosen.polish[-1:] if begin else chosen.explore)), seed
-    )
-    if folder and (saved := folder.load(training.template)):
-        training = StagedTraining(training.objective, chosen, saved, seed)
-    loop = SynthesisLoop(training, folder, gap, seed, deadline or Deadline(time_limit), progress)
-    result = loop.run(None if begin is None else training.space.positions(begin))
-    if folder:
-        folder.save_result(result)
+    identity = [problem.identity, checkpoint.described(chosen), seed, begin]
+    deadline = deadline or Deadline(time_limit)
+    state = SearchState(list(chosen.polish[-1:] if begin else chosen.explore))
+    training = StagedTraining(Objective(problem), chosen, state, seed)
+    with opened(out, SOLVE_RESULTS, identity, [*problem.files, *inputs]) as folder:
+        if folder and (saved := folder.resume(partial(checkpoint.restored, training.template))):
+            training = StagedTraining(training.objective, chosen, saved, seed)
+        loop = SynthesisLoop(training, folder, gap, seed, deadline, progress)
+        result = loop.run(None if begin is None else training.space.positions(begin))
+        if folder:
+            history = to_json({"format": FORMAT} | result.history)
+            folder.save_results({"history.json": history, RESULT: result.to_json()}, deadline.passed)
     return result
 
 
@@ -69,7 +76,7 @@ class SynthesisLoop:
     def __init__(
         self,
         training: StagedTraining,
-        folder: Folder | None,
+        folder: RunFolder | None,
         gap: float,
         seed: int,
         deadline: Deadline,
@@ -83,10 +90,12 @@ class SynthesisLoop:
     def run(self, start: np.ndarray | None = None) -> Result:
         with warming_up(self.problem, self.deadline) as self._await_prover:
             self._rounds(start)
-            return self._result()
+            return self._result(start)
 
     def _rounds(self, start: np.ndarray | None) -> None:
         self._save()
+        if self.deadline.passed:
+            return
         if not self.state.grids:
             self.report("Choosing a grid from the dynamics")
             self.training.begin(start)
@@ -103,7 +112,10 @@ class SynthesisLoop:
         """Judge the best candidate, and plan what follows. False if there is none left to judge."""
         rounds = self.state.rounds
         tie, effort = self._terms(rounds)
-        finalist = choose(self.training, tie, [entry["parameters"] for entry in rounds if entry["verdict"]])
+        tried = [entry["parameters"] for entry in rounds if entry["verdict"]]
+        finalist = choose(self.training, tie, tried, self.deadline)
+        if self.deadline.passed:
+            return False
         if finalist is None or self._no_easier(finalist):
             if rounds:
                 rounds[-1]["next"] = None
@@ -218,7 +230,8 @@ class SynthesisLoop:
             "gap": self.gap,
             "seed": self.seed,
             "deadline": self.deadline,
-            "progress": self.report,
+            # What is settled about one candidate is not the search's verdict.
+            "progress": lambda text: self.report(f"Candidate {len(self.state.rounds) + 1}: {text}"),
         }
         self._await_prover()
         outcome = prove(claims, **usual | options)
@@ -229,24 +242,22 @@ class SynthesisLoop:
 
     def _save(self) -> None:
         if self.folder and not self.deadline.passed:
-            self.folder.save(self.state)
+            self.folder.save_checkpoint(*checkpoint.stored(self.state))
 
     def _best_proved(self) -> int | None:
         rounds = self.state.rounds
         proved = [i for i, entry in enumerate(rounds) if entry["verdict"] == Verdict.PROVED]
         return min(proved, key=lambda i: (rounds[i]["cost"] or 0, -rounds[i]["robustness"][0]), default=None)
 
-    def _result(self) -> Result:
+    def _result(self, start: np.ndarray | None) -> Result:
         rounds, best = self.state.rounds, self._best_proved()
         if best is None and rounds:
             best = max(range(len(rounds)), key=lambda i: _promise(rounds[i], i))
         if best is None:
             pool, space = self.state.pool, self.training.space
-            position = (
-                pool.measured[self.training.trainer.ranking(pool)[0]]
-                if pool
-                else (space.low + space.high) / 2
-            )
+            position = (space.low + space.high) / 2 if start is None else start
+            if pool:
+                position = pool.measured[self.training.trainer.ranking(pool)[0]]
             parameters, entry = space.exact(position), {}
         else:
             parameters, entry = rounds[best]["parameters"], rounds[best]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from reach.deadline import Deadline
 from reach.simulation.adaptive import Batch
 from synth.solving.stages import StagedTraining
 
@@ -51,14 +52,16 @@ class _Contenders(NamedTuple):
         return jax.tree.map(lambda *columns: np.concatenate(columns), self, other)
 
 
-def choose(training: StagedTraining, tie: float, tried: list[dict[str, Fraction]]) -> Finalist | None:
+def choose(
+    training: StagedTraining, tie: float, tried: list[dict[str, Fraction]], deadline: Deadline
+) -> Finalist | None:
     """The best candidate not yet `tried`, or one within a share `tie` of its margin that is easier to prove.
 
-    The residual network plays no part here.
+    The residual network plays no part here. There is no finalist once the deadline has passed.
     """
     state, random, goal = training.state, training.random(), training.objective.has_goal
     assert state.pool is not None
-    # A dear model gets a smaller contenders, until a first choice has failed.
+    # A dear model gets fewer contenders, until a first choice has failed.
     share = min(1, training.allowance / 2) if tie and not state.rounds else 1
     everyone = state.pool.take(training.trainer.ranking(state.pool)[: max(TESTED, round(16 * share))])
     # After a goal's margin has proved too thin, the reserve would only offer that margin again.
@@ -75,10 +78,10 @@ def choose(training: StagedTraining, tie: float, tried: list[dict[str, Fraction]
         believed = training.trainer.margin_on(everyone.take([0]), own[:1])[0]
     error = 0.0 if leader == believed else believed - leader
     if tie and not goal and training.space.names:
-        contenders = _with_easier_neighbours(training, contenders, tie, share, random)
+        contenders = _with_easier_neighbours(training, contenders, tie, share, random, deadline)
     order = _order(contenders.margins.min(axis=(1, 2)), contenders, tie, goal)
     fresh = [i for i in order if training.space.exact(contenders.positions[i]) not in tried]
-    if not fresh:
+    if not fresh or deadline.passed:
         return None
 
     # Runs that are hard for one candidate are often hard for the others.
@@ -126,13 +129,20 @@ def _evaluated(
 
 
 def _with_easier_neighbours(
-    training: StagedTraining, contenders: _Contenders, tie: float, share: float, random: np.random.Generator
+    training: StagedTraining,
+    contenders: _Contenders,
+    tie: float,
+    share: float,
+    random: np.random.Generator,
+    deadline: Deadline,
 ) -> _Contenders:
-    """The contenders, and neighbours of its favourite that trade a little margin for an easier proof."""
+    """The contenders, and neighbours of their favourite that trade a little margin for an easier proof."""
     generations, count = NEIGHBOURS
     space = training.space
     generations = round(generations * share)
     for _ in range(generations if contenders.margins.min(axis=(1, 2)).max() > 0 else 0):
+        if deadline.passed:
+            break
         order = _order(contenders.margins.min(axis=(1, 2)), contenders, tie, False)
         parent = contenders.take(order[[0] * count])
         moved = random.random(parent.positions.shape) < random.uniform(1 / len(space.names), 1, (count, 1))

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import socket
 import subprocess
 import sys
@@ -166,6 +167,14 @@ def test_work_goes_on_here_when_the_cluster_is_lost(victim, tmp_path, caplog):
         processes[victim].wait()
         assert spread(os.getpid, [()] * 3) == [os.getpid()] * 3
     assert "was lost" in caplog.text
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["scheduler", "worker"])
+def test_a_frozen_cluster_does_not_outlast_the_time_limit(victim, tmp_path):
+    with running(tmp_path, 1) as (address, processes), cluster.connected(address, patience=600):
+        processes[victim].send_signal(signal.SIGSTOP)
+        result = synth.verify(PROBLEM, time_limit=0.3)
+    assert result.verdict == "unknown" and "time limit" in result.reason
 
 
 def test_a_cluster_without_workers_is_refused(tmp_path):

@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -18,6 +19,7 @@ from reach.model.system import Steps
 from stlset.outcome import Counterexample, Outcome, Verdict
 from synth import cli
 from synth.calls.options import stopping
+from synth.cli import progress
 from synth.files.numbers import exact_text, outward
 from synth.files.parameters import flattened, read_parameters
 
@@ -45,6 +47,30 @@ def test_help_and_refusals_do_not_import_jax(command):
         "sys.exit(not (light and cli.run(['verify', 'p.toml']) == 2 and 'jax' not in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+def test_only_training_and_figures_import_the_heavy_libraries():
+    modules = "cli.commands cli.files cli.progress calls.verification calls.tolerance calls.simulation"
+    modules += " calls.monitoring certificates report.text report.pages answers.discovery"
+    script = (
+        "".join(f"import synth.{module}; " for module in modules.split()) + "import sys; print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not {"jax", "matplotlib", "rich", "sympy", "filelock", "distributed"} & set(loaded.split())
+
+
+def test_progress_shows_each_stage_at_once_and_never_falls_silent(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "LONGEST_SILENCE", 0.1)
+    shown = ""
+    with progress.showing_progress(quiet=False) as say:
+        for text in "Proving: 1 cell", "Proving: 2 cells", "Proved: 3 cells":
+            say(text)
+        assert [line[10:] for line in capsys.readouterr().err.splitlines()][-1] == "Proved: 3 cells"
+        for _ in range(1000):
+            if (shown := shown + capsys.readouterr().err).count("Proved: 3 cells") > 1:
+                break
+            time.sleep(0.01)
+    assert shown.count("Proved: 3 cells") > 1
 
 
 def test_an_example_is_a_problem_to_start_from(command):
@@ -130,7 +156,7 @@ def test_init_writes_a_problem_that_loads_and_overwrites_nothing(command, tmp_pa
         ("verify p.toml --set k=1 --tolerance 5", "5%"),
         ("verify p.toml --set k=1 --time-limit -1", "time limit"),
         ("verify p.toml --parameters trace.csv", "trace.csv, line 1: This is not JSON"),
-        ("verify p.toml --set k=1 --report p.toml", "already uses that file"),
+        ("verify p.toml --set k=1 --report p.toml", "must not overwrite"),
         ("solve p.toml --report nowhere/r.html", "folder is missing"),
         ("solve absent.toml", "No such file"),
         ("discover p.toml", "no [network]"),

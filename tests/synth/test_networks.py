@@ -199,7 +199,7 @@ def test_refusals_beyond_the_section(tmp_path):
     with pytest.raises(synth.InputError, match="no method"):
         synth.discover(problem(), method="papr")
     (path := tmp_path / "network.toml").write_text(FOLLOWER)
-    with pytest.raises(synth.InputError, match="could overwrite"):
+    with pytest.raises(synth.InputError, match="must not overwrite"):
         synth.discover(synth.load(path), out=tmp_path)
     path.write_text(FOLLOWER.replace("[0.1, 2]", "[2, 0.1]"))
     with pytest.raises(synth.InputError, match="line 9"):

@@ -12,6 +12,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import synth
+from reach.deadline import Deadline
 from reach.expression import name
 from stlset.logic.text import parse
 from synth import cli, report
@@ -83,6 +84,15 @@ def test_a_graph_has_a_node_for_each_species_and_an_arrowhead_for_each_activatio
 def test_notebooks_get_the_verdict_with_users_text_as_text(refuted):
     shown = refuted._repr_html_()
     assert "Refuted" in shown and "<i id" not in shown and LABEL in unescape(shown)
+
+
+def test_a_page_keeps_its_time_limit(refuted, monkeypatch):
+    late = report.page(refuted, time_limit=0)
+    assert "Refuted" in late and "<math" in late and "time limit" in late and "<img" not in late
+    deadline = Deadline()
+    monkeypatch.setattr("synth.report.figures.draw_scene", lambda *_, ax: deadline.interrupt())
+    monkeypatch.setattr("synth.report.scenes.Scene.pipe", None)
+    assert report.page(refuted, time_limit=deadline).count("<img") == 1
 
 
 def test_a_discovery_shows_every_network(refuted):

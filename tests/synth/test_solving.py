@@ -1,3 +1,4 @@
+import hashlib
 import json
 import math
 from dataclasses import replace
@@ -13,7 +14,7 @@ from reach.errors import InputError
 from reach.model.ensemble import Run
 from stlset.outcome import Counterexample, Outcome, Verdict
 from synth.calls.tolerance import verify_within
-from synth.solving import loop, paper_method, solve, warm_up
+from synth.solving import METHODS, checkpoint, loop, paper_method, solve, warm_up
 
 DECAY = {"horizon": 2, "initial": {"x": [1, 2]}, "dynamics": {"x": "-k*x"}, "parameters": {"k": [0.1, 10]}}
 # The ends 2*exp(-k) and exp(-k) are equally far from their limits where exp(-k) = 1/4.
@@ -36,10 +37,12 @@ def test_a_killed_search_resumes_to_the_same_proved_answer(tmp_path):
     assert resumed.to_json() == whole.to_json() == (tmp_path / "result.json").read_text()
     assert whole.verdict == "proved" and 0.118 < whole.robustness[0] <= 0.125
     assert 3 <= whole.parameters["unused"] <= 4
+    assert solve(problem, out=tmp_path, time_limit=0).verdict == "unknown"
+    assert (tmp_path / "result.json").read_text() == whole.to_json()
     history = json.loads((tmp_path / "history.json").read_text())
     assert history["format"] == 1 and any(row[history["chosen"]] for row in history["margin"])
 
-    with pytest.raises(InputError, match="another problem, method or seed"):
+    with pytest.raises(InputError, match="another problem, method, start or seed"):
         solve(problem, out=tmp_path, seed=1)
     (tmp_path / "checkpoint.npz").write_text("damaged")
     with pytest.raises(InputError, match="not a readable checkpoint"):
@@ -153,6 +156,11 @@ def test_tolerances():
     assert refuted.verdict == "refuted" and refuted.to_dict()["counterexample"]["constants"]["k"] < 1.17
     limit, largest = 1 - math.log(2 / 0.625) / 1.4, verify_within(BAND, values, "max")
     assert largest.verdict == "proved" and 0.85 * limit < largest.extras["tolerance"] < limit
+
+
+def test_the_default_method_is_the_one_that_checkpoints_of_format_1_name():
+    spelling = checkpoint.described(METHODS["default"])
+    assert hashlib.sha256(spelling.encode()).hexdigest().startswith("652f29126849964e")
 
 
 def test_an_unknown_method_is_refused():
