@@ -11,7 +11,7 @@ __all__, __getattr__, __dir__ = exports(
         "stlset.logic.formula": "Formula",
         "stlset.logic.text": "parse",
         "stlset.outcome": "Outcome Verdict",
-        "stlset.search.prover": "prove",
+        "stlset.proving": "prove",
         "stlset.traces.monitor": "monitor",
         "stlset.traces.sampled": "robustness",
     },

@@ -10,7 +10,7 @@ from stlset.logic.build import formula_of
 from stlset.logic.formula import Formula
 from stlset.logic.lint import review
 from stlset.outcome import Outcome
-from stlset.search.prover import prove
+from stlset.proving import prove
 
 
 def check(

@@ -46,6 +46,12 @@ class Claim:
             return self.horizon
         return max([self.horizon, *(duration(f, self.horizon) for f in self.formulas.values())])
 
+    @cached_property
+    def last_read(self) -> Fraction:
+        """The latest instant of a run on which the requirements depend. It may lie before the horizon."""
+        latest = max(duration(formula, self.horizon) for formula in self.formulas.values())
+        return min(latest, self.horizon) if self.hold else latest
+
     def label(self, requirement: str) -> str:
         """The requirement's name in results."""
         return requirement if self.scenario is None else f"{self.scenario}.{requirement}"

@@ -78,6 +78,7 @@ def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progr
         problem, plan = Problem(source, **_sections(record)), _plan(record)
         problem.require_spec()
         from stlset.core.plan import repeat, repeat_infeasible
+        from stlset.crosscheck import cross_checked, cross_checked_infeasible
 
         jobs = partial(_in_batches, progress)
         if verdict == Verdict.INFEASIBLE:
@@ -85,16 +86,19 @@ def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progr
                 raise InputError(f"A proof that no parameters work has none, and no tolerance. {_ADVICE}")
             values, warnings = {}, []
             outcome = repeat_infeasible(problem.claims, problem.parameters, plan, jobs, deadline)
+            compare = partial(cross_checked_infeasible, problem.claims, problem.parameters)
         else:
             values = complete(problem, record["parameters"])
             warnings = [*problem.bound(values)[1], *problem.out_of_range(values)]
             box = values if share is None else tolerance_box(problem, values, share)
-            outcome = repeat([claim.bind(box) for claim in problem.claims], plan, jobs, deadline)
+            claims = [claim.bind(box) for claim in problem.claims]
+            outcome, compare = repeat(claims, plan, jobs, deadline), partial(cross_checked, claims)
     if shortfall := next(_shortfalls(outcome, verdict, bounds), None):
         reason = f"The certificate does not hold: {shortfall}. Prove the problem again."
         if deadline.passed:
             reason = f"{deadline.cause} before the proof was repeated. Allow more time."
         outcome = replace(outcome, verdict=Verdict.UNKNOWN, reason=reason)
+    outcome = compare(outcome, deadline)
     extras = {} if share is None else {"tolerance": share}
     return Result(replace(outcome, warnings=warnings), values, problem, extras)
 

@@ -34,7 +34,7 @@ def verify_within(
     "max" finds the largest share that can be proved, to within about a tenth of it. A counterexample lists
     the parameters' values among its constants.
     """
-    from stlset.search.prover import prove
+    from stlset.proving import prove
 
     deadline = deadline or Deadline()
     extras: dict[str, Any] = {"tolerance": tolerance}

@@ -40,7 +40,7 @@ def verify(
     with stopping(time_limit) as deadline, problem.locating():
         options: dict[str, Any] = {"gap": gap, "seed": seed, "deadline": deadline, "progress": progress}
         if share is None:
-            from stlset.search.prover import prove
+            from stlset.proving import prove
 
             result = Result(prove(claims, **options), values, problem)
         else:

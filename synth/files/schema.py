@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -149,7 +150,7 @@ def _events(value: Any, where: Where) -> list[Event]:
                 event = Event(parts.get("set", {}), parts.get("at", ()), parts.get("every"))
             if not event.set:
                 raise InputError('The event changes nothing. Add a line such as set = { x = "x + 1" }.')
-            if event.at and event.at[0] < 0:
+            if any(isinstance(time, Fraction) and time < 0 for time in event.at):
                 raise InputError("An event cannot fire before t = 0. Remove its negative times.")
         events.append(event)
     return events

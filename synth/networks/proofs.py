@@ -7,7 +7,7 @@ from itertools import islice
 
 from reach.deadline import Deadline
 from stlset.outcome import Outcome, Verdict
-from stlset.search.prover import prove
+from stlset.proving import prove
 from synth.answers.result import Result
 from synth.networks.equations import ordinary_problem
 from synth.networks.ranking import Standing, preferred, standing

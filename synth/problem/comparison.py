@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from reach.errors import InputError
 from reach.expression import Expr, name, substitute
 from reach.model.ensemble import Ensemble
-from reach.model.system import Event, Range, Steps, System
+from reach.model.system import Range, Steps, System
 from synth.problem.names import Names, Role, Scope, Symbol
 from synth.problem.scenario import Scenario
 
@@ -49,13 +49,18 @@ class Comparison:
             if meaning is not name(spelling):
                 definitions[spelling] = meaning
         ours, system = own.system, theirs.system
+        events = [
+            event.rewritten(lambda roots: substitute(roots, renamed)).setting(copied(event.set))
+            for event in system.events
+        ]
         product = System(
             ours.dynamics | copied(system.dynamics),
             ours.definitions | definitions,
             ours.disturbances | {labels[key]: span for key, span in system.disturbances.items()},
             ours.inputs
             | {labels[k]: Steps(s.times, substitute(s.values, renamed)) for k, s in system.inputs.items()},
-            [*ours.events, *(Event(copied(event.set), event.at, event.every) for event in system.events)],
+            [*ours.events, *events],
+            mode_states=ours.mode_states | {labels[key]: modes for key, modes in system.mode_states.items()},
         )
         initial = {
             labels[key]: start if isinstance(start, Range) else substitute([start], renamed)[0]

@@ -65,9 +65,7 @@ class Preparation:
         for key, signal in system.inputs.items():
             held = substitute([_from_zero(signal).values[0]], first)[0]
             inputs[key] = _joined(overrides.get(key, {self._start: held}), signal)
-        model = System(system.dynamics, system.definitions, system.disturbances, {}, system.events)
-        model = model.substituted(self._with_derived(switched))
-        model = System(model.dynamics, model.definitions, model.disturbances, inputs, model.events)
+        model = system.replaced(inputs={}).substituted(self._with_derived(switched)).replaced(inputs=inputs)
         initial = {
             key: substitute(substitute([value], system.definitions), first)[0]
             if isinstance(value, Expr)

@@ -45,7 +45,7 @@ def mentioned(data: Any) -> set[str]:
             case Steps():
                 roots += item.values
             case Event():
-                roots += item.set.values()
+                roots += [value for _, value in item.entries()]
             case dict():
                 stack += item.values()
             case list():

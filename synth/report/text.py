@@ -28,7 +28,11 @@ def meaning(result: Result) -> str:
     """The verdict in plain words."""
     share = result.extras.get("tolerance")
     slack = share and f"Each parameter may be off by up to {exact_text(100 * share)}%."
-    return " ".join(filter(None, [_MEANINGS[result.verdict], slack, result.reason]))
+    headline, left_out = _MEANINGS[result.verdict], result.outcome.left_out
+    if result.verdict == Verdict.PROVED and left_out:
+        listed = ", ".join(left_out[:6]) + f" and {len(left_out) - 6} more" * (len(left_out) > 6)
+        headline += f" Not covered, since no requirement depends on them: {listed}."
+    return " ".join(filter(None, [headline, slack, result.reason]))
 
 
 def status(bounds: Bounds) -> str:

@@ -12,8 +12,7 @@ import numpy as np
 
 from reach.deadline import Deadline
 from stlset.outcome import Outcome, Verdict
-from stlset.search.infeasible import prove_infeasible
-from stlset.search.prover import prove
+from stlset.proving import prove, prove_infeasible
 from synth.answers.result import Result
 from synth.files.numbers import to_json
 from synth.files.run_folder import FORMAT, RESULT, SOLVE_RESULTS, RunFolder, opened

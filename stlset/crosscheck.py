@@ -1,0 +1,287 @@
+"""After a proof, compare what it states with a few simulated runs.
+
+A simulation proves nothing and can be fooled: by a pulse between its steps, by rounding, or by a run that
+magnifies every error. So it contradicts a proof only where `_is_reliable` finds no sign of these.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from reach.deadline import Deadline
+from reach.expression import TIME, Expr, name
+from reach.model.ensemble import Ensemble, Run
+from reach.model.system import Range, Steps, System
+from reach.simulation import accurate
+from stlset.claim import Claim
+from stlset.outcome import Bounds, Outcome, Verdict
+from stlset.traces.recorded.ranges import Ends, ranges
+from stlset.traces.sliced import SlicedRun
+
+COARSE, FINE = 500, 20_000  # slices of time: for every run, and for one that seems to disagree
+FIRST_SECONDS, MORE_SECONDS = 5.0, 0.25  # for the first run, and for all others. Only a fault depends on them
+GRACE = 0.7  # seconds for which a simulation may outlast the deadline, since a proof often ends right at it
+ACCURACY = 1e-7  # that a simulation is taken to have, relative to each state's size
+_MOST_VALUES = 4_000_000  # of a fine simulation
+
+
+class Contradiction(ArithmeticError):
+    """A proof and a reliable simulation disagree. That is a fault in the product, and no verdict."""
+
+
+class _Grace(Deadline):
+    """Ends after these seconds, or GRACE seconds after it finds that the user's deadline has passed."""
+
+    def __init__(self, deadline: Deadline | None, seconds: float | None = None) -> None:
+        super().__init__(seconds)
+        self._outer, self._extra = deadline or Deadline(), Deadline()
+        self._is_over = False
+
+    @property
+    def passed(self) -> bool:
+        if not self._is_over and self._outer.passed:
+            self._is_over, self._extra = True, Deadline(GRACE)
+        return super().passed or self._extra.passed
+
+    @property
+    def cause(self) -> str:
+        return self._outer.cause
+
+
+def cross_checked(claims: Sequence[Claim], outcome: Outcome, deadline: Deadline | None = None) -> Outcome:
+    """The outcome, unless simulation objects. Raises Contradiction if a run lies outside the bounds.
+
+    A proof says nothing of the states that it left out, so it counts only if they can be simulated.
+    """
+    if outcome.verdict not in (Verdict.PROVED, Verdict.REFUTED):
+        return outcome
+    claims, grace = [claim for claim in claims if claim.requirements], _Grace(deadline)
+    if outcome.verdict == Verdict.PROVED and outcome.left_out:
+        failures = (_failure_of_whole(claim, grace) for claim in claims)
+        if reason := next(filter(None, failures), None):
+            if grace.passed:
+                reason = f"{grace.cause} before the states that are left out were simulated. Allow more time."
+            return replace(outcome, verdict=Verdict.UNKNOWN, reason=reason)
+    if not grace.passed:
+        _compare(_expectations(claims, outcome), grace)
+    return outcome
+
+
+def cross_checked_infeasible(
+    claims: Sequence[Claim],
+    parameters: Mapping[str, Range],
+    outcome: Outcome,
+    deadline: Deadline | None = None,
+) -> Outcome:
+    """The same for `infeasible`. Simulation can object only where the parameters decide the whole run."""
+    if outcome.verdict != Verdict.INFEASIBLE:
+        return outcome
+    claims = [claim.bind(parameters).reduced() for claim in claims if claim.requirements]
+    if any(c.ensemble.system.disturbances or c.ensemble.ranges.keys() - parameters.keys() for c in claims):
+        return outcome
+    bounds, budget = (-math.inf, outcome.robustness[1]), _Grace(deadline, FIRST_SECONDS)
+    for point in _points(parameters):
+        expected = [_Expectation(c, Run(point), dict.fromkeys(c.requirements, bounds)) for c in claims]
+        # The bound is on the least margin, so it is broken only if every margin is above it.
+        if all(_breaches(each, budget).keys() == each.bounds.keys() for each in expected) and all(
+            _confirmed(each, budget).keys() == each.bounds.keys() for each in expected
+        ):
+            raise Contradiction(
+                f"The proof allows no parameters a margin above {bounds[1]:.6g}, but a simulation with "
+                f"{_listed(point)} has one. Please report this."
+            )
+    return outcome
+
+
+def _failure_of_whole(claim: Claim, deadline: Deadline) -> str | None:
+    """Why a run of the whole model ends before the requirements do, if the states left out are to blame."""
+    proved, times = claim.reduced().ensemble, [0.0, float(claim.last_read)]
+    if proved.system.states == claim.ensemble.system.states:
+        return None
+    for run in _runs(claim.ensemble):
+        try:
+            accurate.simulate(claim.ensemble, times, run, {}, deadline=deadline)
+        except accurate.SimulationError as whole:
+            try:
+                accurate.simulate(proved, times, run, {}, deadline=deadline)
+            except accurate.SimulationError as part:
+                # The proved states exist, so the simulator is at fault where it fails on them alone.
+                if not deadline.passed and part.time - whole.time <= 1e-3 * abs(whole.time):
+                    continue
+            place = "" if claim.scenario is None else f" in the scenario {claim.scenario}"
+            start = f", with {_listed(run.values)}" if run.values else ""
+            return (
+                "The requirements hold for the states that they depend on, but a simulation of the whole "
+                f"model fails{place}{start}. {whole} Repair or remove the states that are left out."
+            )
+    return None
+
+
+class _Expectation(NamedTuple):
+    """The bounds that a proof puts on some requirements' robustness for one run."""
+
+    claim: Claim
+    run: Run
+    bounds: dict[str, Bounds]
+
+
+def _expectations(claims: Sequence[Claim], outcome: Outcome) -> Iterator[_Expectation]:
+    """The most telling first: the counterexample, the runs that set the margins, and then some others."""
+    example = outcome.counterexample
+    for claim in claims:
+        if example and example.scenario == claim.scenario:
+            yield _Expectation(claim.reduced(), example.run, {example.requirement: (-math.inf, 0.0)})
+    for claim in sorted(
+        claims, key=lambda c: min(outcome.requirements[c.label(key)] for key in c.requirements)
+    ):
+        reduced = claim.reduced()
+        stated = {key: outcome.requirements[claim.label(key)] for key in claim.requirements}
+        if reduced.ensemble.ranges or reduced.ensemble.system.disturbances:
+            stated = {key: (lower, math.inf) for key, (lower, _) in stated.items()}
+        why = outcome.explanations.get(claim.label(min(stated, key=stated.__getitem__)))
+        runs = _runs(reduced.ensemble)
+        for run in [why.run, *runs] if why and len(runs) > 1 else runs:
+            yield _Expectation(reduced, run, stated)
+
+
+def _compare(expectations: Iterator[_Expectation], deadline: Deadline) -> None:
+    budget = _Grace(deadline, FIRST_SECONDS)
+    for i, expected in enumerate(expectations):
+        if _breaches(expected, budget) and (
+            found := _confirmed(expected, _Grace(deadline, 2 * FIRST_SECONDS))
+        ):
+            key, (lo, hi) = next(iter(found.items()))
+            label, (lower, upper) = expected.claim.label(key), expected.bounds[key]
+            run = f"the run with {_listed(expected.run.values)}" if expected.run.values else "a run"
+            raise Contradiction(
+                f"The proof puts the margin of '{label}' in [{lower:.6g}, {upper:.6g}], "
+                f"but a simulation of {run} puts it in [{lo:.6g}, {hi:.6g}]. Please report this."
+            )
+        budget = budget if i else Deadline(MORE_SECONDS)
+        if budget.passed or deadline.passed:
+            break
+
+
+def _points(spans: Mapping[str, Range]) -> list[dict[str, Fraction]]:
+    """The centre, two opposite corners and a mixed one."""
+    rng = random.Random(0)
+    choices = {key: (span.middle, *span, rng.choice(span)) for key, span in spans.items()}
+    points = [{key: values[i] for key, values in choices.items()} for i in range(4)]
+    return [point for i, point in enumerate(points) if point not in points[:i]]
+
+
+def _runs(ensemble: Ensemble) -> list[Run]:
+    disturbances = ensemble.system.disturbances
+    return [
+        Run(
+            {key: point[key] for key in ensemble.ranges},
+            {key: Steps([ensemble.start], [point[key]]) for key in disturbances},
+        )
+        for point in _points(ensemble.ranges | disturbances)
+    ]
+
+
+def _listed(values: Mapping[str, Fraction]) -> str:
+    pairs = [f"{key} = {float(value):.6g}" for key, value in values.items()]
+    return ", ".join(pairs[:8]) + ", ..." * (len(pairs) > 8)
+
+
+def _breaches(expected: _Expectation, deadline: Deadline) -> dict[str, Bounds]:
+    """A quick look: the requirements whose simulated robustness lies outside their bounds."""
+    single = expected.claim.ensemble.single(expected.run)
+    edges = np.linspace(0, float(expected.claim.last_read), COARSE + 1)
+    boxes = _boxes(edges, [_simulated(single, edges, deadline)])
+    return _outside(expected, SlicedRun(expected.claim, single, edges, edges, boxes))
+
+
+def _confirmed(expected: _Expectation, deadline: Deadline) -> dict[str, Bounds]:
+    """The breaches that no error of the simulation explains."""
+    single, end = expected.claim.ensemble.single(expected.run), expected.claim.last_read
+    system = single.system
+    count = max(COARSE, min(FINE, _MOST_VALUES // max(len(system.declared), 1)))
+    edges = np.linspace(0, float(end), count + 1)
+    jumps = [float(instant) for instant, _ in single.equations.schedule(single.start, end)]
+    times = np.unique([*np.linspace(float(single.start), 0, count + 1), *edges, *jumps])
+    times = times if end else np.append(times, 0.0)
+    path = _simulated(single, times, deadline)
+
+    # The run lies among its neighbours, whose starts and rates are off by more than the simulator's errors.
+    errors = {key: ACCURACY * float(np.abs(path[key]).max()) for key in system.states}
+    if not all(map(math.isfinite, errors.values())):
+        return {}
+    neighbours = [_simulated(_nudged(single, errors, end, way), times, deadline) for way in (1, -1)]
+    boxes = _boxes(times, [path, *neighbours])
+    samples = {TIME: (times, times)} | {name(key): (column, column) for key, column in path.items()}
+    rates, longest = ranges(system.dynamics.values(), samples), np.diff(times).max()
+    pads = {
+        key: 2 * longest * np.abs(rate).max() + errors[key] for key, rate in zip(errors, rates, strict=True)
+    }
+    boxes |= {name(key): (boxes[name(key)][0] - pad, boxes[name(key)][1] + pad) for key, pad in pads.items()}
+    if not _is_reliable(system, samples, boxes, pads):
+        return {}
+    return _outside(expected, SlicedRun(expected.claim, single, edges, times, boxes))
+
+
+def _is_reliable(
+    system: System, samples: Mapping[Expr, Ends], boxes: Mapping[Expr, Ends], pads: Mapping[str, float]
+) -> bool:
+    """Whether nothing can hide between the samples, around which the padded boxes lie."""
+    # A run stays within `pad` of a sample for a step h if h |f| <= pad on the box. A missed pulse fails this.
+    steps = boxes[TIME][1] - boxes[TIME][0]
+    for pad, (lo, hi) in zip(pads.values(), ranges(system.dynamics.values(), boxes), strict=True):
+        if not (steps * np.maximum(np.abs(lo), np.abs(hi)) <= pad).all():
+            return False
+    # Nor may a guard reach values that no sample comes near.
+    guards = [margin for event in system.events if event.when for margin in event.when.margins()]
+    for (seen, _), (lo, hi) in zip(ranges(guards, samples), ranges(guards, boxes), strict=True):
+        slack = 0.01 * np.ptp(seen) + ACCURACY * np.abs(seen).max()
+        if not np.min(seen) - slack <= np.min(lo) <= np.max(hi) <= np.max(seen) + slack:
+            return False
+    return True
+
+
+def _outside(expected: _Expectation, run: SlicedRun) -> dict[str, Bounds]:
+    found = {}
+    for key, (lower, upper) in expected.bounds.items():
+        lo, hi = run.robustness(key)
+        if lo - ACCURACY * abs(lo) > upper or hi + ACCURACY * abs(hi) < lower:
+            found[key] = lo, hi
+    return found
+
+
+def _simulated(single: Ensemble, times: np.ndarray, deadline: Deadline) -> dict[str, np.ndarray]:
+    """The states and inputs, which are NaN from where the run stops."""
+    columns = {key: name(key) for key in (*single.system.states, *single.system.inputs)}
+    try:
+        return accurate.simulate(single, times, None, columns, deadline=deadline)
+    except accurate.SimulationError as error:
+        return error.values
+
+
+def _nudged(single: Ensemble, errors: Mapping[str, float], end: Fraction, way: int) -> Ensemble:
+    old, rng, length = single.system, random.Random(0), end - single.start or 1
+    shifts = {
+        key: Fraction(way * rng.choice((1, -1)) * rng.uniform(0.5, 1) * error)
+        for key, error in errors.items()
+        if key not in single.equations.discrete
+    }
+    rates = old.dynamics | {key: old.dynamics[key] + shift / length for key, shift in shifts.items()}
+    starts = single.initial | {key: single.equations.start[key] + shift for key, shift in shifts.items()}
+    return Ensemble(old.replaced(dynamics=rates), starts, {}, single.start)
+
+
+def _boxes(times: np.ndarray, paths: Sequence[Mapping[str, np.ndarray]]) -> dict[Expr, Ends]:
+    """The hull of all the paths at both ends of each step, widened by the simulator's accuracy."""
+    boxes = {TIME: (times[:-1], times[1:])}
+    for key in paths[0]:
+        ends = np.array([part for path in paths for part in (path[key][:-1], path[key][1:])])
+        slack = ACCURACY * np.abs(ends).max(axis=0)
+        boxes[name(key)] = ends.min(axis=0) - slack, ends.max(axis=0) + slack
+    return boxes

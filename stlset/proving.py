@@ -1,0 +1,45 @@
+"""The way to a verdict: search for a proof, then compare it with simulation."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from reach.deadline import Deadline
+from reach.model.ensemble import Run
+from reach.model.system import Range
+from stlset.claim import Claim
+from stlset.crosscheck import cross_checked, cross_checked_infeasible
+from stlset.outcome import Outcome
+from stlset.search import infeasible, prover
+
+Progress = Callable[[str], None] | None
+
+
+def prove(
+    claims: Sequence[Claim],
+    *,
+    gap: float = 0.1,
+    effort: float = 1.0,
+    seed: int = 0,
+    hints: Iterable[tuple[str | None, Run]] = (),
+    deadline: Deadline | None = None,
+    progress: Progress = None,
+) -> Outcome:
+    """Prove or refute claims whose parameters have values, then tighten until upper - lower <= gap |upper|.
+
+    `effort` scales the budget. `hints` are runs, by scenario, that may be the worst.
+    """
+    outcome = prover.prove(
+        claims, gap=gap, effort=effort, seed=seed, hints=hints, deadline=deadline, progress=progress
+    )
+    return cross_checked(claims, outcome, deadline)
+
+
+def prove_infeasible(
+    claims: Sequence[Claim],
+    parameters: Mapping[str, Range],
+    *,
+    deadline: Deadline | None = None,
+    progress: Progress = None,
+) -> Outcome:
+    """INFEASIBLE, with an upper bound on the best margin of any parameters, or UNKNOWN."""
+    outcome = infeasible.prove_infeasible(claims, parameters, deadline=deadline, progress=progress)
+    return cross_checked_infeasible(claims, parameters, outcome, deadline)
