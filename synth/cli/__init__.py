@@ -30,14 +30,20 @@ def main() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command and return its exit code."""
+    import click
+
     try:
         from synth.cli.commands import app
 
-        app(list(arguments), prog_name="stlsynth")
+        # Left to itself, click would exit with 1 on Ctrl-C.
+        app.main(list(arguments), prog_name="stlsynth", standalone_mode=False)
     except SystemExit as end:
         return int(end.code or 0)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, click.Abort):
         return Exit.ABORTED
+    except click.ClickException as error:
+        error.show()
+        return Exit.BAD_INPUT
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return Exit.BAD_INPUT

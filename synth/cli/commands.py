@@ -1,205 +1,171 @@
 """The commands. Each is one call of the library."""
 
 import sys
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option, Typer
+import click
 
 import synth
 from reach.errors import InputError
 from synth.cli import jobs, output
 from synth.cli import options as o
 
-app = Typer(
-    help="Learn the parameters of nonlinear ODEs from Signal Temporal Logic, and prove them.",
+
+class _InOrder(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(
+    cls=_InOrder,
     epilog="\b\nStart with:\n  stlsynth example laub_loomis > problem.toml\n  stlsynth solve problem.toml\n\n"
     "Exit codes: 0 proved, 1 refuted or infeasible, 2 bad input, 3 unknown.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-
-
-def _version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"stlsynth {version('stlsynth')}")
-        sys.exit(0)
-
-
-@app.callback()
-def _common(
-    version: Annotated[
-        bool, Option("--version", callback=_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    pass
+@click.version_option(package_name="stlsynth", message="stlsynth %(version)s")
+def app() -> None:
+    """Learn the parameters of nonlinear ODEs from Signal Temporal Logic, and prove them."""
 
 
 @app.command()
-def solve(
-    problem: o.ProblemFile,
-    out: o.Out = None,
-    start_from: o.StartFrom = None,
-    method: o.Method = "default",
-    gap: o.Gap = 0.02,
-    seed: o.Seed = 0,
-    time_limit: o.TimeLimit = None,
-    report: o.Report = None,
-    certificate: o.Certificate = None,
-    export: o.Export = None,
-    cluster: o.Cluster = None,
-    json: o.Json = False,
-    quiet: o.Quiet = False,
-) -> None:
-    """Find parameters and prove them."""
+@o.search
+def solve(**options: Any) -> None:
+    """Find parameters and prove them.
+
+    PROBLEM is a problem file (TOML).
+    """
     from synth.files.run_folder import SOLVE_RESULTS
 
-    jobs.Job([problem, start_from], json, quiet, time_limit, cluster).run(
-        lambda: [synth.load(problem)],
-        partial(synth.solve, seed=seed, method=method, gap=gap, out=out, start_from=start_from),
-        report=report,
-        certificate=certificate,
-        export=export,
-        out=out,
-        results=SOLVE_RESULTS,
-    )
+    _search(synth.solve, SOLVE_RESULTS, **options)
 
 
 @app.command()
+@o.problem
+@o.parameters
+@o.settings()
+@o.option("--tolerance", shown="5%|max", help="Let every parameter be off by this much, or find the most.")
+@o.gap(0.1)
+@o.seed()
+@o.result_files
+@o.job
 def verify(
-    problem: o.ProblemFile,
-    parameters: o.Parameters = None,
-    settings: o.Settings = None,
-    tolerance: Annotated[
-        str | None,
-        Option(metavar="5%|max", help="Let every parameter be off by this much, or find the most."),
-    ] = None,
-    gap: o.Gap = 0.1,
-    seed: o.Seed = 0,
-    time_limit: o.TimeLimit = None,
-    report: o.Report = None,
-    certificate: o.Certificate = None,
-    export: o.Export = None,
-    cluster: o.Cluster = None,
-    json: o.Json = False,
-    quiet: o.Quiet = False,
+    problem: Path,
+    parameters: Path | None,
+    settings: Sequence[str],
+    tolerance: str | None,
+    gap: float,
+    seed: int,
+    **options: Any,
 ) -> None:
-    """Prove or refute given parameters."""
-    jobs.Job([problem, parameters], json, quiet, time_limit, cluster).run(
+    """Prove or refute given parameters.
+
+    PROBLEM is a problem file (TOML).
+    """
+    jobs.run(
+        [problem, parameters],
         lambda: [synth.load(problem), jobs.given(parameters, settings)],
         partial(synth.verify, gap=gap, tolerance=tolerance, seed=seed),
-        report=report,
-        certificate=certificate,
-        export=export,
+        **options,
     )
 
 
 @app.command()
-def discover(
-    problem: o.ProblemFile,
-    out: o.Out = None,
-    start_from: o.StartFrom = None,
-    method: o.Method = "default",
-    gap: o.Gap = 0.02,
-    seed: o.Seed = 0,
-    time_limit: o.TimeLimit = None,
-    report: o.Report = None,
-    certificate: o.Certificate = None,
-    export: o.Export = None,
-    cluster: o.Cluster = None,
-    json: o.Json = False,
-    quiet: o.Quiet = False,
-) -> None:
-    """Find a regulatory network and its rates, and prove them."""
+@o.search
+def discover(**options: Any) -> None:
+    """Find a regulatory network and its rates, and prove them.
+
+    PROBLEM is a problem file (TOML) with a [network].
+    """
     from synth.files.run_folder import DISCOVER_RESULTS
 
-    jobs.Job([problem, start_from], json, quiet, time_limit, cluster).run(
-        lambda: [synth.load(problem)],
-        partial(synth.discover, seed=seed, method=method, gap=gap, out=out, start_from=start_from),
-        report=report,
-        certificate=certificate,
-        export=export,
-        out=out,
-        results=DISCOVER_RESULTS,
-    )
+    _search(synth.discover, DISCOVER_RESULTS, **options)
 
 
-@app.command()
-def check(
-    certificate: Annotated[Path, Argument(help="A file that --certificate saved.")],
-    time_limit: o.TimeLimit = None,
-    cluster: o.Cluster = None,
-    json: o.Json = False,
-    quiet: o.Quiet = False,
+def _search(
+    call: Callable[..., Any],
+    results: Sequence[str],
+    problem: Path,
+    start_from: Path | None,
+    method: str,
+    gap: float,
+    seed: int,
+    **options: Any,
 ) -> None:
-    """Repeat a saved proof without any search."""
-    jobs.Job([certificate], json, quiet, time_limit, cluster).run(lambda: [certificate], synth.check)
+    call = partial(call, seed=seed, method=method, gap=gap, out=options["out"], start_from=start_from)
+    jobs.run([problem, start_from], lambda: [synth.load(problem)], call, results=results, **options)
 
 
 @app.command()
+@click.argument("certificate", type=Path)
+@o.job
+def check(certificate: Path, **options: Any) -> None:
+    """Repeat a saved proof without any search.
+
+    CERTIFICATE is a file that --certificate saved.
+    """
+    jobs.run([certificate], lambda: [certificate], synth.check, **options)
+
+
+@app.command()
+@o.runs
+@o.gap(0.1, "Aim for widths this close to the sampled ones.")
+@o.seed("Chooses the runs that a report draws.")
+@o.report
+@o.job
 def reach(
-    problem: o.ProblemOrModel,
-    parameters: o.Parameters = None,
-    settings: o.Settings = None,
-    scenario: o.Scenario = None,
-    horizon: o.Horizon = None,
-    gap: Annotated[
-        float, Option(metavar="SHARE", help="Aim for widths this close to the sampled ones.")
-    ] = 0.1,
-    seed: Annotated[int, Option(metavar="N", help="Chooses the runs that a report draws.")] = 0,
-    time_limit: o.TimeLimit = None,
-    report: o.Report = None,
-    cluster: o.Cluster = None,
-    json: o.Json = False,
-    quiet: o.Quiet = False,
+    problem: Path,
+    parameters: Path | None,
+    settings: Sequence[str],
+    scenario: str | None,
+    horizon: str | None,
+    gap: float,
+    **options: Any,
 ) -> None:
-    """Enclose every run up to the horizon."""
-    jobs.Job([problem, parameters], json, quiet, time_limit, cluster).run(
+    """Enclose every run up to the horizon.
+
+    PROBLEM is a problem file, or an SBML or Antimony model.
+    """
+    jobs.run(
+        [problem, parameters],
         lambda: jobs.explored(problem, horizon, parameters, settings),
         partial(synth.reach, scenario=scenario, horizon=horizon, gap=gap),
-        report=report,
-        seed=seed,
+        **options,
     )
 
 
 @app.command()
+@o.runs
+@o.option("--points", shown="N", default=201, help="Rows, evenly spaced from 0 to the horizon.")
+@o.option(
+    "--column", "columns", shown="EXPRESSION", multiple=True, help="A column to print. Repeat it for more."
+)
+@o.time_limit
+@o.quiet
 def simulate(
-    problem: o.ProblemOrModel,
-    parameters: o.Parameters = None,
-    settings: o.Settings = None,
-    scenario: o.Scenario = None,
-    horizon: o.Horizon = None,
-    points: Annotated[int, Option(metavar="N", help="Rows, evenly spaced from 0 to the horizon.")] = 201,
-    column: Annotated[
-        list[str] | None, Option(metavar="EXPRESSION", help="A column to print. Repeat it for more.")
-    ] = None,
-    time_limit: o.TimeLimit = None,
-    quiet: o.Quiet = False,
+    problem: Path,
+    parameters: Path | None,
+    settings: Sequence[str],
+    time_limit: float | None,
+    quiet: bool,
+    **options: Any,
 ) -> None:
-    """Print the central run as CSV."""
+    """Print the central run as CSV.
+
+    PROBLEM is a problem file, or an SBML or Antimony model.
+    """
     from synth.calls.options import deadline_of
     from synth.cli.progress import showing_progress
 
     deadline, stop = deadline_of(time_limit), None
     with showing_progress(quiet):
-        loaded = jobs.explored(problem, horizon, parameters, settings)
+        loaded = jobs.explored(problem, options["horizon"], parameters, settings)
         from reach.simulation.accurate import SimulationError
 
         try:
-            table = synth.simulate(
-                *loaded,
-                horizon=horizon,
-                points=points,
-                columns=column,
-                scenario=scenario,
-                time_limit=deadline,
-            )
+            table = synth.simulate(*loaded, time_limit=deadline, **options)
         except SimulationError as error:
             reached = error.values["time"] <= error.time
             stop, table = error, {key: rows[reached] for key, rows in error.values.items()}
@@ -212,33 +178,35 @@ def simulate(
 
 
 @app.command()
-def monitor(
-    formula: Annotated[str, Argument(help='In quotes, such as "always (x <= 1)".')],
-    trace: Annotated[Path, Argument(help="A CSV file with a time column.")],
-    hold: Annotated[bool, Option("--hold", help="Signals keep their last value after the trace.")] = False,
-    settings: Annotated[
-        list[str] | None, Option("--set", metavar="NAME=VALUE", help="A constant of the formula.")
-    ] = None,
-    signal: Annotated[
-        Path | None, Option(metavar="FILE.csv", help="Write bounds on the robustness at every instant.")
-    ] = None,
-    report: o.Report = None,
-    json: o.Json = False,
-    quiet: o.Quiet = False,
-) -> None:
-    """Score a recorded trace."""
+@click.argument("formula")
+@click.argument("trace", type=Path)
+@click.option("--hold", is_flag=True, help="Signals keep their last value after the trace.")
+@o.settings("A constant of the formula.")
+@o.option("--signal", shown="FILE.csv", type=Path, help="Write bounds on the robustness at every instant.")
+@o.report
+@o.json
+@o.quiet
+def monitor(formula: str, trace: Path, hold: bool, settings: Sequence[str], **options: Any) -> None:
+    """Score a recorded trace.
 
-    def read() -> list[object]:
+    FORMULA stands in quotes, such as "always (x <= 1)". TRACE is a CSV file with a time column.
+    """
+
+    def read() -> list[Any]:
         # Scoring has no best answer so far, so it is done here, where Ctrl-C aborts.
-        constants, over_time = jobs.given(None, settings), bool(signal or report)
+        constants, over_time = jobs.given(None, settings), bool(options["signal"] or options["report"])
         return [synth.monitor(formula, trace, hold=hold, constants=constants, over_time=over_time)]
 
-    jobs.Job([trace], json, quiet).run(read, lambda scored, **_: scored, report=report, signal=signal)
+    jobs.run([trace], read, lambda scored, **_: scored, **options)
 
 
 @app.command()
-def example(name: Annotated[str | None, Argument(help="Leave it out to list them.")] = None) -> None:
-    """Print an example problem to start from."""
+@click.argument("name", required=False)
+def example(name: str | None) -> None:
+    """Print an example problem to start from.
+
+    Leave out NAME to list them.
+    """
     from synth.files import examples
 
     if name:
@@ -249,13 +217,13 @@ def example(name: Annotated[str | None, Argument(help="Leave it out to list them
 
 
 @app.command()
-def init(
-    model: Annotated[Path, Argument(help="An SBML or Antimony file.")],
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write this new file instead of printing.")
-    ] = None,
-) -> None:
-    """Write a commented problem file for a model, ready to edit."""
+@click.argument("model", type=Path)
+@o.option("--out", shown="FILE", type=Path, help="Write this new file instead of printing.")
+def init(model: Path, out: Path | None) -> None:
+    """Write a commented problem file for a model, ready to edit.
+
+    MODEL is an SBML or Antimony file.
+    """
     from synth.files.atomic import write_atomically
     from synth.sbml import template
 

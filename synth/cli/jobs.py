@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,15 +17,15 @@ if TYPE_CHECKING:
     from synth.loading import Problem
 
 
-def given(file: Path | None, settings: list[str] | None) -> dict[str, Fraction]:
+def given(file: Path | None, settings: Sequence[str]) -> dict[str, Fraction]:
     """The values of --parameters and --set."""
     from synth.files.parameters import assignments, read_parameters
 
-    return (read_parameters(file) if file else {}) | assignments(settings or ())
+    return (read_parameters(file) if file else {}) | assignments(settings)
 
 
 def explored(
-    path: Path, horizon: str | None, file: Path | None, settings: list[str] | None
+    path: Path, horizon: str | None, file: Path | None, settings: Sequence[str]
 ) -> tuple[Problem, dict[str, Fraction]]:
     """A problem and its parameters, where --set may also change a constant or a start."""
     from synth.loading.models import MODEL_SUFFIXES
@@ -45,35 +44,37 @@ def explored(
     return problem.changed(**changes) if changes else problem, values
 
 
-@dataclass
-class Job:
-    """The options of the commands that end in an answer. `inputs` are the files that the command names."""
+def run(
+    inputs: list[Path | None],
+    read: Callable[[], Sequence[Any]],
+    call: Callable[..., Any],
+    json: bool,
+    quiet: bool,
+    time_limit: float | None = None,
+    cluster: str | None = None,
+    **files: Any,
+) -> None:
+    """Give `call` the arguments that `read` returns, write the `Files`, print the answer, and exit.
 
-    inputs: list[Path | None]
-    json: bool
-    quiet: bool
-    time_limit: float | None = None
-    cluster: str | None = None
+    `inputs` are the files that the command line names.
+    """
+    from synth.calls.options import deadline_of, stopping
+    from synth.cli.files import Files
+    from synth.cli.progress import showing_progress
 
-    def run(self, read: Callable[[], Sequence[Any]], call: Callable[..., Any], **files: Any) -> None:
-        """Give `call` the arguments that `read` returns, write the `Files`, print the answer, and exit."""
-        from synth.calls.options import deadline_of, stopping
-        from synth.cli.files import Files
-        from synth.cli.progress import showing_progress
-
-        # The clock starts here, so that reading and importing count too.
-        deadline, wanted, answer = deadline_of(self.time_limit), Files(**files), None
-        try:
-            with showing_progress(self.quiet) as progress, ExitStack() as stack:
-                arguments = read()
-                wanted.check([*filter(None, self.inputs), *getattr(arguments[0], "files", ())])
-                if self.cluster:
-                    stack.enter_context(synth.cluster.connected(self.cluster, time_limit=deadline))
-                with stopping(deadline):
-                    found = call(*arguments, time_limit=deadline, progress=progress)
-                    answer = found.verdict, found.to_json() if self.json else repr(found)
-                    wanted.write(found, deadline, progress)
-        finally:
-            # The files come first, as a reader may leave. The answer survives one that cannot be written.
-            code = answer and output.answer(*answer)
-        sys.exit(code)
+    # The clock starts here, so that reading and importing count too.
+    deadline, wanted, answer = deadline_of(time_limit), Files(**files), None
+    try:
+        with showing_progress(quiet) as progress, ExitStack() as stack:
+            arguments = read()
+            wanted.check([*filter(None, inputs), *getattr(arguments[0], "files", ())])
+            if cluster:
+                stack.enter_context(synth.cluster.connected(cluster, time_limit=deadline))
+            with stopping(deadline):
+                found = call(*arguments, time_limit=deadline, progress=progress)
+                answer = found.verdict, found.to_json() if json else repr(found)
+                wanted.write(found, deadline, progress)
+    finally:
+        # The files come first, as a reader may leave. The answer survives one that cannot be written.
+        code = answer and output.answer(*answer)
+    sys.exit(code)

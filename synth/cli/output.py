@@ -26,12 +26,12 @@ _VALUES_AT_ONCE = 100_000
 
 def answer(verdict: str, text: str) -> Exit:
     """Print JSON, or a report that starts with its verdict, and return that verdict's exit code."""
-    import typer
+    import click
 
     code = _CODES[verdict]
     if text.startswith(verdict):
-        text = typer.style(verdict, fg=_COLOURS[code], bold=True) + text.removeprefix(verdict)
-    typer.echo(text)
+        text = click.style(verdict, fg=_COLOURS[code], bold=True) + text.removeprefix(verdict)
+    click.echo(text)
     return code
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -64,6 +65,8 @@ def discover(
     with opened(out, DISCOVER_RESULTS, identity, [*problem.files, *inputs]) as folder:
         from synth.networks.checkpoint import restored
 
+        if folder:  # imported now, since after the time limit it would delay the answer
+            importlib.import_module("synth.networks.drawing")
         search = (folder and folder.resume(partial(restored, begin))) or begin(_first_size(network, starts))
         found = _grow_until_proved(search, begin, starts, folder, gap, repair=method != "paper")
         if folder:

@@ -177,6 +177,13 @@ def test_bad_input_gets_one_message_and_code_2(command, line, words):
     assert (code, out, err.count("\n")) == (2, "", 1) and words in err
 
 
+def test_a_misused_option_is_bad_input_and_an_abort_no_verdict(command, monkeypatch):
+    code, _, err = command("verify p.toml --seed one")
+    assert code == 2 and "'one' is not a valid integer" in err
+    monkeypatch.setattr("synth.cli.jobs.given", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+    assert command("verify p.toml")[0] == 130
+
+
 def test_calls_take_a_path_and_name_a_bad_option(command):
     assert "simulate" in dir(synth)
     assert synth.simulate("p.toml", {"k": 1}, points=3)["time"].size == 3
