@@ -12,10 +12,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import DictKey, SequenceKey
 
 from reach.errors import InputError
 from reach.expression import TIME, Expr, name
-from reach.expression.traced import check_size, is_vector, trace
+from reach.expression.traced import check_size, is_static, is_vector, trace, translate
 from reach.model.system import System
 
 __all__ = ["flatten", "from_jax", "named", "trace"]
@@ -32,15 +33,43 @@ def from_jax(function: Callable[..., Any], states: Any, params: Any = None, **se
     keys = jax.tree.leaves(states)
     if not keys or not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
         raise InputError("Give each state a name of its own, such as ['x', 'v'].")
-    if taken := flatten(params).keys() & {"t", "pi", *keys}:
+    values = flatten(params)
+    if taken := values.keys() & {"t", "pi", *keys}:
         raise InputError(f"'{min(taken)}' is both a parameter and a state, t or pi. Rename one.")
-    result = trace(function, TIME, jax.tree.map(name, states), named(params))
-    if isinstance(states, dict) and not (isinstance(result, dict) and result.keys() == states.keys()):
-        raise InputError(f"The function must return a dict with the keys of the states: {', '.join(states)}.")
-    rates = [rate for leaf in jax.tree.leaves(result) for rate in np.ravel(leaf)]
+    rates = _paired(states, translate(function, (TIME, jax.tree.map(name, states), named(params)), values))
+    return System({key: rates[key] for key in keys}, **sections)
+
+
+def _paired(states: Any, result: Any) -> dict[str, Expr]:
+    """The derivative of each state: by label in dicts and records, and otherwise by position."""
+    wanted, given = _labelled(states), _labelled(result)
+    keys, rates = ([item for group in groups.values() for item in group] for groups in (wanted, given))
     if len(rates) != len(keys):
         raise InputError(f"The function returns {len(rates)} derivatives for {len(keys)} states.")
-    return System(dict(zip(keys, rates, strict=True)), **sections)
+    if wanted.keys() != given.keys():
+        wanted = {(key,): [key] for key in keys}
+    if wanted.keys() == given.keys() and all(len(wanted[path]) == len(given[path]) for path in wanted):
+        return {key: rate for path in wanted for key, rate in zip(wanted[path], given[path], strict=True)}
+    # A record on one side only has the order of its fields. JAX sorts a dict, so its order means nothing.
+    paths = [path for tree in (states, result) for path, _ in jax.tree.leaves_with_path(tree)]
+    one_sided = [()] in (list(_labelled(states)), list(given))
+    ordered = not any(isinstance(step, DictKey) for path in paths for step in path)
+    if one_sided and ordered and not any(label in keys for path in given for label in path):
+        return dict(zip(keys, rates, strict=True))
+    raise InputError(
+        "The derivatives that the function returns cannot be matched with the states. Return them in the "
+        f"shape of the states, or as a dict with the keys of the states: {', '.join(keys)}."
+    )
+
+
+def _labelled(tree: Any) -> dict[tuple[Any, ...], list[Any]]:
+    """The elements of a pytree, in order, under their paths as far as the last dict key or field."""
+    groups: dict[tuple[Any, ...], list[Any]] = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        end = max((i + 1 for i, step in enumerate(path) if not isinstance(step, SequenceKey)), default=0)
+        labels = tuple(jax.tree_util.keystr((step,), simple=True) for step in path[:end])
+        groups.setdefault(labels, []).extend(np.array(leaf, object).flat)
+    return groups
 
 
 def flatten(params: Any, prefix: str = "") -> dict[str, float]:
@@ -48,7 +77,9 @@ def flatten(params: Any, prefix: str = "") -> dict[str, float]:
 
     Names begin with `prefix` or, if they would begin with an index, with p.
     """
-    check_size(sum(map(np.size, jax.tree.leaves(params, is_leaf=is_vector))))
+    check_size(
+        sum(np.size(leaf) for leaf in jax.tree.leaves(params, is_leaf=is_vector) if not is_static(leaf))
+    )
     values: dict[str, float] = {}
     for path, leaf in jax.tree.leaves_with_path(params, is_leaf=is_vector):
         for key, value in _entries(prefix, path, leaf) if _is_numeric(leaf) else ():
@@ -73,7 +104,11 @@ def named(params: Any, prefix: str = "") -> Any:
 
 
 def _is_numeric(leaf: Any) -> bool:
-    return not isinstance(leaf, str | list | Expr) and np.asarray(leaf).dtype.kind not in "OUb"
+    if is_static(leaf) or isinstance(leaf, str | list | Expr):
+        return False
+    if np.iscomplexobj(leaf):
+        raise InputError("A parameter is complex. Write the real and imaginary parts apart.")
+    return np.asarray(leaf).dtype.kind not in "OUb"
 
 
 def _entries(prefix: str, path: Any, leaf: Any) -> Iterator[tuple[str, float]]:

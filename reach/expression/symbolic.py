@@ -3,37 +3,37 @@
 import operator
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import sympy
 from sympy.core.function import AppliedUndef
 
 from reach.errors import InputError
+from reach.expression.functions import FUNCTIONS
+from reach.expression.kinks import with_kinks
 from reach.expression.tree import ONE, PI, Expr, apply, evaluate, name, number
 
-_SAME_NAME = ("sin", "cos", "tan", "atan", "tanh", "exp", "log", "floor")
-_DERIVED: dict[str, Callable[..., Expr]] = {
-    "Add": lambda *terms: reduce(operator.add, terms),
-    "Abs": abs,
-    "Min": lambda *operands: reduce(lambda a, b: apply("min", a, b), operands),
-    "Max": lambda *operands: reduce(lambda a, b: apply("max", a, b), operands),
-    "ceiling": lambda a: -apply("floor", -a),
-    "sinh": lambda a: (apply("exp", a) - apply("exp", -a)) / 2,
-    "cosh": lambda a: (apply("exp", a) + apply("exp", -a)) / 2,
-    "cot": lambda a: apply("cos", a) / apply("sin", a),
-    "sec": lambda a: 1 / apply("cos", a),
-    "csc": lambda a: 1 / apply("sin", a),
-    "Heaviside": lambda a, at_zero: apply("where", a, apply("where", -a, at_zero, 1), 0),
-    "Pi": lambda: PI,
-    "Exp1": lambda: apply("exp", 1),
+_FUNCTIONS = {key: getattr(sympy, function.sympy) for key, function in FUNCTIONS.items() if function.sympy}
+# By class, since a user's own function may have any name.
+_FROM_SYMPY: dict[type, Callable[..., Expr]] = {
+    **{kind: partial(apply, key) for key, kind in _FUNCTIONS.items()},
+    sympy.Add: lambda *terms: reduce(operator.add, terms),
+    sympy.Min: lambda *operands: reduce(partial(apply, "min"), operands),
+    sympy.Max: lambda *operands: reduce(partial(apply, "max"), operands),
+    sympy.ceiling: lambda a: -apply("floor", -a),
+    sympy.Mod: lambda a, b: a - b * apply("floor", a / b),
+    sympy.cot: lambda a: apply("cos", a) / apply("sin", a),
+    sympy.sec: lambda a: 1 / apply("cos", a),
+    sympy.csc: lambda a: 1 / apply("sin", a),
+    sympy.Heaviside: lambda a, at_zero: apply("where", a, apply("where", -a, at_zero, 1), 0),
+    type(sympy.pi): lambda: PI,
+    type(sympy.E): lambda: apply("exp", 1),
 }
 _TO_SYMPY: dict[str, Callable[..., Any]] = {
-    **{op: getattr(sympy, op) for op in (*_SAME_NAME, "sqrt")},
-    **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg", "pow", "abs")},
+    **_FUNCTIONS,
+    **{op: getattr(operator, op) for op in ("add", "sub", "mul", "neg", "pow")},
     "div": operator.truediv,
-    "min": sympy.Min,
-    "max": sympy.Max,
     "pi": lambda: sympy.pi,
     "where": lambda test, yes, no: sympy.Piecewise((yes, test >= 0), (no, True)),
     "rate": sympy.Function("rate"),
@@ -46,25 +46,27 @@ def from_sympy(source: Any) -> Expr:
 
     @cache
     def convert(node: Any) -> Expr:
-        kind = type(node).__name__
+        kind = type(node)
         if node.is_Rational or node.is_Float:
             return _literal(node)
         if node.is_Symbol or (isinstance(node, AppliedUndef) and list(map(str, node.args)) == ["t"]):
+            if isinstance(node, sympy.Dummy):
+                raise InputError(f"The Dummy '{node.name}' has no name of its own. Use a Symbol.")
             return name(node.name)
         if node.is_Mul or node.is_Pow:
             return product(sympy.Mul.make_args(node))
-        if kind == "Piecewise":
+        if kind is sympy.Piecewise:
             *cases, (otherwise, last) = node.args
             if last != sympy.true:
                 raise InputError(f"{node} has no value in some cases. End it with (value, True).")
             return reduce(
                 lambda no, case: choose(case[1], convert(case[0]), no), cases[::-1], convert(otherwise)
             )
-        if kind in _SAME_NAME and len(node.args) == 1 and not isinstance(node, AppliedUndef):
-            return apply(kind, convert(node.args[0]))
-        if kind in _DERIVED and not isinstance(node, AppliedUndef):
-            return _DERIVED[kind](*map(convert, node.args))
-        raise InputError(f"SymPy's '{kind}' is not supported, in {str(node)[:80]}. Rewrite it without.")
+        if kind in _FROM_SYMPY and (kind is not sympy.log or len(node.args) == 1):
+            return _FROM_SYMPY[kind](*map(convert, node.args))
+        raise InputError(
+            f"SymPy's '{kind.__name__}' is not supported, in {str(node)[:80]}. Rewrite it without."
+        )
 
     def product(factors: Any) -> Expr:
         above, below = [], []
@@ -78,14 +80,14 @@ def from_sympy(source: Any) -> Expr:
         return reduce(operator.truediv, below, reduce(operator.mul, above or [ONE]))
 
     def choose(test: Any, yes: Expr, no: Expr) -> Expr:
-        match type(test).__name__:
-            case "GreaterThan" | "LessThan":
+        match test:
+            case sympy.GreaterThan() | sympy.LessThan():
                 return apply("where", convert(test.gts) - convert(test.lts), yes, no)
-            case "StrictGreaterThan" | "StrictLessThan":
+            case sympy.StrictGreaterThan() | sympy.StrictLessThan():
                 return apply("where", convert(test.lts) - convert(test.gts), no, yes)
-            case "And":
+            case sympy.And():
                 return reduce(lambda rest, part: choose(part, rest, no), test.args, yes)
-            case "Or":
+            case sympy.Or():
                 return reduce(lambda rest, part: choose(part, yes, rest), test.args, no)
         raise InputError(f"The condition {test} is not supported. Use <, <=, >, >=, And and Or.")
 
@@ -93,7 +95,7 @@ def from_sympy(source: Any) -> Expr:
         raise InputError(
             f"A SymPy {type(source).__name__} is not one expression. Give its entries one by one."
         )
-    return convert(source)
+    return with_kinks([convert(source)])[0]
 
 
 def _literal(node: Any) -> Expr:

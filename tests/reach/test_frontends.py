@@ -1,3 +1,5 @@
+import collections
+import itertools
 from fractions import Fraction
 
 import jax
@@ -6,10 +8,12 @@ import numpy as np
 import pytest
 import sympy
 
+import synth
 from reach.errors import InputError
 from reach.expression import expression, floats, names, number, walk
 from reach.expression.symbolic import from_sympy, latex, to_sympy
 from reach.expression.text import parse
+from reach.expression.traced import elementwise
 from reach.frontends import flatten, from_jax, named, trace
 
 RNG = np.random.default_rng(0)
@@ -70,8 +74,16 @@ def test_zeros_of_a_matrix_do_not_couple_states_but_domains_stay():
     ("function", "words"),
     [
         (jax.scipy.special.erf, "'erf'"),
-        (jnp.sort, "'sort'"),
-        (lambda v: v[jnp.argmax(v)], "'argmax'"),
+        (lambda v: v.at[0].apply(jnp.sin), "'scatter'"),
+        (lambda v: v.astype(jnp.bfloat16), "bfloat16"),
+        (lambda v: jnp.where(jnp.isnan(jnp.sqrt(v)), 0.0, -1.0), r"sqrt\(x\) is NaN"),
+        (lambda v: 1.0 * jnp.isfinite(1 / v), "1/x is NaN or infinite"),
+        (lambda v: jnp.log(v) < jnp.inf, "NaN or infinite"),
+        (lambda v: jax.lax.while_loop(lambda a: a < 1, jnp.exp, v[0]), "'while'"),
+        (lambda v: v + jax.random.normal(jax.random.key(0)), "random"),
+        (lambda v: abs(v + 1j), "Complex"),
+        (lambda v: jnp.take(v, 3), "past the end"),
+        (lambda v: jnp.linalg.solve(jnp.cos(v[0] * np.arange(1, 82).reshape(9, 9)), np.ones(9)), "9 coupled"),
         (lambda v: v.astype(int), "'convert_element_type'"),
         (lambda v: v if v[0] > 0 else -v, "`if`"),
         (lambda v: np.sin(v), "jax.numpy"),
@@ -122,12 +134,132 @@ def test_states_may_be_a_dict_and_mistakes_are_named():
         flatten({"w": np.ones(1), "w_0": 1.0})
 
 
+Rates = collections.namedtuple("Rates", "v x")
+Unrelated = collections.namedtuple("Unrelated", "second first")
+
+
+@pytest.mark.parametrize(
+    ("states", "result"),
+    [
+        (["x", "v"], {"x": 1.0, "v": 2.0}),
+        (["x", "v"], collections.OrderedDict(v=2.0, x=1.0)),
+        (["x", "v"], Rates(x=1.0, v=2.0)),
+        (["x", "v"], Unrelated(1.0, 2.0)),
+        (["x", "v"], [(1.0,), np.array([2.0])]),
+        (Rates(x="x", v="v"), np.array([2.0, 1.0])),
+        (collections.OrderedDict(b="x", a="v"), {"b": 1.0, "a": 2.0}),
+        ({"x": "v", "v": "x"}, {"x": 2.0, "v": 1.0}),
+        ({"body": {"z": ["x"], "a": "v"}}, {"body": collections.OrderedDict(z=np.ones(1), a=2.0)}),
+    ],
+)
+def test_each_derivative_goes_to_its_own_state(states, result):
+    assert from_jax(lambda t, x, p: result, states).dynamics == {"x": number(1), "v": number(2)}
+
+
+@pytest.mark.parametrize(
+    ("states", "result"),
+    [
+        (["x", "v"], {"dx": 1.0, "dv": 2.0}),
+        (["x", "v"], [{"x": 1.0}, 2.0]),
+        (["x", "y"], Rates(1.0, 2.0)),
+        ({"x": "x", "v": "v"}, np.ones(2)),
+        (({"x": "x", "v": "v"},), np.ones(2)),
+        ({"a": ["x", "y"], "b": "z"}, {"a": 1.0, "b": np.ones(2)}),
+    ],
+)
+def test_derivatives_in_an_unclear_order_are_refused(states, result):
+    with pytest.raises(InputError, match="cannot be matched"):
+        from_jax(lambda t, x, p: result, states)
+
+
+def test_a_module_may_hold_functions_flags_and_keys():
+    net = {"w": np.array([2.0]), "squash": jnp.tanh, "linear": False, "key": jax.random.key(0)}
+
+    def output(net, x):
+        return net["w"][0] * (x if net["linear"] else net["squash"](x))
+
+    assert flatten(net) == {"w_0": 2.0}
+    assert trace(output, net, "x") is parse("2*tanh(x)")
+    assert from_jax(lambda t, x, net: output(net, x), ["x"], net).dynamics["x"] is parse("w_0*tanh(x)")
+
+
+def test_integers_wrap_only_where_they_do_in_jax():
+    assert trace(lambda n: n, np.uint64(2**64 - 1)) is number(2**64 - 1)
+    assert trace(lambda x: (x >= 0).astype(jnp.uint8) - 1, "x") is parse("where(x, 0, 255)")
+    assert trace(lambda n, x: sum(x for _ in range(n)), 2, "x") is parse("x + x")
+
+
+def test_a_test_for_nan_leaves_the_domain_as_it_is():
+    assert trace(lambda x: jnp.nan_to_num(jnp.sqrt(x)), "x") is parse("sqrt(x)")
+    assert trace(lambda x: jnp.isnan(jnp.exp(x)), "x") is number(0)
+    either = trace(lambda x: (jnp.sqrt(x) >= 1) | (jnp.sqrt(x) < 1), "x")
+    np.testing.assert_equal(floats.values([either], {"x": np.array([-1.0, 4.0])})[0], [np.nan, 1])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda v: jnp.interp(v[0], np.arange(200) / 7, np.sin(np.arange(200))),
+        lambda v: jnp.interp(v[0] / v[1], np.array([0, 0.3, 1]), jnp.array([v[1], 2, v[2]])),
+        lambda v: jnp.piecewise(v, [v < -1, v > 2], [-1.0, lambda a: a * a, lambda a: (5 * a + 2) / 3]),
+        lambda v: jnp.sign(v) * v**2 + (v > 1) * (v - 1),
+        jax.grad(lambda v: (jnp.tanh(v) + jax.nn.softplus(v)).sum()),
+        lambda v: jnp.linalg.inv(jnp.outer(v, v) + jnp.eye(3)),
+    ],
+)
+def test_continuous_functions_of_states_have_no_jumps(function):
+    assert not {"where", "sign"} & {node.op for node in walk(np.ravel(trace(function, XYZ)))}
+
+
+def test_a_selection_that_guards_a_pole_stays():
+    root = trace(lambda x: jnp.where(x > 0, x * jnp.log(x), 0), "x")
+    assert floats.values([root], {"x": -1.0}) == [0]
+
+
+def test_a_linear_system_needs_no_pivot_to_stay_away_from_zero():
+    roots = trace(lambda v: jnp.linalg.solve(jnp.array([[v[0], v[1]], [v[2], v[0]]]), v[1:]), XYZ)
+    assert floats.values(roots, {"x": 0.0, "y": 2.0, "z": 3.0}) == [1, 1]
+    assert trace(lambda: jnp.linalg.inv(np.array([[0.0, 3], [1, 1]])))[0, 0] is number(Fraction(-1, 3))
+
+
+ROUTES = {
+    "trace": lambda f: trace(f, "x"),
+    "from_jax": lambda f: from_jax(lambda t, x, p: f(x), ["x"]),
+    "problem": lambda f: synth.Problem(horizon=1, initial={"x": 1}, dynamics=lambda t, x, p: f(x)),
+}
+
+
+@pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
+def test_a_translation_that_differs_from_jax_is_refused(route, monkeypatch):
+    calls = itertools.count(1)
+    with pytest.raises(InputError, match="must be pure"):
+        route(lambda x: next(calls) * x)
+    monkeypatch.setitem(elementwise._REAL, "expm1", lambda a: parse("exp(x) - 1.000001"))
+    with pytest.raises(InputError, match="its translation gives"):
+        route(jnp.expm1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jnp.expm1(1e-14 * x) + jax.nn.sigmoid(-60 - x * x),
+        lambda x: jnp.tanh(jax.nn.softplus(800 + x) / 1000),
+        lambda x: jax.lax.fori_loop(0, 100, lambda i, a: 4 * a * (1 - a), jax.nn.sigmoid(x)),
+        lambda x: jnp.sin(100 * x.astype(jnp.float32)),
+        lambda x: jnp.sinh(1e-12 * x),
+    ],
+)
+def test_rounding_is_not_taken_for_a_difference(function):
+    assert names(trace(function, "x")) == ["x"]
+
+
 @pytest.mark.parametrize(
     "text",
     [
         "lambda*S^2/(E + I^1.5) - sqrt(S)/3",
         "min(S, E, 1) + abs(I - 2)*exp(-S) + pi",
         "where(S - 1, tanh(E), floor(I))*log(I)^-2",
+        "sign(S - 1)*acos(E) + atan2(S, -I) + cosh(E)",
     ],
 )
 def test_sympy_round_trip_keeps_values_and_names(text):
@@ -142,6 +274,10 @@ def test_sympy_input():
     assert expression(sympy.Float(0.1)) is number(0.1)
     assert expression(sympy.Function("y")(t) / x) is parse("y/x")
     assert expression(sympy.Piecewise((x, t < 1), (0, True))) is parse("where(t - 1, 0, x)")
+    assert expression(sympy.Piecewise((x, x > 0), (0, True))) is parse("max(x, 0)")
+    for bad, word in (type("sin", (sympy.Function,), {})(x), "'sin'"), (sympy.Dummy("x") - x, "Dummy"):
+        with pytest.raises(InputError, match=word):
+            expression(bad)
     assert latex(parse("0.1*x^2/gamma")) == r"\frac{0.1 x^{2}}{\gamma}"
     for bad, word in (sympy.gamma(x), "gamma"), (sympy.I * x, "Imaginary"), (sympy.Matrix([x]), "Matrix"):
         with pytest.raises(InputError, match=word):
