@@ -131,9 +131,11 @@ class _Search:
             self.limit = self.since + self.allowance * (2.5 if closing else 1)
         if self.progress:
             cells = len(self.heap) + len(self.exhausted)
-            self.progress(
-                f"Proving: robustness in [{lower:.4g}, {self.upper:.4g}], {cells} cell{'s' * (cells > 1)}"
-            )
+            # States that are left out are simulated afterwards, and may still make the verdict `unknown`.
+            proved = "The margin is positive" if any(c.task.left_out for c in self.cases) else "Proved"
+            stage = f"{proved if lower > 0 else 'Refuted'}. Tightening" if self.settled else "Proving"
+            bounds = f"[{lower:.4g}, {self.upper:.4g}]"
+            self.progress(f"{stage}: robustness in {bounds}, {cells} cell{'s' * (cells > 1)}")
         endless = self.upper < 0 and self.obstacle is not None and bool(self.obstacle[1].failure)
         closed = not self.heap or self.heap[0][0] > self.target or (self.settled and lower >= self.target)
         return closed or endless or self.work >= self.limit or self.deadline.passed

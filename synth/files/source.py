@@ -44,6 +44,8 @@ class LocatedError(InputError):
 
 def decoded(data: bytes) -> tuple[str, str]:
     """Text as editors, spreadsheets and shells save it, and its codec: UTF-8, UTF-16 or Windows-1252."""
+    if data.isascii():  # importing ftfy takes longer than reading most problems
+        return re.sub("\r\n?", "\n", data.decode()), "utf-8"
     from ftfy import guess_bytes
 
     try:

@@ -82,7 +82,8 @@ def test_an_example_is_a_problem_to_start_from(command):
 
 
 def test_verify_proves(command):
-    code, out, _ = command("verify p.toml --set k=1.1 --json")
+    code, out, err = command("verify p.toml --set k=1.1 --json")
+    assert "Proved. Tightening" in err
     answer = json.loads(out, parse_float=Decimal)
     assert (code, answer["verdict"], answer["parameters"]) == (0, "proved", {"k": Decimal("1.1")})
     assert answer["robustness"][0] <= 1 - 2 * math.exp(-1.1) <= answer["robustness"][1]
