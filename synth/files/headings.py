@@ -38,6 +38,12 @@ def clock_column(header: Sequence[str], signals: Collection[str] = ()) -> int | 
     return header.index("T") if next(filter(None, header), "") == "T" and "T" not in signals else None
 
 
+def clock_preference(header: Sequence[str]) -> int:
+    """How surely these words have a clock: 0 for none, 1 for a date alone, and most for `time`."""
+    ranks = (rank for rank, pattern in enumerate(reversed(_CLOCKS), 1) if any(map(pattern.fullmatch, header)))
+    return max(ranks, default=0 if clock_column(header) is None else 2)
+
+
 def columns_named(header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:
     """The column of each name that has one. The most literal match wins, and no column serves twice."""
     spellings = [_spellings(text) for text in header]

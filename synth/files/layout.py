@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from synth.files.cells import NUMBER
 from synth.files.dates import STAMP
-from synth.files.headings import clock_column, heading
+from synth.files.headings import clock_column, clock_preference, heading
 
 SEPARATORS = "\t;,| "
 _OPENING_LINES = 200  # in which the header must stand
@@ -36,7 +36,7 @@ def filled_rows(lines: Iterable[str], separator: str) -> Iterator[tuple[int, int
 
 def find_layout(lines: Iterable[str], separators: str = SEPARATORS) -> Layout | None:
     """The header is the row of names that best fits the first row of values, under any separator."""
-    best, found, opening = (False, False, 0), None, list(islice(lines, _OPENING_LINES))
+    best, found, opening = (0, False, False, 0), None, list(islice(lines, _OPENING_LINES))
     for separator in separators:
         above: list[Layout] = []
         for _, line, row in filled_rows(opening, separator):
@@ -48,10 +48,10 @@ def find_layout(lines: Iterable[str], separators: str = SEPARATORS) -> Layout | 
                 for layout in reversed(above):
                     header = _columns_among(layout.header, len(row)) if separator == " " else layout.header
                     named = sum(map(bool, header))
-                    timed = clock_column(header) is not None and named > 1
-                    if (score := (timed, named >= len(filled) > 1, values)) > best:
+                    timed = clock_preference(header) if named > 1 else 0
+                    if (score := (timed, named >= len(filled) > 1, len(header) == len(row), values)) > best:
                         best, found = score, Layout(separator, header, _past_units(layout, above))
-                if best[0]:
+                if best[0] > 1:  # a date may still head the details of an export
                     return found
     return found
 
@@ -72,7 +72,6 @@ def _columns_among(words: list[str], count: int) -> list[str]:
 
 def _past_units(layout: Layout, above: list[Layout]) -> int:
     """Skip one row of words between the header and the numbers. "0 h, 5 mM" is faulty data instead."""
-    words = above[-1]
-    if len(above) > 1 and above[-2] is layout and not all(map(NUMBER.match, filter(None, words.header))):
-        return words.line
-    return layout.line
+    words, clock = above[-1], clock_column(layout.header) or 0
+    is_data = any(map(NUMBER.match, words.header[clock : clock + 1]))
+    return words.line if len(above) > 1 and above[-2] is layout and not is_data else layout.line

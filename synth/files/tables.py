@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from synth.files.source import Source, decoded
 MAX_BYTES = 1 << 30
 _OPENING_BYTES = 1 << 16
 _OPENING_ROWS = 1000
-_COMMENT = re.compile(r"#(?!#|[A-Z/0]+[!?]|N/A|NV)")  # and not a spreadsheet's error
+_COMMENT = re.compile(r"```|#(?!#|[A-Z/0]+[!?]|N/A|NV)")  # a code fence too, but no spreadsheet's error
 _OTHER_WORKBOOKS = (".xlsb", ".ods", ".numbers")
 
 
@@ -87,6 +87,7 @@ class _Sheet:
         if layout is None:
             raise InputError(f"{path} needs a row of names, such as time,x, and rows of numbers below it.")
         self.separator, self.header, self.start = layout
+        self.delimiter = None if self.separator == " " else self.separator
         self.clock = clock_column(self.header, signals)
         self.day = next((i for i, text in enumerate(self.header) if text.lower() == "date"), None)
         if self.day == self.clock or (self.day is not None and self.header[self.day] in signals):
@@ -106,9 +107,9 @@ class _Sheet:
         """Read these columns and the clock: at NumPy's speed, if there is nothing but plain numbers."""
         next(self._rows(), None)  # checks the header's quotes
         with suppress(ValueError):
-            delimiter = None if self.separator == " " else self.separator
-            lines = filter(str.strip, islice(self._lines(), self.start, None))
-            table = np.loadtxt(lines, delimiter=delimiter, comments=None, ndmin=2, unpack=True)
+            table = np.loadtxt(
+                self._data_lines(), delimiter=self.delimiter, comments=None, ndmin=2, unpack=True
+            )
             if len(table) == len(self.header) and self.header[-1] and np.isfinite(table).all():
                 self.plain = table
                 return
@@ -126,7 +127,7 @@ class _Sheet:
         with self._locating(i):
             if self.plain is None:
                 return numbers(self.texts[i], self._decimal_mark(i), allow_empty)
-            if not self._points_are_decimal:
+            if self._may_be_grouped(i):
                 self._decimal_mark(i)
             return np.ascontiguousarray(self.plain[i])
 
@@ -155,6 +156,9 @@ class _Sheet:
                 yield file.readline().removeprefix("\ufeff")
                 yield from file
 
+    def _data_lines(self) -> Iterator[str]:
+        return filter(str.strip, islice(self._lines(), self.start, None))
+
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row of data, with one cell for each heading, and the number of its line."""
         width = len(self.header)
@@ -162,7 +166,7 @@ class _Sheet:
         for line, last, row in filled_rows(self._lines(), self.separator):
             if last > line:
                 self._check_quotes(line, row)
-            if line <= self.start or (row[0].startswith("#") and self._is_comment(row)):
+            if line <= self.start or (row[0].startswith(("#", "`")) and self._is_comment(row)):
                 continue
             if len(row) > named and (
                 "".join(row[width:]).strip() or (self.separator == "," and NUMBER.fullmatch(row[named]))
@@ -206,12 +210,12 @@ class _Sheet:
         column = partial(iter, self.texts[i]) if self.texts else partial(self._cells, [i])
         return decimal_mark(column, partial(self._cells, range(len(self.header))), self.separator)
 
-    @cached_property
-    def _points_are_decimal(self) -> bool:
-        """Whether a table of plain numbers shows at a glance that it has no 1.200 for 1200."""
+    def _may_be_grouped(self, i: int) -> bool:
+        """A quick test that clears most columns of plain numbers of having 1.200 for 1200."""
         if any(shown_marks(self._cells(range(len(self.header)), _OPENING_ROWS))):
-            return True
-        return not any("." in line for line in islice(self._lines(), self.start, None))
+            return False
+        points = {"." in line.split(self.delimiter)[i] for line in self._data_lines()}
+        return True in points and (False in points or self.separator == ";")
 
     @contextmanager
     def _locating(self, column: int) -> Iterator[None]:

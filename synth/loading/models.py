@@ -75,6 +75,10 @@ def _overrides(own: Sections) -> dict[str, Any]:
     return own.get("initial", {}) | own.get("constants", {}) | dict.fromkeys(varied)
 
 
+def location(model: str | Path, folder: Path) -> Path:
+    return folder / str(model).replace("\\", "/")
+
+
 def _read(model: Any, folder: Path, overrides: dict[str, Any]) -> Sections:
     if isinstance(model, System):
         parts = ("dynamics", "definitions", "disturbances", "inputs", "events")
@@ -84,7 +88,7 @@ def _read(model: Any, folder: Path, overrides: dict[str, Any]) -> Sections:
     from synth.sbml import read_model
 
     try:
-        return schema.sections(read_model(folder / str(model).replace("\\", "/"), overrides))
+        return schema.sections(read_model(location(model, folder), overrides))
     except InputError as error:
         raise InputError(str(error), ("model",)) from None
 

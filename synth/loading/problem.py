@@ -44,6 +44,8 @@ class Problem(Statement):
             # The files that it is read from, which no output may replace.
             self.files = [path.absolute() for path in (self._source.path, *_named_files(own, folder)) if path]
             super().__init__(models.inlined(own, folder) if "model" in own else own, self._source.path)
+            if isinstance(own.get("model"), str | Path):
+                self.model_file = models.location(own["model"], folder).absolute()
             self.observations: dict[str | None, Table] = self._observations(folder)
 
     def out_of_range(self, values: Mapping[str, Fraction]) -> list[str]:

@@ -19,6 +19,8 @@ from synth.problem.sections import Sections, layers, mentioned
 class Statement:
     """Checked `sections` with the model written out, and their claims. `path` says where they came from."""
 
+    model_file: Path | None = None  # the SBML or Antimony file that was written out
+
     def __init__(self, sections: Sections, path: Path | None = None) -> None:
         _check_complete(sections)
         self.sections, self.path = sections, path

@@ -65,13 +65,17 @@ def inside(title: str) -> Iterator[None]:
 
 
 class Elements:
-    """`values` are those at t = 0, `rules` hold at all times, and `labels` describe each name to a reader."""
+    """`values` are those at t = 0, `rules` hold at all times, and `labels` describe each name to a reader.
+
+    `quantities` has the libSBML element behind each name that can be given a value.
+    """
 
     def __init__(self, source: Source) -> None:
         model = source.document.getModel()
         self._source, self._translator = source, Translator(source)
         self.title: str = model.getName() or model.getId()
         self.labels: dict[str, str] = {}
+        self.quantities: dict[str, Any] = {}
         self.values: dict[str, Expr] = {}
         self.rules: dict[str, Expr] = {}
         self.rates: dict[str, Expr] = {}
@@ -112,6 +116,8 @@ class Elements:
                 raise InputError(f"The id '{key}' is declared twice.")
             ours = self.fresh(key) if key in RESERVED else key
             self._scope[key] = name(ours)
+            if item.getElementName() != "reaction":
+                self.quantities[ours] = item
             self.labels[ours] = item.getName() if item.getName() != ours else ""
             if ours != key:
                 self.labels[ours] = f"'{key}' in the model"
@@ -167,7 +173,7 @@ class Elements:
                 ours = f"{key}.{parameter.getId()}"
                 if parameter.getId() in local:
                     raise InputError(f"The parameter '{parameter.getId()}' is declared twice.")
-                local[parameter.getId()] = name(ours)
+                local[parameter.getId()], self.quantities[ours] = name(ours), parameter
                 self.labels[ours] = parameter.getName() if parameter.getName() != parameter.getId() else ""
                 self._value(ours, parameter.getValue(), parameter.isSetValue())
             rate = self._math(law, ChainMap(local, self._scope))

@@ -89,6 +89,7 @@ class Equations:
             for key, size in diluted.items():
                 amount = self.amounts[key] = model.fresh(f"{key}_amount")
                 model.labels[amount] = f"the amount of {key}, whose compartment changes size"
+                model.quantities[amount] = model.quantities[key]
                 self.dynamics.pop(key, None)
                 self.dynamics[amount], self.rules[key] = ZERO, name(amount) / size
                 if level := self.values.pop(key, None):

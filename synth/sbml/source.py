@@ -11,6 +11,7 @@ from typing import Any
 
 from reach.errors import InputError
 from reach.expression import exact
+from synth.files.numbers import exact_text
 from synth.files.source import decoded
 from synth.sbml.antimony import from_antimony
 from synth.sbml.extra import library
@@ -18,17 +19,27 @@ from synth.sbml.validation import check_errors, checked_xml
 
 MAX_BYTES = 50_000_000
 
-_NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?(?![\w.])", re.ASCII)
+_DECIMAL, _EXPONENT = r"(?:\d+\.?\d*|\.\d+)", r"[-+]?\d{1,3}"
+_NUMBER = re.compile(
+    rf"(?P<tag>e-notation[^<>]*>\s*[-+]?)(?P<mantissa>{_DECIMAL})"
+    rf"(?P<sep>\s*<[\w:]*sep\s*/>\s*)(?P<exponent>{_EXPONENT})(?!\d)"
+    rf"|(?<![\w.]){_DECIMAL}(?:[eE]{_EXPONENT})?(?![\w.])",
+    re.ASCII,
+)
 _DOUBLE = Context(prec=15)  # decimals of this length survive the trip through a double
 _HARMLESS_PACKAGES = {"comp", "groups", "l3v2extendedmath", "layout", "render"}
 
 
 @dataclass(frozen=True)
 class Source:
-    """A document, and the decimal as written behind each stand-in (see `_shortened`)."""
+    """A document, and the decimal as written behind each stand-in (see `_shortened`).
+
+    `used` are all the numbers in the text, which no stand-in may equal.
+    """
 
     document: Any
     written: dict[Decimal, Decimal]
+    used: set[Decimal]
 
     def number(self, value: float, exponent: int = 0) -> Fraction:
         """The decimal in the file that libSBML read as value * 10^exponent."""
@@ -42,11 +53,27 @@ class Source:
             size = exact(self.written.get(short, short)) * Fraction(10) ** exponent
         return -size if value < 0 else size
 
+    def double(self, value: Fraction) -> float:
+        """What to store so that `text` has this value: every digit, or a double's if they never end."""
+        digits = exact_text(abs(value))
+        size = Decimal(repr(float(abs(value))) if "/" in digits else digits)
+        if _DOUBLE.plus(size) == size and size not in self.written:
+            self.used.add(size)
+            return float(value)
+        short = _stand_in(size, self.used)
+        self.written[short] = size
+        return float(-short if value < 0 else short)
+
+    def text(self) -> str:
+        """The document as SBML, with the decimals in place of their stand-ins."""
+        return _swapped(library("libsbml").writeSBMLToString(self.document), self.written)
+
 
 def read_source(path: Path) -> Source:
     libsbml, text = library("libsbml"), _text(path)
     is_sbml = text.lstrip().startswith("<") or path.suffix.lower() in (".xml", ".sbml")
-    text, written = _shortened(text)
+    used = set(map(_decimal, _NUMBER.finditer(text)))
+    text, written = _shortened(text, used)
     text = checked_xml(text) if is_sbml else from_antimony(text, path.parent)
     document = libsbml.readSBMLFromString(text)
     check_errors(document, with_lines=is_sbml)
@@ -61,7 +88,7 @@ def read_source(path: Path) -> Source:
         _flatten(document, path)
     if not is_sbml:
         _start_products_at_zero(document.getModel())
-    return Source(document, written)
+    return Source(document, written, used)
 
 
 def _text(path: Path) -> str:
@@ -78,23 +105,36 @@ def _text(path: Path) -> str:
     return text
 
 
-def _shortened(text: str) -> tuple[str, dict[Decimal, Decimal]]:
-    """Swap each decimal that a double would round for a nearby short one that the text does not use."""
-    used = {Decimal(token) for token in _NUMBER.findall(text)}
-    stand_ins = {}
-    for value in sorted(used):
-        short = _DOUBLE.plus(value)
-        if short != value:
-            while short in used:
-                short = _DOUBLE.next_plus(short)
-            used.add(short)
-            stand_ins[value] = short
+def _stand_in(value: Decimal, used: set[Decimal]) -> Decimal:
+    """A nearby decimal that a double keeps, and that is not `used` yet."""
+    short = _DOUBLE.plus(value)
+    while short in used:
+        short = _DOUBLE.next_plus(short)
+    used.add(short)
+    return short
+
+
+def _decimal(match: re.Match[str]) -> Decimal:
+    return Decimal(f"{match['mantissa']}e{match['exponent']}" if match["tag"] else match[0])
+
+
+def _swapped(text: str, others: dict[Decimal, Decimal]) -> str:
+    """The text with other numbers in place of some, each in the notation of the one that it replaces."""
 
     def swap(match: re.Match[str]) -> str:
-        short = stand_ins.get(Decimal(match[0]))
-        return match[0] if short is None else format(short, "e" if "e" in match[0].lower() else "f")
+        if (other := others.get(_decimal(match))) is None:
+            return match[0]
+        if match["tag"]:
+            return match["tag"] + format(other, "e").replace("e", match["sep"])
+        return format(other, "e" if "e" in match[0].lower() else "f")
 
-    return _NUMBER.sub(swap, text), {short: value for value, short in stand_ins.items()}
+    return _NUMBER.sub(swap, text) if others else text
+
+
+def _shortened(text: str, used: set[Decimal]) -> tuple[str, dict[Decimal, Decimal]]:
+    """Swap each decimal that a double would round for a stand-in."""
+    stand_ins = {value: _stand_in(value, used) for value in sorted(used) if _DOUBLE.plus(value) != value}
+    return _swapped(text, stand_ins), {short: value for value, short in stand_ins.items()}
 
 
 def _start_products_at_zero(model: Any) -> None:

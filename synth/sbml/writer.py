@@ -18,6 +18,7 @@ from synth.files.numbers import exact_text, quantity
 from synth.problem.names import Names
 from synth.problem.scenario import scenario as scenario_of
 from synth.problem.statement import Statement
+from synth.sbml.retuned import retuned
 
 _OPERATORS = {
     "add": "plus", "sub": "minus", "neg": "minus", "mul": "times", "div": "divide", "pow": "power",
@@ -31,7 +32,8 @@ def export(
 ) -> str:
     """The central run as an SBML model: each range is at its middle, and each parameter at the given value.
 
-    States are species with rate rules, definitions are assignment rules, and inputs are set by events.
+    If the problem changes only the values of its `model`, this is that model with those values. Otherwise
+    states are species with rate rules, definitions are assignment rules, and inputs are set by events.
     With [prepare], the model's time 0 is the start of the preparation.
     """
     problem.claim(scenario)
@@ -40,6 +42,8 @@ def export(
         raise InputError(f"'{key}' is not a parameter.{suggestion(key, problem.parameters)}")
     if missing := [key for key in problem.parameters if key not in given]:
         raise InputError(f"These parameters have no value: {', '.join(missing)}. Solve the problem first.")
+    if text := retuned(problem, given, scenario):
+        return text
     ensemble, numbers = _with_named_constants(problem, scenario)
     title = problem.path.stem if problem.path else "problem"
     return "\n".join(_Writer(ensemble, given | numbers).lines(title)) + "\n"

@@ -7,6 +7,7 @@ import pytest
 
 import synth
 from reach.errors import InputError
+from reach.expression import number
 from reach.simulation.accurate import simulate
 from synth.sbml import export, read_model
 
@@ -80,3 +81,95 @@ def test_an_export_reads_back_with_its_names_and_digits(tmp_path):
 def test_parameters_must_match(values, words):
     with pytest.raises(InputError, match=words):
         export(synth.Problem(**PLAIN), values)
+
+
+CELL = """
+unit mM = 1e-3 mole/litre
+compartment V = 2, W = 1; W' = 0.1
+species A in V = 3, B in V, $F in V = 1, C in W = 2; substanceOnly species N in V = 7
+R: A + F -> 2 B; V*k*A*F + 0.12345678901234567891e-9; S: B -> N; loss*B*pi_; T: C -> ; C*gain
+k = 0.5; loss = k/4; gain := 2*k; pi_ = 0.31415926535897932384; wait = 2; k has mM
+E: at time >= wait: A = A + 1
+A identity "http://identifiers.org/chebi/CHEBI:15422"
+"""
+RETUNINGS = [
+    {},
+    {"constants": {"V": [3, 5], "wait": "2*wait", "limit": 9}, "definitions": {"total": "A + B - limit"}},
+    {"constants": {"loss": "exp(-1)", "gain": "1/3"}, "disturbances": {"F": [1, 2]}},
+    {"initial": {"A": [0, 1], "B": "A/2", "N": "2*N", "F": 4, "C_amount": 5}},
+    {"scenarios": {"weak": {"constants": {"k": "0.1*k"}, "initial": {"A": 1}}}},
+]
+LONG = {"k": Fraction("1.234567890123456789")}
+
+
+@pytest.fixture
+def on_model(tmp_path):
+    pytest.importorskip("antimony")
+    (tmp_path / "cell.ant").write_text(CELL)
+
+    def problem(**sections):
+        sections = {"model": tmp_path / "cell.ant", "parameters": {"k": [0, 4]}} | sections
+        return synth.Problem(horizon=6, spec={"s": "always (A <= 99)"}, **sections)
+
+    return problem
+
+
+@pytest.mark.parametrize("sections", RETUNINGS)
+def test_a_model_keeps_all_but_its_values(on_model, sections, tmp_path):
+    roadrunner = pytest.importorskip("roadrunner")
+    problem, scenario = on_model(**sections), next(iter(sections.get("scenarios", [None])))
+    text = export(problem, LONG, scenario)
+    document = libsbml.readSBMLFromString(text)
+    model = document.getModel()
+    assert [r.getId() for r in model.getListOfReactions()] == ["R", "S", "T"] and model.getEvent("E")
+    assert model.getParameter("k").getUnits() == "mM" and "CHEBI:15422" in text
+    assert not document.getNumErrors()
+
+    times, keys = np.linspace(0, 5.9, 8), ["A", "B", "C", "N"]
+    peer = roadrunner.RoadRunner(text)
+    peer.integrator.relative_tolerance, peer.integrator.absolute_tolerance = 1e-10, 1e-12
+    theirs = peer.simulate(times=list(times), selections=["[A]", "[B]", "[C]", "N"])
+    ours = synth.simulate(problem, LONG, times=times, columns=keys, scenario=scenario)
+    np.testing.assert_allclose(np.transpose([ours[key] for key in keys]), theirs, rtol=1e-6, atol=1e-7)
+
+
+def test_a_retuned_model_keeps_every_digit(on_model, tmp_path):
+    (out := tmp_path / "out.xml").write_text(export(on_model(), LONG), encoding="utf-8")
+    expected = read_model(tmp_path / "cell.ant")
+    expected["constants"]["k"] = number(LONG["k"])
+    assert read_model(out) == expected
+    assert export(on_model(model=out), LONG) == out.read_text(encoding="utf-8")
+
+
+def test_a_local_parameter_is_set_where_it_stands(on_model, tmp_path):
+    document = libsbml.readSBMLFromString(export(on_model(), K))
+    local = document.getModel().getReaction("S").getKineticLaw().createLocalParameter()
+    local.setId("loss"), local.setValue(1)
+    libsbml.writeSBMLToFile(document, str(path := tmp_path / "local.xml"))
+    document = libsbml.readSBMLFromString(export(on_model(model=path, constants={"S.loss": 7}), K))
+    assert document.getModel().getReaction("S").getKineticLaw().getParameter("loss").getValue() == 7
+    assert document.getModel().getInitialAssignment("loss")
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"inputs": {"F": {"times": [0, 1], "values": [1, 0]}}},
+        {"definitions": {"loss": "A"}},
+        {"events": [{"at": [1], "set": {"B": 0}}]},
+        {"prepare": {"duration": 1}},
+    ],
+)
+def test_more_than_values_gives_the_equations(on_model, sections):
+    assert '<rateRule variable="A"' in export(on_model(**sections), K)
+
+
+def test_an_edit_of_the_model_after_loading_is_not_exported(on_model, tmp_path):
+    problem = on_model()
+    before = libsbml.readSBMLFromString(export(problem, K))
+    (tmp_path / "cell.ant").write_text(CELL.replace("V = 2", "V = 5"))
+    after = libsbml.readSBMLFromString(export(problem, K))
+    assert after.getModel().getCompartment("V").getSize() == before.getModel().getCompartment("V").getSize()
+    for text in CELL.replace("loss*B", "loss*B^2"), "x = (":
+        (tmp_path / "cell.ant").write_text(text)
+        assert export(problem, K) == export(synth.Problem(**problem.document), K)

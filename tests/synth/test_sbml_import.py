@@ -415,3 +415,10 @@ def test_the_template_loads_and_its_comments_are_the_models_values(saved, tmp_pa
     (tmp_path / "full.toml").write_text(head + "\n[initial]" + re.sub(r"(?m)^# ", "", tail))
     assert all(f"\n# {key} = " in tail for key in ("A", "B", "V", "k", "u", "total"))
     assert synth.load(tmp_path / "short.toml").document == synth.load(tmp_path / "full.toml").document
+
+
+def test_a_long_decimal_does_not_change_a_short_one_beside_it(saved):
+    text = as_sbml("k = 0.5; x = 0; x' = k + 1e-8").replace('"0.5"', '"1.00000000000000000001e-8"')
+    model = read_model(saved(text, ".xml"))
+    assert "<sep/>" in text and model["dynamics"]["x"] is expression("k + 1e-8")
+    assert model["constants"]["k"].value == Fraction("1.00000000000000000001e-8")

@@ -37,6 +37,10 @@ SAME = {
     "clock": "time,x\n0:00:00,1200.5\n0:00:01.5,-0.25\n",
     "long note": 'time,x,"a\nnote"\n0,1200.5,"two\nlines, here"\n1.5,-0.25,5" pipe\n',
     "labels": "well,time,x\n#a,0,1200.5\n# left out,1,7\n#b,1.5,-0.25\n",
+    "dated details": "Date,Operator\n2027-03-01,Ada\n\ntime,x\n0,1200.5\n1.5,-0.25\n",
+    "seconds below time": "time,x\nseconds,mV\n0,1200.5\n1.5,-0.25\n",
+    "comment below the header": "time x\n# time is in s\n0 1200.5\n1.5 -0.25\n",
+    "code fence": "```csv\ntime,x\n0,1200.5\n1.5,-0.25\n```\n",
     "notes": "time,note,x\n0,start,1200.5\n# paused\n1.5,,-0.25\n",
 }
 
@@ -93,6 +97,7 @@ def test_the_same_table_however_it_was_saved(saved, text):
         ("time;x\n0;1,234\n", "decimals or thousands"),
         ("time,x\n0 h,1 mM\n1,2\n", "row 2: 'time' is '0 h'"),
         ("time,x\n0:00,1\n0:30,2\n", "row 2: 'time' is '0:00'"),
+        ("time,x\n0 h,>9\n1,2\n", "row 2: 'time' is '0 h'"),
         ("time,x,x\n0,1,2\n", "two columns"),
         ("0,1\n1,2\n", "row of names"),
         ("", "row of names"),
