@@ -41,7 +41,8 @@ class _Grace(Deadline):
 
     def __init__(self, deadline: Deadline | None, seconds: float | None = None) -> None:
         super().__init__(seconds)
-        self._outer, self._extra = deadline or Deadline(), Deadline()
+        self._outer: Deadline = deadline or Deadline()
+        self._extra = Deadline()
         self._is_over = False
 
     @property
@@ -152,7 +153,7 @@ def _expectations(claims: Sequence[Claim], outcome: Outcome) -> Iterator[_Expect
 
 
 def _compare(expectations: Iterator[_Expectation], deadline: Deadline) -> None:
-    budget = _Grace(deadline, FIRST_SECONDS)
+    budget: Deadline = _Grace(deadline, FIRST_SECONDS)
     for i, expected in enumerate(expectations):
         if _breaches(expected, budget) and (
             found := _confirmed(expected, _Grace(deadline, 2 * FIRST_SECONDS))

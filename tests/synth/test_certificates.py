@@ -108,6 +108,11 @@ def test_certificates_of_the_first_format_still_hold(name, verdict, truth):
     assert result.robustness[0] <= truth <= result.robustness[1]
 
 
+def test_the_first_formats_names_for_compared_and_prepared_ranges_still_hold():
+    result = synth.check(STORED / "comparison.json")
+    assert (result.verdict, list(result.requirements)) == ("proved", ["lower", "fast.low"])
+
+
 def test_the_first_format_keeps_its_reading_of_an_unbracketed_operator(check, tmp_path):
     result = verified(1, spec={"r": "(always (x <= 3)) and x >= 0.4"})
     certificates.save(result, tmp_path / "proof.json")
