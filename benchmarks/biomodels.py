@@ -21,7 +21,7 @@ from reach.errors import InputError
 from reach.expression import expression, names
 from reach.model.ensemble import Run
 from reach.simulation.accurate import SimulationError, simulate
-from synth.files.tables import read_table
+from synth.formats.tables import read_table
 from synth.loading.models import MODEL_SUFFIXES
 
 SAMPLED_RUNS = 12

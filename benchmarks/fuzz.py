@@ -30,10 +30,10 @@ from reach.expression import text as arithmetic
 from reach.expression.functions import FUNCTIONS
 from stlset.logic import text as logic
 from stlset.traces.monitor import monitor
-from synth.files.document import to_toml
-from synth.files.examples import examples
-from synth.files.parameters import read_parameters
-from synth.files.tables import read_table
+from synth.formats.document import to_toml
+from synth.formats.examples import examples
+from synth.formats.parameters import read_parameters
+from synth.formats.tables import read_table
 
 SLOW, LONGEST_MESSAGE = 5, 1000  # seconds of CPU time; characters, besides those quoted from the input
 NUMBERS = [*"0123", "0.5", "-1", "1e-3", "1e300", "1e-300", "1e308", "1e999", "99999", "1/3", ".5", "9^9^9"]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from harness import markdown_head, markdown_row, run_cold
 
-from synth.files.document import to_toml
+from synth.formats.document import to_toml
 
 BASE = {"horizon": 1, "initial": {"x": [1, 2]}, "dynamics": {"x": "-x"}, "spec": "always (x <= 3)"}
 PROGRAM = """

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from harness import STLSYNTH, markdown_head, markdown_row, run_cold
 
-from synth.files.document import to_toml
+from synth.formats.document import to_toml
 
 
 def states(count: int) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from typing import Any
 from harness import STLSYNTH, markdown_head, markdown_row, run_cached, run_cold
 from scaling import write_trace
 
-from synth.files.document import to_toml
+from synth.formats.document import to_toml
 
 TIME_LIMIT = 300
 HEATER = {

@@ -18,7 +18,7 @@ __all__, __getattr__, __dir__ = exports(
         "synth.calls.verification": "check reach verify",
         "synth.certificates": "certificates",
         "synth.cluster": "cluster",
-        "synth.files.examples": "example",
+        "synth.formats.examples": "example",
         "synth.loading": "Problem load",
         "synth.report": "report",
         "synth.sbml": "sbml",

@@ -22,12 +22,12 @@ from stlset.outcome import Bounds, Outcome, Verdict
 from synth.answers.result import Result
 from synth.calls.options import Progress
 from synth.calls.parameters import complete
-from synth.files.atomic import write_atomically
-from synth.files.document import with_formulas
-from synth.files.numbers import outward, quantity, to_json
-from synth.files.outputs import check_output
-from synth.files.parameters import read_record
-from synth.files.source import MAX_BYTES, Source, read_text
+from synth.formats.atomic import write_atomically
+from synth.formats.document import with_formulas
+from synth.formats.numbers import outward, quantity, to_json
+from synth.formats.outputs import check_output
+from synth.formats.parameters import read_record
+from synth.formats.source import MAX_BYTES, Source, read_text
 from synth.loading import Problem
 from synth.problem.tolerance import tolerance_box
 

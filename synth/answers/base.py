@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from synth.answers import VIEWS
-from synth.files.numbers import to_json
+from synth.formats.numbers import to_json
 
 
 class Answer(ABC):

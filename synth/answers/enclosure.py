@@ -12,7 +12,7 @@ from reach.expression import name
 from reach.model.ensemble import Ensemble
 from stlset.outcome import Bounds
 from synth.answers.base import Answer
-from synth.files import RESULT_FORMAT
+from synth.formats import RESULT_FORMAT
 
 if TYPE_CHECKING:
     from synth.loading import Problem

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from reach.model.ensemble import Run
 from stlset.outcome import Bounds, Counterexample, Outcome, Verdict
 from synth.answers.base import Answer
-from synth.files import RESULT_FORMAT
+from synth.formats import RESULT_FORMAT
 
 if TYPE_CHECKING:
     from synth.loading import Problem

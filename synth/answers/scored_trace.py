@@ -13,7 +13,7 @@ from stlset.outcome import Bounds
 from stlset.traces.monitor import Report
 from stlset.traces.monitor import monitor as score
 from synth.answers.base import Answer
-from synth.files import RESULT_FORMAT
+from synth.formats import RESULT_FORMAT
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,7 +13,7 @@ from stlset.logic import formula_of
 from stlset.logic.formula import Formula
 from stlset.traces.monitor import monitor as score
 from synth.answers.scored_trace import ScoredTrace
-from synth.files.tables import read_trace
+from synth.formats.tables import read_trace
 
 
 def monitor(

@@ -11,7 +11,7 @@ from typing import Any
 from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.search.pool import waiting_until
-from synth.files.numbers import quantity
+from synth.formats.numbers import quantity
 
 Progress = Callable[[str], None] | None
 TimeLimit = float | Deadline | None

@@ -7,7 +7,7 @@ from typing import Any
 
 from reach.errors import InputError, suggestion
 from synth.answers.result import Result
-from synth.files.parameters import flattened, read_parameters
+from synth.formats.parameters import flattened, read_parameters
 from synth.loading import Problem
 
 

@@ -12,7 +12,7 @@ from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
 from synth.calls.options import Progress, TimeLimit, check_options, horizon_of, stopping
 from synth.calls.parameters import complete
-from synth.files.numbers import quantity
+from synth.formats.numbers import quantity
 from synth.loading import Problem, problem_of
 
 

@@ -37,7 +37,7 @@ def solve(**options: Any) -> None:
 
     PROBLEM is a problem file (TOML).
     """
-    from synth.files.run_folder import SOLVE_RESULTS
+    from synth.formats.run_folder import SOLVE_RESULTS
 
     _search(synth.solve, SOLVE_RESULTS, **options)
 
@@ -79,7 +79,7 @@ def discover(**options: Any) -> None:
 
     PROBLEM is a problem file (TOML) with a [network].
     """
-    from synth.files.run_folder import DISCOVER_RESULTS
+    from synth.formats.run_folder import DISCOVER_RESULTS
 
     _search(synth.discover, DISCOVER_RESULTS, **options)
 
@@ -207,7 +207,7 @@ def example(name: str | None) -> None:
 
     Leave out NAME to list them.
     """
-    from synth.files import examples
+    from synth.formats import examples
 
     if name:
         sys.stdout.write(examples.example(name).read_text(encoding="utf-8"))
@@ -224,7 +224,7 @@ def init(model: Path, out: Path | None) -> None:
 
     MODEL is an SBML or Antimony file.
     """
-    from synth.files.atomic import write_atomically
+    from synth.formats.atomic import write_atomically
     from synth.sbml import template
 
     if out and out.exists():

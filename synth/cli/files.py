@@ -11,9 +11,9 @@ import synth
 from reach.deadline import Deadline
 from reach.errors import InputError
 from synth.cli.output import csv_text
-from synth.files.atomic import write_atomically
-from synth.files.outputs import check_output, same_file
-from synth.files.run_folder import BOOKKEEPING, holds_verdict
+from synth.formats.atomic import write_atomically
+from synth.formats.outputs import check_output, same_file
+from synth.formats.run_folder import BOOKKEEPING, holds_verdict
 
 _log = logging.getLogger(__name__)
 _KINDS = "certificate", "export", "signal", "report"  # in the order of writing, with the slow one last

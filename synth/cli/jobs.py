@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def given(file: Path | None, settings: Sequence[str]) -> dict[str, Fraction]:
     """The values of --parameters and --set."""
-    from synth.files.parameters import assignments, read_parameters
+    from synth.formats.parameters import assignments, read_parameters
 
     return (read_parameters(file) if file else {}) | assignments(settings)
 

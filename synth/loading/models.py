@@ -7,7 +7,7 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import name
 from reach.model.system import System, entry
-from synth.files import schema
+from synth.formats import schema
 from synth.problem.sections import Sections, in_terms_of, mentioned
 
 MODEL_SUFFIXES = (".xml", ".sbml", ".ant")

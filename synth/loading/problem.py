@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from reach.errors import InputError
 from reach.model.system import System, entry
-from synth.files import document, schema
-from synth.files.numbers import exact_text
-from synth.files.source import Source, read_text
+from synth.formats import document, schema
+from synth.formats.numbers import exact_text
+from synth.formats.source import Source, read_text
 from synth.loading import models
 from synth.problem.sections import Sections, layers
 from synth.problem.statement import Statement
 
 if TYPE_CHECKING:
-    from synth.files.observations import Table
+    from synth.formats.observations import Table
 
 
 class Problem(Statement):
@@ -58,7 +58,7 @@ class Problem(Statement):
 
     @property
     def network(self) -> dict[str, Any] | None:
-        """The [network] section as plain data. `synth.files.numbers.quantity` reads its numbers."""
+        """The [network] section as plain data. `synth.formats.numbers.quantity` reads its numbers."""
         return self.document["network"] if "network" in self.sections else None
 
     @cached_property
@@ -99,7 +99,7 @@ class Problem(Statement):
         known = [*self.sections.get("initial", ()), *self.sections.get("definitions", ())]
         for name, layer in layers(self.sections).items():
             if "observations" in layer:
-                from synth.files.observations import observed
+                from synth.formats.observations import observed
 
                 with entry(*(() if name is None else ("scenarios", name)), "observations"):
                     tables[name] = layer["observations"] = observed(

@@ -12,7 +12,7 @@ from reach.deadline import Deadline
 from reach.errors import InputError, suggestion
 from stlset.outcome import Verdict
 from synth.answers.discovery import Discovery
-from synth.files.run_folder import DISCOVER_RESULTS, RunFolder, opened
+from synth.formats.run_folder import DISCOVER_RESULTS, RunFolder, opened
 from synth.loading import Problem
 from synth.networks.equations import ordinary_problem
 from synth.networks.graphs import check_constraints, missing_paths, repaired

@@ -12,7 +12,7 @@ from functools import reduce
 
 from reach.expression import ONE, Expr, apply, expression, name, substitute
 from reach.model.system import Range
-from synth.files import schema
+from synth.formats import schema
 from synth.loading import Problem
 from synth.networks.edges import Edge, Graph
 from synth.networks.section import Network

@@ -11,7 +11,7 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, expression, names
 from reach.model.system import Range, entry
-from synth.files.numbers import quantity
+from synth.formats.numbers import quantity
 from synth.loading import Problem
 from synth.networks.edges import EDGE_TYPES, Edge, Graph, read_edge
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from reach.errors import InputError, suggestion
 from synth.answers.result import Result
-from synth.files.parameters import flattened, read_record
-from synth.files.source import LocatedError
+from synth.formats.parameters import flattened, read_record
+from synth.formats.source import LocatedError
 from synth.networks.edges import Graph, read_edge
 from synth.networks.graphs import joined
 from synth.networks.section import Network

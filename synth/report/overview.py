@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
-from synth.files.numbers import exact_text, outward
+from synth.formats.numbers import exact_text, outward
 from synth.report import text
 from synth.report.markup import chips, html, table, tag
 

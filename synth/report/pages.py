@@ -11,7 +11,7 @@ from reach.deadline import Deadline
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
 from synth.calls.options import TimeLimit, deadline_of
-from synth.files.numbers import exact_text
+from synth.formats.numbers import exact_text
 from synth.report.assumptions import model_sections
 from synth.report.markup import chips, html, tag
 from synth.report.overview import overview, style

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from stlset.outcome import Bounds, Verdict
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
-from synth.files.numbers import exact_text, outward
+from synth.formats.numbers import exact_text, outward
 
 if TYPE_CHECKING:
     from synth.answers.scored_trace import ScoredTrace

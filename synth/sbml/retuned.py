@@ -7,8 +7,8 @@ from fractions import Fraction
 
 from reach.errors import InputError
 from reach.expression import Expr, floats, name, number, substitute
-from synth.files import schema
-from synth.files.document import document
+from synth.formats import schema
+from synth.formats.document import document
 from synth.problem.sections import Sections
 from synth.problem.statement import Statement
 from synth.sbml.elements import Elements

@@ -11,8 +11,8 @@ from typing import Any
 
 from reach.errors import InputError
 from reach.expression import exact
-from synth.files.numbers import exact_text
-from synth.files.source import decoded
+from synth.formats.numbers import exact_text
+from synth.formats.source import decoded
 from synth.sbml.antimony import from_antimony
 from synth.sbml.extra import library
 from synth.sbml.validation import check_errors, checked_xml

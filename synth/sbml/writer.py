@@ -12,9 +12,9 @@ from reach.errors import InputError, suggestion
 from reach.expression import ONE, TIME, ZERO, Expr, evaluate, name, number
 from reach.model.ensemble import Ensemble
 from reach.model.system import Range
-from synth.files import schema
-from synth.files.document import document
-from synth.files.numbers import exact_text, quantity
+from synth.formats import schema
+from synth.formats.document import document
+from synth.formats.numbers import exact_text, quantity
 from synth.problem.names import Names
 from synth.problem.scenario import scenario as scenario_of
 from synth.problem.statement import Statement

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from reach.simulation.grid import Grid
-from synth.files.numbers import quantity
+from synth.formats.numbers import quantity
 from synth.solving.methods import Method, Stage
 from synth.solving.state import SearchState
 from synth.training import Curves, Population, Schedule

@@ -14,8 +14,8 @@ from reach.deadline import Deadline
 from stlset.outcome import Outcome, Verdict
 from stlset.proving import prove, prove_infeasible
 from synth.answers.result import Result
-from synth.files.numbers import to_json
-from synth.files.run_folder import FORMAT, RESULT, SOLVE_RESULTS, RunFolder, opened
+from synth.formats.numbers import to_json
+from synth.formats.run_folder import FORMAT, RESULT, SOLVE_RESULTS, RunFolder, opened
 from synth.loading import Problem
 from synth.solving import checkpoint
 from synth.solving.methods import Method, method_of

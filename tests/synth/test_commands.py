@@ -20,8 +20,8 @@ from stlset.outcome import Counterexample, Outcome, Verdict
 from synth import cli
 from synth.calls.options import stopping
 from synth.cli import progress
-from synth.files.numbers import exact_text, outward
-from synth.files.parameters import flattened, read_parameters
+from synth.formats.numbers import exact_text, outward
+from synth.formats.parameters import flattened, read_parameters
 
 DECAY = """\
 horizon = 1

@@ -12,9 +12,9 @@ import pytest
 
 import synth
 from synth import cli
-from synth.files.atomic import write_atomically
-from synth.files.outputs import check_not_input, check_output
-from synth.files.run_folder import DISCOVER_RESULTS, RESULT, opened
+from synth.formats.atomic import write_atomically
+from synth.formats.outputs import check_not_input, check_output
+from synth.formats.run_folder import DISCOVER_RESULTS, RESULT, opened
 
 FILES = {
     "p.toml": """model = "decay.ant"

@@ -12,7 +12,7 @@ import pytest
 import synth
 from reach.errors import InputError
 from reach.model.system import Range, System
-from synth.files.examples import examples
+from synth.formats.examples import examples
 
 TANK = """\
 horizon = 10

@@ -6,8 +6,8 @@ import pytest
 
 import synth
 from reach.errors import InputError
-from synth.files.observations import observed
-from synth.files.tables import read_table, read_trace
+from synth.formats.observations import observed
+from synth.formats.tables import read_table, read_trace
 
 SAME = {
     "plain": "time,x\n0,1200.5\n1.5,-0.25\n",

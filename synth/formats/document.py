@@ -14,7 +14,7 @@ from reach.expression import Expr, evaluate, name, walk
 from reach.model.events import Event
 from reach.model.system import Steps
 from stlset.logic.printer import show
-from synth.files.numbers import exact_text
+from synth.formats.numbers import exact_text
 from synth.problem.sections import mentioned
 
 _ORDER = (

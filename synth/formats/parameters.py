@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError
-from synth.files import RESULT_FORMAT
-from synth.files.numbers import quantity
-from synth.files.source import LocatedError, read_text
+from synth.formats import RESULT_FORMAT
+from synth.formats.numbers import quantity
+from synth.formats.source import LocatedError, read_text
 
 _EXAMPLE = 'Write {"parameters": {"k": 0.5}}.'
 _SYNTAX = f"JSON takes plain double quotes and decimal points, and no comments or trailing commas. {_EXAMPLE}"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reach.errors import InputError, suggestion
-from synth.files.headings import clock_column, columns_named, heading
+from synth.formats.headings import clock_column, columns_named, heading
 
 Table = dict[str, np.ndarray]
 
@@ -19,7 +19,7 @@ def observed(source: Any, folder: Path, known: Collection[str], horizon: Fractio
     An empty cell is NaN.
     """
     if isinstance(source, str | Path):
-        from synth.files.tables import read_table
+        from synth.formats.tables import read_table
 
         source = read_table(folder / str(source).replace("\\", "/"), allow_empty=True, needed=_allowed(known))
     elif hasattr(source, "items"):

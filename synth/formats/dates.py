@@ -6,7 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
-from synth.files.cells import CellError
+from synth.formats.cells import CellError
 
 _CLOCK = (
     r"(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d)(?:[.,](?P<fraction>\d{1,9}))?)?"

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError
-from synth.files.cells import EITHER
-from synth.files.headings import clock_column
-from synth.files.layout import find_layout
+from synth.formats.cells import EITHER
+from synth.formats.headings import clock_column
+from synth.formats.layout import find_layout
 
 MAX_UNPACKED_BYTES = 100_000_000
 

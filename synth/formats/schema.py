@@ -11,7 +11,7 @@ from reach.expression import Expr, expression
 from reach.model.events import Event
 from reach.model.system import Range, Steps, entry
 from stlset.logic.formula import Formula
-from synth.files.numbers import quantity
+from synth.formats.numbers import quantity
 from synth.problem.sections import Sections, Where
 
 # The most entries of a section. Each is far above what a proof can handle.

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from synth.files.cells import NUMBER
-from synth.files.dates import STAMP
-from synth.files.headings import clock_column, clock_preference, heading
+from synth.formats.cells import NUMBER
+from synth.formats.dates import STAMP
+from synth.formats.headings import clock_column, clock_preference, heading
 
 SEPARATORS = "\t;,| "
 _OPENING_LINES = 200  # in which the header must stand

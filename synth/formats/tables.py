@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from reach.errors import InputError
-from synth.files import dates
-from synth.files.cells import MISSING, NUMBER, CellError, decimal_mark, numbers, shown_marks
-from synth.files.headings import clock_column, columns_named
-from synth.files.layout import SEPARATORS, filled_rows, find_layout, is_value
-from synth.files.source import Source, decoded
+from synth.formats import dates
+from synth.formats.cells import MISSING, NUMBER, CellError, decimal_mark, numbers, shown_marks
+from synth.formats.headings import clock_column, columns_named
+from synth.formats.layout import SEPARATORS, filled_rows, find_layout, is_value
+from synth.formats.source import Source, decoded
 
 MAX_BYTES = 1 << 30
 _OPENING_BYTES = 1 << 16
@@ -78,7 +78,7 @@ class _Sheet:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 30} GB. Split it, or keep fewer columns.")
         if path.suffix.lower() in (".xlsx", ".xlsm"):
-            from synth.files.workbooks import sheet_lines
+            from synth.formats.workbooks import sheet_lines
 
             self.workbook = sheet_lines(path)
         else:

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from reach.errors import InputError
-from synth.files.atomic import write_atomically
-from synth.files.numbers import to_json
-from synth.files.outputs import check_not_input
+from synth.formats.atomic import write_atomically
+from synth.formats.numbers import to_json
+from synth.formats.outputs import check_not_input
 
 FORMAT = 1
 RESULT, CHECKPOINT, _MANIFEST, _LOCK = "result.json", "checkpoint.npz", ".stlsynth.json", ".stlsynth.lock"
