@@ -141,7 +141,7 @@ class Margin:
             for row, values in zip(rows, self._chord_bounds(self.t[chunk], self.t[chunk + 1]), strict=True):
                 row[first : first + _CHUNK] = values
         # A jump takes none of the values between its ends.
-        rows[:, np.isin(self.t[segments + 1], self.trace.jumps)] = [[0], [np.nan], [np.nan]]
+        rows[:, np.isin(self.t[segments + 1], self.trace.jumps)] = [[0.0], [np.nan], [np.nan]]
         undefined = ~(np.isfinite(self.v[segments]) & np.isfinite(self.v[segments + 1]))
         rows[:, undefined] = [[np.inf], [np.nan], [np.nan]]
         return Strays(*rows)
