@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import product
 
 from reach.errors import InputError
@@ -49,7 +49,8 @@ def columns_named(header: Sequence[str], wanted: Collection[str]) -> dict[str, i
     spellings = [_spellings(text) for text in header]
     alike = Counter(key.lower() for key in set(wanted))
     found: dict[str, int] = {}
-    for fold, rank in product((str, str.lower), range(3)):
+    for any_case, rank in product((False, True), range(3)):
+        fold: Callable[[str], str] = str.lower if any_case else str
         taken = set(found.values())
         free: dict[str, list[int]] = {}
         for i, ranks in enumerate(spellings):
@@ -57,7 +58,7 @@ def columns_named(header: Sequence[str], wanted: Collection[str]) -> dict[str, i
                 free.setdefault(fold(spelling), []).append(i)
         for key in wanted:
             # Case is all that tells the temperature T from the time t, or one name from another.
-            if key in found or (fold is not str and (key in ("t", "T") or alike[key.lower()] > 1)):
+            if key in found or (any_case and (key in ("t", "T") or alike[key.lower()] > 1)):
                 continue
             matches = [i for i in free.get(fold(key), []) if i not in taken]
             if len(matches) > 1:

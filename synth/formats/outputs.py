@@ -11,7 +11,7 @@ from reach.errors import InputError
 # What stands near the start of each kind of output, in every release.
 _MARKS = {
     "certificate": rb'"kind":\s*"stlsynth certificate"',
-    "export": rb"<p>Exported by stlsynth\.</p>",
+    "export": rb"<p>Exported by stlsynth\.</p>|<!-- Exported by stlsynth\. -->",
     "report": rb'<main class="stlsynth">',
     "signal": rb"\Atime,lower,upper\r?\n",
 }

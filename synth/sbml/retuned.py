@@ -41,7 +41,9 @@ def retuned(problem: Statement, parameters: Mapping[str, Fraction], scenario: st
     if any(key in model.get("inputs", {}) for key in keys):
         return None
     values = _central([key for key in keys if key in elements.quantities], problem, parameters, scenario)
-    return source.text() if all(_set(elements, key, source.double(v)) for key, v in values.items()) else None
+    if not all(_set(elements, key, source.double(value)) for key, value in values.items()):
+        return None
+    return source.text().replace("?>\n", "?>\n<!-- Exported by stlsynth. -->\n", 1)
 
 
 def _same_structure(problem: Sections, model: Sections, elements: Elements) -> bool:

@@ -138,6 +138,7 @@ def test_a_retuned_model_keeps_every_digit(on_model, tmp_path):
     expected = read_model(tmp_path / "cell.ant")
     expected["constants"]["k"] = number(LONG["k"])
     assert read_model(out) == expected
+    assert "<!-- Exported by stlsynth. -->" in out.read_text(encoding="utf-8")[:200]  # so it may be replaced
     assert export(on_model(model=out), LONG) == out.read_text(encoding="utf-8")
 
 
