@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 # A job returns its own errors, so whatever Dask raises is about the cluster, and it can be of any kind.
 _FAILURES = Exception, asyncio.CancelledError
 _POLL = 0.05  # seconds
-_GRACE = 0.3  # seconds after a deadline, in which workers may still hand in what they have
+_GRACE = 0.2  # seconds after a deadline, in which workers may still hand in what they have
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def connected(address: str, patience: float = 10.0, time_limit: TimeLimit = None
     deadline = deadline_of(time_limit)
 
     def allowed() -> float:
-        return min(patience, deadline.remaining + 2 * _GRACE)
+        return min(patience, deadline.remaining + 3 * _GRACE)
 
     try:
         client = Client(address.strip(), timeout=allowed(), set_as_default=False)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-LONGEST_SILENCE = 4.0  # seconds
+LONGEST_SILENCE = 3.0  # seconds
 _LOG_PERIOD, _TERMINAL_PERIOD = 1.0, 0.1  # between two messages of one stage
 
 

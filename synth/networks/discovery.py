@@ -97,7 +97,7 @@ def _grow_until_proved(
 
 def _save(found: Discovery, folder: RunFolder, deadline: Deadline) -> None:
     """`result.json` and `network.toml`, then `result_2.json` and `network_2.toml`, and so on."""
-    texts = {}
+    texts: dict[str, str] = {}
     for i, result in enumerate([found, *found.networks[1:]], 1):
         suffix = f"_{i}" * (i > 1)
         texts |= {f"network{suffix}.toml": result.problem.to_toml(), f"result{suffix}.json": result.to_json()}
