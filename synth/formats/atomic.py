@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from reach.errors import InputError
+from synth.formats.source import LocatedError
 
 
 def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
@@ -18,7 +18,7 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
         else:
             _replace(path.resolve(), chunks)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Choose another place.") from None
+        raise LocatedError(f"{path}: {error.strerror}. Choose another place.") from None
 
 
 def _replace(path: Path, chunks: Iterable[bytes]) -> None:

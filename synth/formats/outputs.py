@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from reach.errors import InputError
+from synth.formats.source import LocatedError
 
 # What stands near the start of each kind of output, in every release.
 _MARKS = {
@@ -28,7 +28,9 @@ def same_file(first: Path, second: Path) -> bool:
 
 def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
     if os.path.isfile(path) and any(same_file(path, other) for other in _with_included(inputs)):
-        raise InputError(f"{path}: This run reads that file, and must not overwrite it. Choose another name.")
+        raise LocatedError(
+            f"{path}: This run reads that file, and must not overwrite it. Choose another name."
+        )
 
 
 def check_output(path: Path, kind: str, inputs: Iterable[Path]) -> None:
@@ -36,15 +38,15 @@ def check_output(path: Path, kind: str, inputs: Iterable[Path]) -> None:
     check_not_input(path, inputs)
     try:
         if path.is_dir():
-            raise InputError(f"{path}: This is a folder. Name a file in it.")
+            raise LocatedError(f"{path}: This is a folder. Name a file in it.")
         if not path.is_file():
             return
         with path.open("r+b") as file:  # fails if the file is protected
             head = file.read(_HEAD)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Choose another place.") from None
+        raise LocatedError(f"{path}: {error.strerror}. Choose another place.") from None
     if head and not re.search(_MARKS[kind], head):
-        raise InputError(
+        raise LocatedError(
             f"{path}: The file exists, and is no earlier {kind}. Remove it, or choose another name."
         )
 

@@ -15,10 +15,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from reach.errors import InputError
 from synth.formats.atomic import write_atomically
 from synth.formats.numbers import to_json
 from synth.formats.outputs import check_not_input
+from synth.formats.source import LocatedError
 
 FORMAT = 1
 RESULT, CHECKPOINT, _MANIFEST, _LOCK = "result.json", "checkpoint.npz", ".stlsynth.json", ".stlsynth.lock"
@@ -54,9 +54,9 @@ def opened(
         path.mkdir(parents=True, exist_ok=True)
         held = FileLock(path / _LOCK).acquire(timeout=0)
     except Timeout:
-        raise InputError(f"{path}: Another run is using this folder. Wait for it, {_ELSEWHERE}") from None
+        raise LocatedError(f"{path}: Another run is using this folder. Wait for it, {_ELSEWHERE}") from None
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Choose another folder for --out.") from None
+        raise LocatedError(f"{path}: {error.strerror}. Choose another folder for --out.") from None
     with held:
         yield RunFolder(path, results, _digest(to_json(identity).encode()))
 
@@ -79,7 +79,7 @@ class RunFolder:
                     self._writers[name] = {digest: None}
                 elif digest not in self._writers.get(name, ()):
                     what = "has been edited" if name in self._writers else "is not from this search"
-                    raise InputError(f"{path / name}: This file {what}. Move it away, {_ELSEWHERE}")
+                    raise LocatedError(f"{path / name}: This file {what}. Move it away, {_ELSEWHERE}")
         self._write_manifest()
 
     def resume(self, restore: Callable[[dict[str, Any], dict[str, Any]], T]) -> T | None:
@@ -140,7 +140,7 @@ class RunFolder:
         except FileNotFoundError:
             return ""
         except OSError as error:
-            raise InputError(f"{self.path / name}: {error.strerror}. Move it away, {_ELSEWHERE}") from None
+            raise LocatedError(f"{self.path / name}: {error.strerror}. Move it away, {_ELSEWHERE}") from None
         return _digest(content) if content else ""
 
     def _read_manifest(self) -> dict[str, dict[str, str | None]] | None:
@@ -166,7 +166,7 @@ class RunFolder:
             saved = record["format"], record["identity"]
         if saved != (FORMAT, self._identity):
             other = "problem, method, start or seed" if saved[0] == FORMAT else "version of stlsynth"
-            raise InputError(f"{path}: This checkpoint is from another {other}. Delete it, {_ELSEWHERE}")
+            raise LocatedError(f"{path}: This checkpoint is from another {other}. Delete it, {_ELSEWHERE}")
         return record, arrays
 
     @contextmanager
@@ -175,7 +175,9 @@ class RunFolder:
             yield
         except _DAMAGED:
             path = self.path / CHECKPOINT
-            raise InputError(f"{path}: This is not a readable checkpoint. Delete it, {_ELSEWHERE}") from None
+            raise LocatedError(
+                f"{path}: This is not a readable checkpoint. Delete it, {_ELSEWHERE}"
+            ) from None
 
 
 def _digest(content: bytes) -> str:
