@@ -67,7 +67,7 @@ def summed(terms: Sequence[Expr]) -> Expr:
 def _may_fail(node: Expr) -> bool:
     match node.op:
         case "div":
-            return not _is_positive(node.args[1]) and (node.args[1] is ZERO or not node.args[1].is_number)
+            return not _is_nonzero(node.args[1])
         case "pow":
             return not (node.args[1].is_integer and node.args[1].value >= 0) and not _is_positive(
                 node.args[0]
@@ -77,7 +77,30 @@ def _may_fail(node: Expr) -> bool:
     return node.op in PARTIAL
 
 
+def _is_nonzero(root: Expr) -> bool:
+    if root.op == "where":
+        return all(map(_is_nonzero, _operands(root, "where", slice(1, None))))
+    return root is not ZERO if root.is_number else _is_positive(root)
+
+
 def _is_positive(root: Expr) -> bool:
-    """True for sums of exponentials and positive numbers, as in softplus and softmax."""
-    terms = walk([root], lambda node: node.op != "add")
-    return all(node.op in ("add", "exp") or (node.is_number and node.value > 0) for node in terms)
+    """True for sums of exponentials or positive numbers, and squares, as in softplus and 1 + x^2."""
+    terms = _operands(root, "add", slice(None))
+    rest = [a for a in terms if not (a.op == "exp" or (a.is_number and a.value > 0))]
+    return len(rest) < len(terms) and all(map(_is_square, rest))
+
+
+def _is_square(node: Expr) -> bool:
+    if node.op == "pow":
+        return node.args[1].is_integer and node.args[1].value % 2 == 0
+    return node.op == "mul" and node.args[0] is node.args[1]
+
+
+def _operands(root: Expr, op: str, which: slice) -> list[Expr]:
+    """What lies below a nest of one operation."""
+    nodes, seen = [root], {root}
+    for node in nodes:
+        if node.op == op:
+            nodes += (fresh := [a for a in node.args[which] if a not in seen])
+            seen.update(fresh)
+    return [node for node in nodes if node.op != op]

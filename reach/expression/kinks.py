@@ -151,4 +151,9 @@ def _clipped(root: Expr, subject: Expr, low: Fraction | None, high: Fraction | N
         return node if args == node.args else tidy(node.op, *args)
 
     held = clip(-math.inf if low is None else low, math.inf if high is None else high)
-    return evaluate([root], visit, {subject: held})[0]
+    # A `where` that is left jumps with something else. Passing it by keeps long chains of them cheap.
+    done = {subject: held}
+    for node in walk([root], lambda node: node is subject or node.op == "where"):
+        if node is not subject:
+            done[node] = node if node.op == "where" else visit(node, *map(done.__getitem__, node.args))
+    return done[root]

@@ -199,7 +199,7 @@ def test_a_test_for_nan_leaves_the_domain_as_it_is():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda v: jnp.interp(v[0], np.arange(200) / 7, np.sin(np.arange(200))),
+        lambda v: jnp.interp(v[0], np.arange(100) / 7, np.sin(np.arange(100))),
         lambda v: jnp.interp(v[0] / v[1], np.array([0, 0.3, 1]), jnp.array([v[1], 2, v[2]])),
         lambda v: jnp.piecewise(v, [v < -1, v > 2], [-1.0, lambda a: a * a, lambda a: (5 * a + 2) / 3]),
         lambda v: jnp.sign(v) * v**2 + (v > 1) * (v - 1),

@@ -75,7 +75,18 @@ class Choices:
             isinstance(a, Expr) and not a.is_number for a in options.values()
         ):
             return self.real(self.map(lambda leaf: self.real(options[leaf]), index))
-        return self.map(options.__getitem__, index)
+        open_cases = [leaf for leaf, value in options.items() if isinstance(value, Choice)]
+
+        @cache
+        def visit(index: Any, *values: Any) -> Any:
+            if not isinstance(index, Choice):
+                return values[open_cases.index(index)] if index in open_cases else options.get(index, index)
+            self._spend(1)
+            rank = min(map(_rank, (index, *values)))
+            sides = (visit(*(_given(a, rank, side) for a in (index, *values))) for side in (1, 0))
+            return self._node(int(rank), *sides)
+
+        return visit(index, *map(options.__getitem__, open_cases))
 
     def where(self, truth: Any, yes: Any, no: Any) -> Any:
         return yes if yes == no else self.select(truth, lambda leaf: yes if leaf else no)

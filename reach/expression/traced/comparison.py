@@ -46,7 +46,7 @@ def compare(
         if not len(suspects):
             continue
         point = {key: values[i] for key, values in points.items()}
-        allowed = _rounding([outputs[k] for k in suspects], point, found[suspects, i], coarsest)
+        allowed = _rounding([outputs[k] for k in suspects.tolist()], point, found[suspects, i], coarsest)
         for k in suspects[excess[suspects] > allowed]:
             shown = ", ".join(f"{key} = {point[key]:.6g}" for key in (names(outputs[k]) or list(point))[:6])
             raise InputError(

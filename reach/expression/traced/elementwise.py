@@ -12,7 +12,7 @@ from jax import lax
 
 from reach.expression.domains import tidy
 from reach.expression.functions import FUNCTIONS
-from reach.expression.traced.choices import Choices, Untranslated, not_real
+from reach.expression.traced.choices import Choice, Choices, Untranslated, not_real
 from reach.expression.tree import ZERO, Expr, apply, number
 
 HALF = Fraction(1, 2)
@@ -86,6 +86,7 @@ _REAL: dict[str, Callable[..., Expr]] = {
     "atanh": lambda a: apply("log", (1 + a) / (1 - a)) / 2,
     "logistic": lambda a: (1 + apply("tanh", a * HALF)) / 2,  # exp(-a) could overflow
     "ceil": lambda a: -apply("floor", -a),
+    "sign": lambda a: apply("where", a, apply("where", -a, 0, 1), -1),
     "rem": lambda a, b: a - b * _truncated(a / b),
 }
 _INTEGER = {"add", "sub", "mul", "div", "rem", "neg", "abs", "sign", "min", "max", "square", "integer_pow"}
@@ -129,6 +130,8 @@ class Elementwise:
         if not is_float(result):
             bind = partial(equation.primitive.bind, **params)
             return self._on_integers(bind, *dtypes) if kind in _INTEGER else None
+        if kind in ("sub", "abs"):
+            return partial(self._on_entries, self.on_reals(_REAL[kind]))
         if kind == "integer_pow":
             return self.on_reals(lambda a: tidy("pow", a, number(params["y"])))
         if kind == "round":
@@ -163,7 +166,8 @@ class Elementwise:
         def convert(a: Any) -> Any:
             if is_float(target):
                 if isinstance(a, int) or (isinstance(a, Expr) and a.is_number and not widens):
-                    return literal(float(np.asarray(float(getattr(a, "value", a))).astype(target)))
+                    value = a if isinstance(a, int) else a.value
+                    return literal(float(np.asarray(float(value)).astype(target)))
                 if widens or jnp.finfo(target).bits >= 32:
                     return a
             elif isinstance(a, Expr) and a.is_number and abs(a.value) < 2**53:
@@ -184,6 +188,12 @@ class Elementwise:
             return function(*items)
 
         return call
+
+    def _on_entries(self, function: Callable[..., Any], *items: Any) -> Any:
+        """Entries that one index chooses stay a choice, so the gaps of a table are seen not to vanish."""
+        if all(isinstance(item, Choice) and item.rank == items[0].rank for item in items):
+            return self.choices.map(function, *items)
+        return function(*items)
 
     def _on_integers(self, function: Callable[..., Any], *dtypes: Any) -> Callable[..., Any]:
         @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -72,9 +73,9 @@ def _ratio(a: Expr, pivot: Expr) -> Expr:
     return tidy("div", a, pivot)
 
 
-def cholesky(matrix: np.ndarray) -> np.ndarray:
+def cholesky(matrix: Any) -> np.ndarray:
     """The lower factor, from the lower triangle."""
-    factor = np.full(matrix.shape, ZERO)
+    factor: Any = np.full(matrix.shape, ZERO)
     for i, j in zip(*np.tril_indices(len(matrix)), strict=True):
         rest = tidy("sub", matrix[i, j], summed(list(map(_times, factor[i, :j], factor[j, :j]))))
         factor[i, j] = apply("sqrt", rest) if i == j else _ratio(rest, factor[j, j])
