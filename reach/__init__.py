@@ -5,7 +5,7 @@ from reach.lazy import exports
 __all__, __getattr__, __dir__ = exports(
     __name__,
     {
-        "reach.core.interval": "Interval",
+        "reach.arithmetic.interval": "Interval",
         "reach.model.ensemble": "Ensemble Run",
         "reach.errors": "InputError",
         "reach.frontends": "flatten from_jax named trace",

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from reach.core.integrate import integrate
-from reach.core.interval import EVERYTHING, Interval
-from reach.core.methods import Cell, Settings
-from reach.core.model import Model
+from reach.arithmetic.interval import EVERYTHING, Interval
+from reach.core.outputs import Outputs
 from reach.core.tube import Tube
-from reach.core.watch import Watch
 from reach.errors import InputError
 from reach.expression import Expr, Real, exact, expression, name
+from reach.integration.integrate import integrate
+from reach.integration.settings import Cell, Settings
 from reach.model.ensemble import Ensemble
+from reach.model.prepared import Model
 from reach.search.pool import spread
 
 if TYPE_CHECKING:
@@ -34,10 +34,10 @@ class Part(NamedTuple):
     tubes: Sequence[Tube]
 
 
-def watch_all(ensemble: Ensemble, extra: Sequence[Expr] = ()) -> Watch:
-    """A watch on each state and definition, then on the extra expressions."""
+def all_outputs(ensemble: Ensemble, extra: Sequence[Expr] = ()) -> Outputs:
+    """Each state and definition, then on the extra expressions."""
     roots = [*map(name, ensemble.system.states), *ensemble.system.definitions.values(), *extra]
-    return Watch(Model(ensemble, roots), roots)
+    return Outputs(Model(ensemble, roots), roots)
 
 
 class Flowpipe:
@@ -45,8 +45,8 @@ class Flowpipe:
     `reason` says why, and `complete` is false.
     """
 
-    def __init__(self, watch: Watch, horizon: Fraction, parts: Sequence[Part]) -> None:
-        self.ensemble, self.horizon, self.parts = watch.model.ensemble, horizon, parts
+    def __init__(self, outputs: Outputs, horizon: Fraction, parts: Sequence[Part]) -> None:
+        self.ensemble, self.horizon, self.parts = outputs.model.ensemble, horizon, parts
         furthest = [max(part.tubes, key=lambda tube: (tube.reached, not tube.failure)) for part in parts]
         first_to_fail = min(furthest, key=lambda tube: (tube.reached, not tube.failure))
         self.reached, self.complete = first_to_fail.reached, first_to_fail.failure is None
@@ -58,7 +58,7 @@ class Flowpipe:
         self._rows = {
             key: i for i, key in enumerate([*map(name, system.states), *system.definitions.values()])
         }
-        self._views: dict[Expr | None, tuple[Watch, Sequence[Part]]] = {None: (watch, parts)}
+        self._views: dict[Expr | None, tuple[Outputs, Sequence[Part]]] = {None: (outputs, parts)}
         self._found: dict[tuple, Interval] = {}
 
     def __repr__(self) -> str:
@@ -80,9 +80,9 @@ class Flowpipe:
         if key not in self._found:
             if len(self._found) > 1000:
                 self._found.clear()
-            watch, parts = self._view(key[0])
+            outputs, parts = self._view(key[0])
             left = last == self.reached and not self.complete
-            found = Interval.stack(over_window(watch, part.tubes, first, last, left) for part in parts)
+            found = Interval.stack(over_window(outputs, part.tubes, first, last, left) for part in parts)
             self._found[key] = Interval(found.lo.min(0), found.hi.max(0))
         result = self._found[key][self._rows.get(root, -1)]
         return float(result.lo), float(result.hi)
@@ -108,24 +108,26 @@ class Flowpipe:
         ax.set_ylabel(str(quantity), parse_math=False)
         return ax
 
-    def _view(self, root: Expr | None) -> tuple[Watch, Sequence[Part]]:
+    def _view(self, root: Expr | None) -> tuple[Outputs, Sequence[Part]]:
         """A new combination of states is bounded as a whole, by taking the same steps again."""
         if root not in self._views and root is not None:
-            watch, old, parts = watch_all(self.ensemble, [root]), self._views[None][0], self.parts
-            if watch.matrix.mid.shape != old.matrix.mid.shape:
-                jobs = [(watch, part.cell, each, self.horizon) for part in parts for each in part.settings]
+            outputs, old, parts = all_outputs(self.ensemble, [root]), self._views[None][0], self.parts
+            if outputs.combinations != old.combinations or outputs.model.states != old.model.states:
+                jobs = [(outputs, part.cell, each, self.horizon) for part in parts for each in part.settings]
                 tubes = iter(spread(integrate, jobs))
                 parts = [part._replace(tubes=[next(tubes) for _ in part.settings]) for part in parts]
-            self._views[root] = watch, parts
+            self._views[root] = outputs, parts
         return self._views[root]
 
 
-def over_window(watch: Watch, tubes: Sequence[Tube], first: Fraction, last: Fraction, left: bool) -> Interval:
+def over_window(
+    outputs: Outputs, tubes: Sequence[Tube], first: Fraction, last: Fraction, left: bool
+) -> Interval:
     """Bounds on each watched expression over a window, from the tubes of one cell.
 
     With `left`, the window ends in the limit from the left.
     """
-    result = Interval(*np.outer([-math.inf, math.inf], np.ones(len(watch.roots))))
+    result = Interval(*np.outer([-math.inf, math.inf], np.ones(len(outputs.roots))))
     for tube in tubes:
         if last > tube.reached or (last == 0 if left else last == tube.reached and tube.failure):
             continue
@@ -137,7 +139,7 @@ def over_window(watch: Watch, tubes: Sequence[Tube], first: Fraction, last: Frac
             *(t for t in even if begin < t < end),
         ]
         cuts = np.array(sorted({begin, end, end - left, *inner}) + [end] * (not left), dtype=object)
-        found = watch.bounds(tube, tube.cut(cuts[:-1], cuts[1:], unit))
+        found = outputs.bounds(tube, tube.cut(cuts[:-1], cuts[1:], unit))
         found = EVERYTHING.where(found.undefined, found)
         result = result.meet(Interval(found.lo.min(1), found.hi.max(1)))
     return result

@@ -16,7 +16,6 @@ from reach.kernels import Matrix, kernel
 
 Array = Any
 _CODES = {key: code for code, key in enumerate(OPERATIONS)}
-_FEW = 48  # elements, which Python does sooner than it loads a kernel
 
 
 @kernel(rounding="strict")
@@ -117,12 +116,7 @@ class Interval:
             if (kind := getattr(end, "dtype", rows.dtype)) != rows.dtype:
                 raise TypeError(f"Intervals need float64, not {kind}.")
             rows[i] = end
-        flat = rows.reshape(4, -1)
-        if _elementwise.is_loaded or flat.shape[1] > _FEW:
-            _elementwise(code, flat)
-        else:
-            for i, (a, b, c, d) in enumerate(flat.T.tolist()):
-                flat[:2, i] = operate(code, (a, b), (c, d))
+        _elementwise(code, rows.reshape(4, -1))
         return Interval(rows[0], rows[1])
 
     def __neg__(self) -> Interval:

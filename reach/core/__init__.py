@@ -1,4 +1,5 @@
-"""The trusted core of `reach`: every line here carries a proof, and nothing outside it does.
+"""The trusted core of `reach`: every line here carries a proof.
 
-Settings and step sizes may be any guess. They change how tight an enclosure is, never whether it holds.
+Step lengths, trial boxes and degrees come from `reach.control`, and may be any guess. They change how tight
+an enclosure is, never whether it holds.
 """

@@ -1,4 +1,5 @@
-"""Validated steps of a box, by differential inequalities.
+"""The check of one step of a box, by differential inequalities (Scott and Barton, Bounds on the reachable
+sets of nonlinear control systems, 2013).
 
 While a run stays in a box B, x_i' >= F + D (x_i - l_i), where F bounds f_i on the face x_i = l_i of B and D
 is the worse end of df_i/dx_i over B. That comparison equation is Lipschitz, so x_i stays above its solution
@@ -6,74 +7,119 @@ l_i + F h (exp(D h) - 1)/(D h), however stiff it is. The upper side is alike. If
 no run can leave B first.
 """
 
-from functools import partial
+import math
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from reach.core.device import proving
-from reach.core.interval import Array, Interval, down
-from reach.core.ranges import TINY, combine, ranges
-from reach.core.stepping import Pace, Progress, next_stride, repeat, stride_of
-from reach.core.tape import Tape
-
-
-class Box(NamedTuple):
-    bounds: Interval
-    speed: Array  # [side, state]: a guess of how fast each side moves outwards
-    peak: Array
+from reach.arithmetic.ends import Ends, around, ball, is_finite, magnitude, meet
+from reach.arithmetic.rounding import NAN, ROUNDING, TINY, below, least, most
+from reach.core.ranges import ends_of, slot_range
+from reach.core.sets import Channels
+from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNBOUNDED, UNDEFINED_ON_BOX
+from reach.core.tube import CENTRE, HI, LO, RADIUS
+from reach.kernels import Indices, Matrix, Stack, helper
+from reach.model.tape import LINEAR, NOISE, Tape
 
 
-def _lowest(start: Array, rate: Array, slope: Interval, step: Array) -> Array:
+class Faces(NamedTuple):
+    """The tape has each f_i, then each df_i/dx_i. `slots` lists those between x_i and f_i, from `starts[i]`."""
+
+    tape: Tape
+    starts: Indices
+    slots: Indices
+    invariant: Matrix  # [state, (lo, hi)]: no run ever leaves it
+
+
+class BoxWork(NamedTuple):
+    trial: Matrix  # the box B, which the caller writes
+    whole: Matrix  # the range of each slot over B
+    face: Matrix  # the same over one face
+
+
+def faces_of(tape: Tape, invariant: Matrix) -> Faces:
+    kind, first, second, terms = (x.tolist() for x in (tape.kind, tape.first, tape.second, tape.term_slot))
+    inputs: list[list[int]] = [[] for _ in range(tape.variables)]
+    reads = [1 << state for state in range(tape.variables)]
+    for slot in range(tape.variables, len(kind)):
+        own = terms[first[slot] : second[slot]] if kind[slot] == LINEAR else [first[slot], second[slot]]
+        inputs.append([] if kind[slot] == NOISE else own)
+        reads.append(0)
+        for source in inputs[slot]:
+            reads[slot] |= reads[source]
+    starts, slots = [0], []
+    for state in range(tape.variables):
+        found, stack = set(), [int(tape.outputs[state])]
+        while stack:
+            if (slot := stack.pop()) not in found and slot >= tape.variables and reads[slot] >> state & 1:
+                found.add(slot)
+                stack += inputs[slot]
+        slots += sorted(found)
+        starts.append(len(slots))
+    return Faces(tape, np.array(starts, np.uint32), np.array(slots, np.uint32), invariant)
+
+
+def new_box_work(tape: Tape) -> BoxWork:
+    return BoxWork(np.zeros((tape.variables, 2)), *np.zeros((2, len(tape.kind), 2)))
+
+
+@helper(rounding="strict")
+def _lowest(start: float, rate: float, slope: Ends, step: float) -> float:
     """Bound from below the end of y' = rate + slope (y - start)."""
-    z = jnp.where(rate > 0, slope.lo, slope.hi) * step
-    growth = jnp.where(abs(z) < 1e-3, 1 + z * (0.5 + z / 6), (jnp.exp(z) - 1) / z)
-    # Either form is good to 2^-34. An overflow of z would lose the whole change.
-    change = jnp.where(abs(z) < 1e300, rate * step * growth, jnp.nan)
-    return down(start + (down(change, 2.0**-30) - TINY * growth))
+    z = (slope[0] if rate > 0 else slope[1]) * step
+    # An overflow of z would lose the whole change.
+    if not -1e300 < z < 700:
+        return NAN
+    # Either form is good to 2^-34.
+    growth = 1 + z * (0.5 + z / 6) if abs(z) < 1e-3 else (math.exp(z) - 1) / z
+    return below(start + (below(rate * step * growth, 2.0**-30) - TINY * growth), ROUNDING)
 
 
-def _attempt(
-    tape: Tape, invariant: Interval, pace: Pace, progress: Progress, old: Box
-) -> tuple[Progress, Array, Box, Interval]:
-    now, states = old.bounds, len(old.peak)
-    stride = stride_of(progress, pace.longest)
-    step = stride * pace.length
-    pad = old.speed * step + 2.0**-36 * now.magnitude + 2.0**-900
-    wide = lax.optimization_barrier(Interval(now.lo - pad[0], now.hi + pad[1]))
-    box = wide.meet(invariant)
-    # Rows: each lower face, each upper face, the whole box. Outputs: each f_i, then each df_i/dx_i.
-    on_face = np.concatenate([np.eye(states), np.eye(states), np.zeros((1, states))]) > 0
-    level = jnp.concatenate([now.lo, now.hi, np.zeros(1)])[:, None]
-    found = ranges(tape, Interval(level).where(on_face, box), smooth=False)
-    values = combine(found.slots, tape.outputs)
-    slope, own = values[-1, states:], np.arange(states)
-    lo = _lowest(now.lo, values.lo[own, own], slope, step)
-    hi = -_lowest(-now.hi, -values.hi[states + own, own], slope, step)
-    new = Interval(lo, hi).meet(invariant)
-
-    culprit = found._replace(slots=found.slots[-1]).culprit(tape)
-    valid = (culprit < 0) & jnp.all(values[-1].finite) & jnp.all(new.finite)
-    inside = jnp.all((wide.lo < new.lo) & (new.hi < wide.hi))
-    outwards = jnp.stack([now.lo - new.lo, new.hi - now.hi])
-    peak = jnp.maximum(old.peak, now.magnitude)
-    # A state that starts at 0 has no scale yet, so short steps count as accurate.
-    excess = jnp.minimum(jnp.max(abs(outwards) / (pace.tolerance * peak + TINY)), 32 * stride / pace.longest)
-    progress, accepted = next_stride(progress, stride, valid, inside, excess)
-    speed = jnp.maximum((1.5 * jnp.maximum(outwards, 0) + 0.2 * abs(outwards)) / step, 0.6 * old.speed)
-    speed = jnp.where(valid, speed, 0.5 * old.speed)
-    kept = jax.tree.map(lambda x, y: jnp.where(accepted, x, y), new, now)
-    return progress._replace(culprit=culprit), accepted, Box(kept, speed, peak), now.hull(new)
-
-
-def _advance(
-    count: int, tape: Tape, invariant: Interval, pace: Pace, progress: Progress, start: Box
-) -> tuple[Progress, Box, Array, Interval]:
-    """Take up to `count` steps, and record a box around each."""
-    return repeat(partial(_attempt, tape, invariant), count, pace, progress, start, start.bounds)
+@helper(inline=True)
+def check_step(faces: Faces, old: Matrix, step: float, work: BoxWork, new: Matrix) -> tuple[int, int]:
+    """The status, and the slot at fault. If it is ENCLOSED, runs stay between `old` and `new`."""
+    tape, whole, face, status = faces.tape, work.whole, work.face, ENCLOSED
+    for slot in range(len(tape.kind)):
+        if slot < tape.variables:
+            value = meet(ends_of(work.trial, slot), ends_of(faces.invariant, slot))
+        else:
+            value = slot_range(tape, slot, whole, True)
+        if tape.needed[slot] and not is_finite(value):
+            return UNDEFINED_ON_BOX, slot
+        whole[slot, 0], whole[slot, 1] = face[slot, 0], face[slot, 1] = value
+    for state in range(tape.variables):
+        rate, slope = tape.outputs[state], ends_of(whole, tape.outputs[tape.variables + state])
+        for side in range(2):
+            face[state, 0] = face[state, 1] = old[state, side]
+            for i in range(faces.starts[state], faces.starts[state + 1]):
+                slot = np.int64(faces.slots[i])
+                face[slot, 0], face[slot, 1] = slot_range(tape, slot, face, True)
+            sign = 1 - 2 * side
+            new[state, side] = sign * _lowest(sign * old[state, side], sign * face[rate, side], slope, step)
+        face[state, 0], face[state, 1] = ends_of(whole, state)
+        for i in range(faces.starts[state], faces.starts[state + 1]):
+            face[faces.slots[i], 0], face[faces.slots[i], 1] = ends_of(whole, faces.slots[i])
+        lo, hi = new[state, 0], new[state, 1] = meet(ends_of(new, state), ends_of(faces.invariant, state))
+        if not (is_finite((lo, hi)) and is_finite(slope) and is_finite(ends_of(whole, rate))):
+            return UNBOUNDED, NO_SLOT
+        first, last = ends_of(work.trial, state)
+        if not (first < least(lo, old[state, 0]) and most(hi, old[state, 1]) < last):
+            status = ESCAPED
+    return status, NO_SLOT
 
 
-advance = proving(_advance, static_argnums=0)
+@helper
+def record_box(channels: Channels, old: Matrix, new: Matrix, segment: Stack) -> None:
+    """Write one segment of a tube, around both boxes."""
+    for channel in range(len(channels.mid)):
+        lo = hi = slack = 0.0
+        for state in range(len(old)):
+            weight, error = channels.mid[channel, state], channels.error[channel, state]
+            if error != 0:
+                ends = least(old[state, 0], new[state, 0]), most(old[state, 1], new[state, 1])
+                lo += weight * (ends[0] if weight > 0 else ends[1])
+                hi += weight * (ends[1] if weight > 0 else ends[0])
+                slack += 2 * error * magnitude(ends)
+        entry = segment[0, channel]
+        entry[LO], entry[HI] = around(lo, slack + TINY)[0], around(hi, slack + TINY)[1]
+        entry[CENTRE], entry[RADIUS] = ball((entry[LO], entry[HI]))

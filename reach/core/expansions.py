@@ -1,108 +1,99 @@
 """Taylor polynomials of the elementary functions, with their remainders."""
 
 import math
-from functools import cache
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
-from reach.core.graph import SMOOTH
-from reach.core.interval import Array, Interval
-from reach.core.ranges import TINY, Lines, function, is_kind
-from reach.core.series import Ball
-from reach.core.tape import Nodes
+from reach.arithmetic.ends import (
+    ATAN,
+    COS,
+    EXP,
+    LOG,
+    POW,
+    RECIPROCAL,
+    SIN,
+    TANH,
+    Ends,
+    absolute,
+    add,
+    magnitude,
+    multiply,
+    operate,
+    reciprocal,
+    square,
+    subtract,
+    wave,
+)
+from reach.arithmetic.rounding import TINY, least, most
+from reach.core.ranges import ends_of
+from reach.kernels import Matrix, helper
+from reach.model.tape import POWER
 
-_ERROR = 2.0**-41  # of a term that multiplies up to 16 results of library functions
-
-
-@cache
-def _tanh_table(count: int) -> tuple[Array, Array]:
-    """Term i of tanh as a polynomial in u = tanh, and for i > 0 a bound on it over 1 - u^2."""
-    terms: list[Any] = [Polynomial([0, 1])]
-    slope, bounds = Polynomial([1, 0, -1]), [0.0]
-    for i in range(1, count):
-        quotient = terms[-1].deriv()  # integers, so exact
-        terms.append(quotient * slope)
-        bounds.append(1.001 * abs(quotient.convert(kind=Chebyshev).coef).sum() / math.factorial(i))
-    table = [np.pad(p.coef, (0, count + 1 - len(p.coef))) / math.factorial(i) for i, p in enumerate(terms)]
-    return np.array(table), np.array(bounds)
-
-
-def _terms(kind: str, nodes: Nodes, centre: Array, count: int) -> tuple[Array, ...]:
-    """Term i is f(centre)*factor + extra. Returns factor, its radius, extra, and a bound on extra's parts."""
-    i = np.arange(count)[:, None]
-    only_first, inverse_factorial = 1.0 * (i == 0), 1 / np.cumprod(np.maximum(i, 1), axis=0)
-    alternating = np.where(i > 0, -((-1.0) ** i) / np.maximum(i, 1), 0.0)
-    match kind:
-        case "exp":
-            return inverse_factorial, 0.0, 0.0, 0.0
-        case "reciprocal" | "power":
-            powers = (1 / centre) ** (1.0 * i)
-            mid, radius = nodes.binomial[:, :count]
-            return mid * powers, radius * abs(powers) + TINY * abs(mid), 0.0, 0.0
-        case "log":
-            extra = alternating * (1 / centre) ** (1.0 * i)
-            return only_first, 0.0, extra, abs(extra)
-        case "sin" | "cos":
-            sign = inverse_factorial * (-1.0) ** (i // 2)
-            extra = sign * (i % 2) * (jnp.cos(centre) if kind == "sin" else -jnp.sin(centre))
-            return sign * (1 - i % 2), 0.0, extra, abs(extra)
-        case "tanh":
-            table = (_tanh_table(count)[0] * (i > 0))[..., None]
-            parts = table * jnp.tanh(centre) ** np.arange(count + 1.0)[:, None]
-            return only_first, 0.0, parts.sum(1), abs(parts).sum(1)
-    size = alternating * (1 + centre * centre) ** (-0.5 * i)
-    return only_first, 0.0, size * jnp.sin(i * (math.pi / 2 - jnp.atan(centre))), abs(size) * (1 + i)
+_ERROR = 2.0**-41  # of a product of up to 16 results of library functions
+# tanh^(i)/i! = (1 - tanh^2) q_i(tanh), and these bound |q_i| on [-1, 1] by its Chebyshev coefficients.
+TANH_TERMS = np.array([0.0, 1.001, 1.001, 0.668, 0.334, 0.134, 0.087, 0.055, 0.035, 0.022, 0.014])
 
 
-def _term_bound(kind: str, argument: Interval, i: int) -> Array:
-    """A bound on term i >= 2 at every point of the argument."""
-    if kind in ("sin", "cos"):
-        return 1 / math.factorial(i)
-    nearest = abs(argument).lo
-    if kind == "atan":
-        return (1 + nearest * nearest) ** (-0.5 * i) / i + TINY
-    return _tanh_table(i + 1)[1][i] * jnp.minimum(1, 4 * jnp.exp(-2 * nearest)) + TINY
+@helper
+def _divided(a: Ends, count: int) -> Ends:
+    return multiply(a, reciprocal((float(count), float(count))))
 
 
-def expansion(
-    kinds: tuple[str, ...], nodes: Nodes, line: Lines | None, centre: Array, argument: Interval, degree: int
-) -> tuple[Ball, Array]:
-    """Terms 0 to `degree` of each node's function at `centre`, and their remainder over `argument`."""
-    kinds = tuple(kind for kind in kinds if kind in SMOOTH)
-    points = jnp.stack([centre, argument.lo, argument.hi])
-    value, error = function(kinds, nodes, Interval(points), Interval(jnp.zeros_like(points))).ball()
-    parts = [jnp.zeros((degree + 2, len(centre)))] * 4
-    for kind in kinds:
-        new = _terms(kind, nodes, centre, degree + 2)
-        parts = [jnp.where(is_kind(nodes, kind), x, y) for x, y in zip(new, parts, strict=True)]
-    factor, factor_radius, extra, extra_size = parts
-    mid = value[0] * factor + extra
-    radius = (abs(value[0]) + error[0]) * (factor_radius + _ERROR * abs(factor)) + error[0] * abs(factor)
-    radius = (radius + _ERROR * extra_size) * (1 + _ERROR) + TINY
+@helper
+def expand_function(
+    kind: int, exponent: Ends, centre: float, argument: Ends, degree: int, terms: Matrix
+) -> float:
+    """Enclose terms 0 to `degree` of a function at `centre`. Returns their remainder over `argument`."""
+    point, operation = (centre, centre), POW if kind == POWER else kind
+    terms[0, 0], terms[0, 1] = operate(operation, point, exponent)
+    inverse = reciprocal(add((1.0, 1.0), square(point)) if kind == ATAN else point)
+    for i in range(1, degree + 2):
+        last, before = ends_of(terms, i - 1), ends_of(terms, max(i - 2, 0))
+        # i times term i, from the function's differential equation.
+        if kind == EXP:
+            scaled = last
+        elif kind in (RECIPROCAL, POWER, LOG):  # a u' = p u, or for log 1
+            p = (0.0, 0.0) if kind == LOG else exponent
+            factor = multiply(last, subtract(p, (i - 1.0, i - 1.0)))
+            scaled = inverse if kind == LOG and i == 1 else multiply(factor, inverse)
+        elif kind in (SIN, COS):  # u'' = -u
+            other = wave(point, kind == COS) if i == 1 else _divided(before, i - 1)
+            scaled = other if kind == SIN and i == 1 else (-other[1], -other[0])
+        elif kind == TANH:  # u' = 1 - u^2
+            scaled = (1.0, 1.0) if i == 1 else (0.0, 0.0)
+            for j in range(i):
+                scaled = subtract(scaled, multiply(ends_of(terms, j), ends_of(terms, i - 1 - j)))
+        else:  # (1 + a^2) u' = 1
+            middle = multiply(multiply(point, last), (2.0 - 2 * i, 2.0 - 2 * i))
+            rest = add(middle, multiply(before, (2.0 - i, 2.0 - i)))
+            scaled = inverse if i == 1 else multiply(rest, inverse)
+        terms[i, 0], terms[i, 1] = _divided(scaled, i)
 
-    # Where the next derivative keeps its sign, the remainder is largest at an end.
-    offsets = points[1:] - centre
-    total, size = jnp.zeros_like(offsets), jnp.zeros_like(offsets)
-    for i in range(degree, -1, -1):
-        total, size = total * offsets + mid[i], size * abs(offsets) + radius[i] + _ERROR * abs(mid[i])
-    remainder = jnp.maximum(*(abs(value[1:] - total) + error[1:] + size))
+    if kind in (SIN, COS, TANH, ATAN):
+        # Lagrange's form: at once, or after one more term.
+        far = magnitude(subtract(argument, point))
+        later = magnitude(ends_of(terms, degree + 1)) + _term_bound(kind, argument, degree + 2) * far
+        remainder = least(_term_bound(kind, argument, degree + 1), later)
+        for _ in range(degree + 1):
+            remainder = remainder * far + TINY
+        return remainder * (1 + _ERROR)
+    # The next derivative keeps its sign, so the remainder is largest at an end.
+    remainder = 0.0
+    for end in argument:
+        offset, total = subtract((end, end), point), (0.0, 0.0)
+        for i in range(degree, -1, -1):
+            total = add(multiply(total, offset), ends_of(terms, i))
+        remainder = most(remainder, magnitude(subtract(operate(operation, (end, end), exponent), total)))
+    # That holds for the exact terms, which lie within `terms`.
+    return remainder
 
-    # Elsewhere, Lagrange's form: at once, or after one more term.
-    far = jnp.maximum(*abs(offsets))
-    for kind in (kind for kind in kinds if kind in ("sin", "cos", "tanh", "atan")):
-        later = abs(mid[-1]) + radius[-1] + _term_bound(kind, argument, degree + 2) * far
-        lagrange = jnp.minimum(_term_bound(kind, argument, degree + 1), later) * far ** (degree + 1)
-        remainder = jnp.where(is_kind(nodes, kind), lagrange, remainder)
 
-    if line is not None:
-        row = np.arange(degree + 2)[:, None]
-        straight = jnp.where(
-            row == 0, line.offset + line.slope * centre, jnp.where(row == 1, line.slope, 0.0)
-        )
-        rounding = jnp.where(row == 0, (abs(line.offset) + abs(line.slope * centre)) * 2.0**-51 + TINY, 0.0)
-        mid, radius = jnp.where(line.active, straight, mid), jnp.where(line.active, rounding, radius)
-        remainder = jnp.where(line.active, 0.0, remainder)
-    return Ball(mid[:-1], radius[:-1]), remainder * (1 + _ERROR) + TINY
+@helper
+def _term_bound(kind: int, argument: Ends, i: int) -> float:
+    """A bound on term i >= 1 at every point of the argument, to within _ERROR."""
+    nearest, bound = absolute(argument)[0], 1.0
+    if kind == TANH:
+        return TANH_TERMS[i] * least(1.0, 4 * math.exp(-2 * nearest)) + TINY
+    for j in range(1, i + 1):
+        bound /= math.sqrt(1 + nearest * nearest) if kind == ATAN else j
+    return (bound / i if kind == ATAN else bound) + TINY

@@ -1,48 +1,72 @@
-"""Enclosed matrix exponentials, by scaling and squaring."""
+"""Enclosed matrix exponentials, by scaling and squaring (Moler and Van Loan, Nineteen dubious ways, 2003)."""
 
 import math
 
-import jax.numpy as jnp
-import numpy as np
-from jax import lax
-
-from reach.core.interval import Array
-from reach.core.ranges import TINY
-from reach.core.series import Ball
-from reach.core.tape import roundoff
+from reach.arithmetic.rounding import INFINITY, NAN, most, padded, roundoff
+from reach.core.matrices import multiply_into, zeros
+from reach.kernels import Matrix, helper
 
 _TERMS = 9
 _NORM = 2.0**-4
+_REST = 2 * _NORM ** (_TERMS + 1) / math.factorial(_TERMS + 2)
 _MOST_SQUARINGS = 120
 
 
-def exponential(matrix: Array, rows: Array) -> tuple[Ball, Ball]:
-    """exp(matrix) - I, and `rows` times the integral of exp(matrix s) on [0, 1]. NaN if it is too large."""
-    size = len(matrix)
-    error, identity = roundoff(size), np.eye(size)
-    norm = abs(matrix).sum(1).max()
-    squarings = jnp.clip(jnp.frexp(norm / _NORM)[1], 0, _MOST_SQUARINGS)
-    small = lax.optimization_barrier(jnp.ldexp(1.0, -squarings) * jnp.concatenate([matrix, rows]))
-    # I + X/2 + X^2/6 + ...: with row sums of |X| at most _NORM, its terms shrink at least 16-fold each.
-    series = lax.fori_loop(
-        0, _TERMS, lambda k, total: identity + small[:size] @ total / (_TERMS + 1 - k), identity
-    )
-    rest = 2 * _NORM ** (_TERMS + 1) / math.factorial(_TERMS + 2) + 4 * error
-    radius = abs(small).sum(1, keepdims=True) * (rest + 2 * error) + TINY
-    valid = jnp.all(abs(small[:size]).sum(1) <= _NORM)
-    start = Ball(small @ series, jnp.where(valid, jnp.broadcast_to(radius, small.shape), jnp.nan))
+@helper(allocates=True)
+def exponential(matrix: Matrix, inputs: Matrix) -> tuple[Matrix, Matrix]:
+    """The middle and radius of S = [exp(matrix) - I | the integral of exp(matrix s) on [0, 1] @ inputs].
 
-    def doubled(_: Array, old: Ball) -> Ball:
-        """With E the top block of S, doubling the time maps S to 2 S + S E."""
-        mid, radius = old
-        top, top_radius = mid[:size], radius[:size]
-        # The error of S is multiplied by 2 I + E, and that of E by S. Splitting off the top block's own
-        # identity leaves exp(matrix) twice there, which is small along fast decays.
-        whole = abs(identity + top) + top_radius
-        own = jnp.concatenate([abs(identity + top), abs(mid[size:])])
-        carried = jnp.concatenate([jnp.zeros_like(top), radius[size:]])
-        spread = carried + radius @ whole + own @ top_radius + error * (abs(mid) @ abs(top) + 2 * abs(mid))
-        return Ball(2 * mid + mid @ top, spread * (1 + 2 * error) + TINY)
+    The radius is NaN if the matrix is too large.
+    """
+    size, width = len(matrix), len(matrix) + inputs.shape[1]
+    small, norms, norm = zeros(size, width), zeros(1, width)[0], 0.0
+    for j in range(width):
+        for i in range(size):
+            small[i, j] = matrix[i, j] if j < size else inputs[i, j - size]
+            norms[j] += abs(small[i, j])
+        norm = most(norm, padded(norms[j], size)) if j < size else norm
+    squarings, shrink = 0, 1.0
+    while norm * shrink > _NORM and squarings < _MOST_SQUARINGS:
+        squarings, shrink = squarings + 1, 0.5 * shrink
+    for i in range(size):
+        for j in range(width):
+            small[i, j] *= shrink
 
-    mid, radius = lax.fori_loop(0, squarings, doubled, start)
-    return Ball(mid[:size], radius[:size]), Ball(mid[size:], radius[size:])
+    # S = (I + X/2 + X^2/6 + ...) small. The column sums of |X| are at most _NORM, so each term is at most a
+    # sixteenth of the one before, and the roundings of all the products come to less than 6 `error`.
+    block, mid, radius, error = zeros(size, size), zeros(size, width), zeros(size, width), roundoff(size)
+    spare = zeros(size, width)
+    for i in range(size):
+        for j in range(size):
+            block[i, j] = small[i, j]
+    for k in range(_TERMS + 1):
+        multiply_into(block, mid, width, spare)
+        for i in range(size):
+            for j in range(width):
+                mid[i, j] = small[i, j] + spare[i, j] / (_TERMS + 2 - k)
+    for j in range(width):
+        bound = padded(norms[j] * shrink * (_REST + 6 * error), size)
+        for i in range(size):
+            radius[i, j] = bound if norm * shrink <= _NORM and bound < INFINITY else NAN
+
+    # With E the first block of S, doubling the time maps S to 2 S + E S. The error of S is multiplied by
+    # 2 I + E, and that of E by S. Splitting off the first block's own identity leaves exp(matrix) twice
+    # there, which is small along fast decays.
+    left, right, spread = zeros(size, 3 * size), zeros(3 * size, width), zeros(size, width)
+    for _ in range(squarings):
+        for i in range(size):
+            for j in range(width):
+                whole = abs(mid[i, j] + (i == j))
+                right[i, j], right[size + i, j], right[2 * size + i, j] = radius[i, j], whole, abs(mid[i, j])
+                if j < size:
+                    block[i, j] = mid[i, j]
+                    left[i, j], left[i, size + j] = whole + radius[i, j], radius[i, j]
+                    left[i, 2 * size + j] = error * abs(mid[i, j])
+        multiply_into(block, mid, width, spare)
+        multiply_into(left, right, width, spread)
+        for i in range(size):
+            for j in range(width):
+                carried = radius[i, j] if j >= size else 0.0
+                radius[i, j] = padded(carried + spread[i, j] + 2 * error * abs(mid[i, j]), 3 * size + 4)
+                mid[i, j] = 2 * mid[i, j] + spare[i, j]
+    return mid, radius

@@ -2,40 +2,38 @@
 
 import numpy as np
 
-from reach.core.interval import Array, quietly
-from reach.core.ranges import TINY
-from reach.core.tape import roundoff
+from reach.arithmetic.rounding import TINY, quietly, roundoff
+from reach.kernels import Matrix
 
 
 @quietly
-def fold(generators: Array, most: int) -> Array:
-    """Rows that enclose the given rows: at most `most` of them, which must be over twice the dimension.
+def fold(generators: Matrix, most: int) -> Matrix:
+    """Columns that enclose the given ones: at most `most` of them, which must be over twice the dimension.
 
     Those that lie closest to the axes of a basis become one parallelotope in it. The basis is the states' own
-    or the principal axes, whichever adds less mean width; the latter keeps repeated folds from wrapping.
+    or the principal axes, whichever adds less mean width; the latter keeps repeated folds from wrapping
+    (Kopetzki, Schürmann and Althoff, Methods for order reduction of zonotopes, 2017).
     """
-    generators = generators[abs(generators).max(1, initial=0) != 0]
-    count, states = generators.shape
+    states, count = generators.shape
     if count <= most:
         return generators
-    scale = abs(generators).sum(0) + TINY
-    scaled = generators / scale
-    bases = [np.eye(states)]
-    if np.isfinite(scaled).all():
-        bases.append(np.linalg.eigh(scaled.T @ scaled)[1])
+    scale = (abs(generators).sum(1) + TINY)[:, None]
+    scaled, cut = generators / scale, count - most + 2 * states
+    gram = scaled @ scaled.T
     options = []
-    for axes in bases:
-        sizes = abs(scaled @ axes)
-        order = np.argsort(sizes.sum(1) - sizes.max(1))
-        folded, kept = np.split(order, [count - most + 2 * states])
-        added = sizes[folded].sum() - np.linalg.norm(sizes[folded], axis=1).sum()
-        options.append((added, axes, folded, kept))
-    _, axes, folded, kept = min(options, key=lambda option: option[0])
+    for axes in [np.eye(states), *([np.linalg.eigh(gram)[1]] if np.isfinite(gram).all() else [])]:
+        coordinates = axes.T @ scaled
+        sizes = abs(coordinates)
+        total = sizes.sum(0)
+        order = np.argpartition(total - sizes.max(0), cut - 1)
+        added = (total - np.sqrt((sizes * sizes).sum(0)))[order[:cut]].sum()
+        options.append((added, axes, coordinates, order))
+    _, axes, coordinates, order = min(options, key=lambda option: option[0])
 
-    # Each folded row is exactly (coordinates @ directions) plus a small rest, which goes into a box.
-    rows, coordinates, directions = generators[folded], scaled[folded] @ axes, axes.T * scale
-    sides = abs(coordinates).sum(0) * (1 + roundoff(count))
-    rest = abs(rows - coordinates @ directions).sum(0)
-    rest += roundoff(states + 2) * (abs(rows).sum(0) + sides @ abs(directions))
+    # Each folded column is exactly (directions @ coordinates) plus a small rest, which goes into a box.
+    folded, coordinates, directions = generators[:, order[:cut]], coordinates[:, order[:cut]], axes * scale
+    sides = abs(coordinates).sum(1) * (1 + roundoff(count))
+    rest = abs(folded - directions @ coordinates).sum(1)
+    rest += roundoff(states + 2) * (abs(folded).sum(1) + abs(directions) @ sides)
     box = np.diag(rest * (1 + roundoff(count + states)) + TINY)
-    return np.concatenate([generators[kept], sides[:, None] * directions, box])
+    return np.concatenate([generators[:, order[cut:]], directions * sides, box], axis=1)

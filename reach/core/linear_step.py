@@ -1,217 +1,274 @@
-"""Validated steps by linearisation, whose length does not depend on the fastest rate.
+"""The check of one step by linearisation, whose length does not depend on the fastest rate.
 
 About the set's centre, each node is its tangent plus an error d, and over a box B
 
-    |d| <= (how far its first form moves) (how far its second form, or slope, moves).
+    |d| <= (how far its first operand moves) (how far its second operand, or slope, moves).
 
-So z = x - centre obeys z' = z A + c + sum d_j b_j with constant A, c and b_j, while the run is in B. The part
-without d is solved exactly. The rest is bounded by comparison, |y|' <= |y| M + |sum d_j b_j Q|, in
-coordinates y = z Q, where M is Q^-1 A Q with its off-diagonal entries made positive. A Schur basis Q keeps
-the large errors of fast reactions out of the slow coordinates. If all that stays strictly inside B, no run
-can leave B first.
+So z = x - centre obeys z' = A z + c + sum d_j b_j with constant A, c and b_j, while the run is in B. The part
+without d is solved exactly, and the rest is bounded in `comparison.py`. If all that stays strictly inside B,
+no run can leave B first.
+
+The caller writes any `scale`, and calls `linearise`. It then writes any box B into `far` and any `axes`, and
+`check_step` gives the status. The set has degree 1, and the tape lists every node as rough.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from reach.core.device import proving
+from reach.arithmetic.ends import RECIPROCAL, around, is_finite, magnitude, subtract
+from reach.arithmetic.rounding import INFINITY, ROUNDING, above, below, least, most, padded, roundoff
+from reach.core.comparison import ADDED, STRAYED, LinearSystem, compare
 from reach.core.exponential import exponential
-from reach.core.gradients import Gradients
-from reach.core.interval import Array, Interval
-from reach.core.monomials import Basis
-from reach.core.ranges import TINY, Ranges, combine, is_kind, ranges, with_lines
-from reach.core.series import Ball, outputs
-from reach.core.sets import Set, Step, along, blank_step, hull_of, magnitude_of, moved, size_of
-from reach.core.stepping import FORCED, Pace, Progress, next_stride, repeat, stride_of
-from reach.core.tape import Tape, roundoff
+from reach.core.gradients import MID, RADIUS, Balls, enclose_series, new_balls
+from reach.core.matrices import multiply_into, size, weighted_size, zeros
+from reach.core.ranges import (
+    KEEP,
+    WITHOUT_SIGNALS,
+    Lines,
+    Ranges,
+    enclose_slots,
+    ends_of,
+    new_lines,
+    new_ranges,
+)
+from reach.core.recording import Curve
+from reach.core.sets import Channels, Set, carry_errors, measure, measure_channels
+from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNBOUNDED, UNDEFINED_ON_BOX
+from reach.kernels import Flags, Matrix, Stack, Vector, helper
+from reach.model.tape import LINEAR, Tape
+
+BASES = 2  # in which the inputs are bounded
 
 
-class Linear(NamedTuple):
-    """Rows of a linear system over one step, in units of each state's scale."""
+class LinearWork(NamedTuple):
+    lines: Lines
+    near: Ranges  # over the hull of the set
+    centre: Ranges
+    far: Ranges  # over the box B
+    tangents: Balls
+    system: LinearSystem  # over one step, in units of `scale`
+    driven: Flags  # the states whose derivatives are not constants
+    axes: Stack  # [basis, axis, state]
+    bounds: Stack  # [basis, (ADDED, AVOIDABLE, STRAYED), axis]
+    node_errors: Vector
+    path: Matrix  # [state, (lo, hi)]: around the polynomial's chord
+    jacobian: Matrix
+    jacobian_radius: Matrix
+    scale: Vector  # powers of 2, so that scaling is exact
+    error: Vector
+    needed: Vector  # how far runs may be from `path`
 
-    slopes: Array
-    rate: Array
-    signals: Array  # the b_j, times the bounds on the d_j
-    noise: Array  # a further box of inputs, for rounding
-    avoidable: Array  # the share of each signal that a shorter step would remove
+
+def with_node_signals(tape: Tape) -> Tape:
+    return tape._replace(rough=np.flatnonzero(tape.needed).astype(np.uint32))
 
 
-def _node_errors(tape: Tape, over: Ranges, centre: Ranges | None) -> Array:
-    """Bounds on each node's d, about `centre` or else about the middle of `over`."""
-    if not tape.shape[0]:
-        return over.deviation
+def new_linear_work(tape: Tape) -> LinearWork:
+    states, nodes = tape.variables, len(tape.rough)
+    blocks = (np.zeros((states, columns)) for columns in (states, 1, nodes))
+    constant = (tape.kind == LINEAR) & (tape.first == tape.second)
+    return LinearWork(
+        new_lines(tape),
+        *(new_ranges(tape) for _ in range(3)),
+        new_balls(tape, 1, states + nodes),
+        LinearSystem(*blocks, np.zeros(states), np.zeros(nodes)),
+        ~constant[tape.outputs],
+        np.array([np.eye(states)] * BASES),
+        np.zeros((BASES, 3, states)),
+        np.zeros(nodes),
+        np.zeros((states, 2)),
+        *np.zeros((2, states, states)),
+        *np.zeros((3, states)),
+    )
 
-    def moves(read: Callable[[Ranges], Interval]) -> Array:
-        return read(over).ball()[1] if centre is None else (read(over) - read(centre)).magnitude
 
-    def values(found: Ranges) -> Interval:
-        return jax.tree.map(lambda x: x[-tape.nodes.kind.size :].reshape(tape.shape), found.slots)
+@helper(allocates=True, inline=True)
+def linearise(tape: Tape, old: Set, step: float, work: LinearWork, new: Set) -> None:
+    """Carry the polynomial along the linear part. `near` and `lines` must be those of the set's hull."""
+    states, scale, system, terms = tape.variables, work.scale, work.system, old.polynomial.shape[1]
+    for state in range(states):
+        work.centre.ends[state, 0] = work.centre.ends[state, 1] = old.polynomial[state, 0]
+    enclose_slots(tape, work.lines, work.centre, WITHOUT_SIGNALS)
+    for slot in tape.rough:
+        work.centre.deviation[slot] = 1.0  # which makes the derivative by its signal b_j itself
+    enclose_series(tape, work.lines, work.centre, step, work.tangents)
+    for of in range(states):
+        system.rate[of, 0] = work.tangents.value[of, 1, MID] / scale[of]
+        for by in range(states):
+            system.slopes[of, by] = work.tangents.gradient[of, 1, MID, by] * (scale[by] / scale[of])
 
-    first, second = jnp.split(moves(lambda found: combine(found.slots, tape.nodes.operands)), 2, axis=-1)
-    if "reciprocal" in tape.kinds:
+    mid, radius = exponential(system.slopes, system.rate)
+    for of in range(states):
+        for by in range(states):
+            identity, units = 1.0 * (of == by), scale[of] / scale[by]
+            work.jacobian[of, by] = identity + mid[of, by] * units
+            work.jacobian_radius[of, by] = padded(
+                radius[of, by] * units + ROUNDING * abs(work.jacobian[of, by]), 1
+            )
+    multiply_into(work.jacobian, old.polynomial, terms, new.polynomial)
+    for of in range(states):
+        new.polynomial[of, 0] = old.polynomial[of, 0] + mid[of, states] * scale[of]
+        error = radius[of, states] * scale[of] + ROUNDING * abs(new.polynomial[of, 0])
+        for by in range(states):
+            lost = work.jacobian_radius[of, by] + roundoff(states) * abs(work.jacobian[of, by])
+            error += lost * size(old.polynomial[by][1:], terms - 1)
+        work.error[of] = padded(error, states + terms)
+        before = around(old.polynomial[of, 0], padded(size(old.polynomial[of][1:], terms - 1), terms))
+        after = around(new.polynomial[of, 0], padded(size(new.polynomial[of][1:], terms - 1), terms))
+        work.path[of, 0], work.path[of, 1] = least(before[0], after[0]), most(before[1], after[1])
+
+
+@helper
+def node_error(tape: Tape, lines: Lines, slot: int, over: Ranges, centre: Ranges) -> float:
+    """A bound on the node's d."""
+    if lines.active[slot] or tape.kind[slot] == LINEAR:  # a switch may have become a constant
+        return over.deviation[slot]
+    a, b = tape.first[slot], slot if tape.kind[slot] == RECIPROCAL else np.int64(tape.second[slot])
+    first = magnitude(subtract(ends_of(over.ends, a), ends_of(centre.ends, a)))
+    second = magnitude(subtract(ends_of(over.ends, b), ends_of(centre.ends, b)))
+    if tape.kind[slot] == RECIPROCAL:
         # For u = 1/a, d is exactly (a - a0) (u0 - u) u0, about half of the general bound.
-        exact = moves(values) * values(centre or over).magnitude + TINY
-        second = jnp.where(is_kind(tape.nodes, "reciprocal"), exact, second)
-    return jnp.where(tape.nodes.needed, (first * second + over.deviation) * (1 + roundoff(1)) + TINY, 0.0)
+        second = padded(second * magnitude(ends_of(centre.ends, slot)), 0)
+    return padded(first * second, 0)
 
 
-def _schur(slopes: Array, covectors: Array) -> Array:
-    """A guess at an orthogonal basis with the slowest coordinates first, by inverse iteration."""
-    inverse = jnp.linalg.inv(np.eye(len(slopes)) - slopes)
-    found = lax.fori_loop(0, 2, lambda _, q: jnp.linalg.qr(inverse @ (inverse @ q))[0], covectors)
-    return jnp.where(jnp.all(jnp.isfinite(found)), found, np.eye(len(slopes)))
+@helper(inline=True)
+def _write_inputs(tape: Tape, old: Set, work: LinearWork) -> None:
+    """The b_j times the bounds on the d_j, and as noise whatever the middles of A, c and b_j leave out."""
+    states, nodes, gradient, system = tape.variables, len(tape.rough), work.tangents.gradient, work.system
+    for j in range(nodes):
+        work.node_errors[j] = node_error(tape, work.lines, np.int64(tape.rough[j]), work.far, work.centre)
+    for of in range(states):
+        noise = work.tangents.value[of, 1, RADIUS]
+        for by in range(states):
+            centre = old.polynomial[by, 0]
+            noise += gradient[of, 1, RADIUS, by] * magnitude(
+                subtract(ends_of(work.far.ends, by), (centre, centre))
+            )
+        for j in range(nodes):
+            push = gradient[of, 1, MID, states + j] * work.node_errors[j]
+            system.signals[of, j] = push / work.scale[of]
+            noise += gradient[of, 1, RADIUS, states + j] * work.node_errors[j] + ROUNDING * abs(push)
+        system.noise[of] = padded(padded(noise, states + 2 * nodes) / work.scale[of], 0)
 
 
-def _compare(system: Linear, rows: Array, axes: Array) -> tuple[Array, Array, Array, Array]:
-    """In the coordinates `axes`: what the inputs add, their avoidable part, and how far the set `rows` strays
-    from its chord. Last comes the error in each entry of taking axes.T for the inverse.
-    """
-    slopes, size = system.slopes, len(axes)
-    error, identity = roundoff(2 * size + 2), np.eye(size)
-    skew = (abs(identity - axes.T @ axes) + error * abs(axes.T) @ abs(axes)).sum(1).max()
-    slack = jnp.where(skew < 0.1, 2 * skew, jnp.nan)
-    once, once_size = slopes @ axes, abs(slopes) @ abs(axes)
-    turned = axes.T @ once
-    metzler = jnp.where(identity > 0, turned, abs(turned)) + (2 * error * abs(axes.T) + 2 * slack) @ once_size
+@helper(allocates=True, inline=True)
+def check_step(
+    tape: Tape, channels: Channels, old: Set, work: LinearWork, curve: Curve, new: Set
+) -> tuple[int, int, int]:
+    """The status, the slot at fault and the basis used. If it is ENCLOSED, `new` and `curve` hold every run."""
+    states, scale, terms, used = tape.variables, work.scale, old.polynomial.shape[1], old.used[0]
+    culprit = enclose_slots(tape, work.lines, work.far, KEEP)
+    if culprit != NO_SLOT:
+        return UNDEFINED_ON_BOX, culprit, 0
+    _write_inputs(tape, old, work)
+    starts = zeros(states, terms - 1 + used)
+    for state in range(states):
+        for j in range(starts.shape[1]):
+            entry = old.generators[state, j] if j < used else old.polynomial[state, 1 + j - used]
+            starts[state, j] = entry / scale[state]
 
-    signals = abs(system.signals @ axes)
-    inputs = signals.sum(0) + (system.noise + error * abs(system.signals).sum(0)) @ abs(axes)
-    extent, rate = size_of(rows), system.rate
-    speed = size_of(rows @ once) + abs(rate @ axes) + error * (extent @ once_size + abs(rate) @ abs(axes))
-    turn = size_of(rows @ (slopes @ once)) + abs(rate @ once)
-    turn += 2 * error * (extent @ abs(slopes) + abs(rate)) @ once_size
-    starts = jnp.stack([inputs, system.avoidable @ signals, speed, turn]) * (
-        1 + roundoff(len(signals) + size)
-    )
-    _, integrals = exponential(metzler, starts + TINY)
-    added, avoidable, travelled, bent = (integrals.mid + integrals.radius) * (1 + error)
-    # A curve is within its length of its chord, and within a quarter of its total turning.
-    return added, avoidable, jnp.fmin(travelled, 0.25 * bent), slack
+    # Within the step, a run is on the chord of the linear part, give or take `beside`, in either basis.
+    beside, aside = zeros(1, states)[0], zeros(1, len(channels.mid))[0]
+    added, box, best, best_size = zeros(states, states), zeros(1, states)[0], -1, INFINITY
+    for basis in range(BASES):
+        bounds, slack = compare(work.system, starts, work.axes[basis])
+        for i in range(states):
+            for row in range(3):
+                work.bounds[basis, row, i] = bounds[row, i]
+        new_errors, away = _in_states(work, basis, False), _in_states(work, basis, True)
+        loose = padded(slack + roundoff(states), 0)
+        rest = padded(size(bounds[ADDED], states) + size(bounds[STRAYED], states), 2 * states) * loose
+        if rest < INFINITY:
+            _tighten(channels, away, rest, scale, best < 0, beside, aside)
+            # Either basis is sound. This takes the one whose errors are smaller a step later.
+            lasting = _lasting_size(work, new_errors)
+            if best < 0 or lasting < best_size:
+                best, best_size, added = basis, lasting, new_errors
+                for state in range(states):
+                    box[state] = padded(size(bounds[ADDED], states), states) * loose * scale[state]
+    if best < 0:
+        return UNBOUNDED, NO_SLOT, 0
 
-
-def _attempt(
-    basis: Basis, tape: Tape, channels: Ball, pace: Pace, progress: Progress, carried: tuple[Set, Array]
-) -> tuple[Progress, Array, tuple[Set, Array], Step]:
-    old, covectors = carried
-    states, nodes = old.polynomial.shape[1], tape.nodes.kind.size
-    spread, centre = size_of(old.generators), old.polynomial[0]
-    hull = hull_of(basis, old.polynomial, spread)
-    near = ranges(tape, hull)
-    smooth = replace(with_lines(tape, near.lines), rough=np.arange(nodes))
-    stride = stride_of(progress, jnp.where(jnp.any(near.deviation > 0), pace.longest_rough, pace.longest))
-    step = stride * pace.length
-
-    point = ranges(tape, Interval(centre), near.lines, deviating=False)
-    gradients = Gradients(smooth, [point._replace(deviation=jnp.ones(tape.shape))])
-    found = gradients.scale(outputs(gradients, smooth, gradients.slots), step)
-    scale = lax.optimization_barrier(jnp.maximum(magnitude_of(hull.magnitude + old.margin, 1e-12), 1e-100))
-    units = jnp.concatenate([np.ones(1), scale, np.ones(nodes)])[:, None]
-    mid, radius = (x[0] * units / scale for x in found)
-    radius = radius * (1 + roundoff(2)) + abs(mid) * roundoff(2) + TINY * (1 + 1 / scale)
-    rate, slopes, directions = lax.optimization_barrier((mid[0], mid[1 : 1 + states], mid[1 + states :]))
-
-    change, shift = exponential(slopes, rate[None])
-    change = Ball(*(x * scale / scale[:, None] for x in change))
-    rounding = roundoff(states + 4)
-    jacobian = Ball(
-        np.eye(states) + change.mid, change.radius + rounding * (abs(change.mid) + np.eye(states)) + TINY
-    )
-    polynomial = jnp.concatenate([centre + shift.mid * scale, old.polynomial[1:] @ jacobian.mid])
-    error = abs(old.polynomial[1:]).sum(0) @ (jacobian.radius + rounding * abs(jacobian.mid))
-    error += (shift.radius[0] + rounding * abs(shift.mid[0])) * scale + 2.0**-51 * abs(centre)
-    error = error * (1 + roundoff(basis.size + states))
-    chord = hull_of(basis, old.polynomial, 0.0).hull(hull_of(basis, polynomial, 0.0))
-    size = magnitude_of(chord.magnitude + spread)
-    pad = jnp.maximum(old.margin, 1.1 * spread) + 2 * error + 2 * pace.tolerance * size + 2.0**-900
-    box = lax.optimization_barrier(Interval(chord.lo - pad, chord.hi + pad))
-
-    far = ranges(tape, box, near.lines)
-    errors = _node_errors(smooth, far, point).ravel()
-    signals = errors[:, None] * directions
-    noise = (
-        radius[0]
-        + ((box - centre).magnitude / scale) @ radius[1 : 1 + states]
-        + errors @ radius[1 + states :]
-    )
-    noise = noise * (1 + roundoff(states + nodes)) + roundoff(1) * abs(signals).sum(0) + TINY
-    avoidable = jnp.clip(1 - 1.6 * _node_errors(smooth, near, None).ravel() / (errors + TINY), 0, 1)
-    system = Linear(slopes, rate, signals, noise, avoidable)
-    rows = jnp.concatenate([old.polynomial[1:], old.generators]) / scale
-    axes = jnp.stack([np.eye(states), _schur(slopes, covectors * scale[:, None])])
-    added, avoided, strayed, slack = lax.map(lambda q: _compare(system, rows, q), axes)
-
-    # A state whose derivative is a constant gets nothing from the signals.
-    driven = jnp.any((tape.outputs.slot > 0) & (tape.outputs.error > 0), axis=0)
-    back = axes.swapaxes(1, 2) * scale
-    loose = (slack[:, None] + rounding) * scale * (1 + rounding)
-    new_rows = jnp.where(driven, added[..., None] * back, 0.0)
-    lasting = jnp.nan_to_num((abs(new_rows @ jacobian.mid) / scale).sum((1, 2)), nan=jnp.inf)
-    best = jnp.int32(lasting[1] < lasting[0])
-    error += added[best].sum() * loose[best] + jnp.where(driven, 0.0, 2 * noise * scale)
-    generators, used = moved(old, spread, jacobian, error, Ball(new_rows[best], jnp.zeros((states, states))))
-
-    # Within the step, a run is on the chord of the linear part, give or take `away`, in either basis.
-    away = (added + strayed)[..., None] * back
-    away_box = (added + strayed).sum(1, keepdims=True) * loose + roundoff(1) * chord.magnitude
-    beside = jnp.fmin(*(size_of(away[i]) + away_box[i] for i in (0, 1)))
-    aside = jnp.fmin(
-        *(
-            along(channels, away[i], size_of(away[i])) + away_box[i] @ (abs(channels.mid) + channels.radius)
-            for i in (0, 1)
-        )
-    )
-    needed = (jnp.maximum(spread, size_of(generators)) + beside) * (1 + roundoff(2))
-    reached = chord + Interval(-needed, needed)
-    inside = jnp.all((box.lo < reached.lo) & (reached.hi < box.hi))
-    valid = jnp.all(chord.finite & (scale < 1e100)) & (near.culprit(tape) < 0) & (far.culprit(tape) < 0)
-    # An error that dies away within the next step matters less.
-    weight = abs(back[best] @ jacobian.mid) + 0.01 * abs(back[best])
-    inexact = (avoided[best] @ weight) / (pace.tolerance * size + 0.2 * added[best] @ weight)
-    crooked = (strayed[best] @ abs(back[best])) / (
-        3 * jnp.sqrt(pace.tolerance) * size + 0.2 * (hull.hi - hull.lo)
-    )
-    excess = jnp.maximum(
-        jnp.max(jnp.where(driven, inexact, 0)) ** 0.4, jnp.max(jnp.where(driven, crooked, 0)) ** 0.7
-    )
-    progress, accepted = next_stride(progress, stride, valid, inside, excess)
-
-    new = jax.tree.map(lambda x, y: jnp.where(accepted, x, y), Set(polynomial, generators, used, pad), old)
-    new = new._replace(
-        margin=jnp.where(
-            valid & ((excess < 1.5) | (stride <= FORCED)), 1.1 * needed + 0.5 * (needed - spread), 0.0
-        )
-    )
-    control = jnp.stack([old.polynomial, 0.5 * (old.polynomial + polynomial), polynomial])
-    ends = along(channels, old.generators, spread), along(channels, generators, needed)
-    before, after = ((x + aside) * (1 + roundoff(states)) for x in ends)
-    record = Step(control, before, after, jnp.zeros(states))
-    return (
-        progress.blaming(near.culprit(tape), far.culprit(tape)),
-        accepted,
-        (new, axes[1] / scale[:, None]),
-        record,
-    )
+    for state in range(states):
+        # A state whose derivative is a constant gets only the noise.
+        work.error[state] += box[state] if work.driven[state] else 2 * work.system.noise[state] * scale[state]
+        work.error[state] = padded(work.error[state], 2)
+    carry_errors(old, work.jacobian, work.jacobian_radius, work.error, new)
+    for state in range(states):
+        for axis in range(states):
+            new.generators[state, used + states + axis] = added[state, axis] if work.driven[state] else 0.0
+    new.used[0] += states
+    measure(new)
+    measure_channels(channels, new)
+    return _write_curve(channels, old, work, new, beside, aside, curve), NO_SLOT, best
 
 
-def _advance(
-    basis: Basis,
-    count: int,
-    tape: Tape,
-    channels: Ball,
-    pace: Pace,
-    progress: Progress,
-    start: tuple[Set, Array],
-) -> tuple[Progress, tuple[Set, Array], Array, Step]:
-    """Take up to `count` steps. The set travels with the last Schur basis, from which the next is found."""
-    blank = blank_step(basis, 2, channels)
-    return repeat(partial(_attempt, basis, tape, channels), count, pace, progress, start, blank)
+@helper(allocates=True)
+def _in_states(work: LinearWork, basis: int, with_straying: bool) -> Matrix:
+    """The box of bounds along the axes, as generators in the states' own units. Each has two roundings."""
+    states = len(work.scale)
+    generators = zeros(states, states)
+    for axis in range(states):
+        length = work.bounds[basis, ADDED, axis] + (work.bounds[basis, STRAYED, axis] if with_straying else 0)
+        for state in range(states):
+            generators[state, axis] = length * work.axes[basis, axis, state] * work.scale[state]
+    return generators
 
 
-advance = proving(_advance, static_argnums=(0, 1))
+@helper(allocates=True)
+def _lasting_size(work: LinearWork, generators: Matrix) -> float:
+    states, total = len(generators), 0.0
+    later = zeros(states, states)
+    multiply_into(work.jacobian, generators, states, later)
+    for state in range(states):
+        total += size(later[state], states) / work.scale[state] if work.driven[state] else 0.0
+    return total
+
+
+@helper(allocates=True)
+def _tighten(
+    channels: Channels,
+    away: Matrix,
+    rest: float,
+    scale: Vector,
+    is_first: bool,
+    beside: Vector,
+    aside: Vector,
+) -> None:
+    """Lower `beside` and `aside` to the radii of `away` plus the box rest*scale, by state and by channel."""
+    states = len(away)
+    radii, along = zeros(1, states)[0], zeros(len(aside), states)
+    multiply_into(channels.mid, away, states, along)
+    for state in range(states):
+        radii[state] = padded(size(away[state], states) + rest * scale[state], states + 2)
+        beside[state] = radii[state] if is_first else least(beside[state], radii[state])
+    for channel in range(len(aside)):
+        radius = size(along[channel], states) + rest * weighted_size(channels.mid[channel], scale)
+        radius = padded(radius + weighted_size(channels.error[channel], radii), 3 * states)
+        aside[channel] = radius if is_first else least(aside[channel], radius)
+
+
+@helper
+def _write_curve(
+    channels: Channels, old: Set, work: LinearWork, new: Set, beside: Vector, aside: Vector, curve: Curve
+) -> int:
+    """The chord as a curve of three control points. Returns the status."""
+    status = ENCLOSED
+    for state in range(len(beside)):
+        for m in range(old.polynomial.shape[1]):
+            first, last = old.polynomial[state, m], new.polynomial[state, m]
+            curve.control[0, state, m], curve.control[2, state, m] = first, last
+            curve.control[1, state, m] = 0.5 * first + 0.5 * last
+        path, box = ends_of(work.path, state), ends_of(work.far.ends, state)
+        curve.bulge[state] = padded(2 * ROUNDING * magnitude(path), 0)  # the middle point's rounding
+        needed = work.needed[state] = padded(most(old.spread[state], new.spread[state]) + beside[state], 1)
+        if not (is_finite(box) and needed < INFINITY and 1e-120 < work.scale[state] < 1e120):
+            return UNBOUNDED
+        if not (box[0] < below(path[0] - needed, ROUNDING) and above(path[1] + needed, ROUNDING) < box[1]):
+            status = ESCAPED
+    for channel in range(len(channels.mid)):
+        curve.before[channel] = padded(old.along[channel] + aside[channel], 0)
+        curve.after[channel] = padded(new.along[channel] + aside[channel], 0)
+    return status

@@ -1,172 +1,141 @@
-"""The range of every node of a tape over a box, and smooth stand-ins for the nodes that are not smooth.
+"""The range of every slot of a tape over a box, and smooth stand-ins for the nodes that are not smooth.
 
 A kink, a switch, a disturbance or a power near zero is written as `slope*a + offset + d`, where d is some
 measurable signal with |d| <= deviation. Taylor series are taken with d = 0, and d is bounded separately.
 """
 
-import operator
-from dataclasses import replace
-from functools import reduce
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from reach.core.graph import PRODUCTS
-from reach.core.interval import UNDEFINED, Array, Interval
-from reach.core.tape import KINDS, ROUGH, Forms, Nodes, Tape
+from reach.arithmetic.ends import (
+    FLOOR,
+    UNDEFINED,
+    Ends,
+    add,
+    around,
+    ball,
+    is_finite,
+    is_undefined,
+    magnitude,
+    multiply,
+    operate,
+    power,
+    subtract,
+)
+from reach.arithmetic.rounding import TINY, least, most
+from reach.core.status import NO_SLOT
+from reach.kernels import Flags, Matrix, Vector, helper
+from reach.model.tape import LINEAR, NOISE, POWER, RELU, STEP, Tape
 
-TINY = 2.0**-960  # covers every flush to zero in a sum of fewer than 2^60 terms
 _PIECES = 32  # for the deviation of a power from a line
 _NEAR_ZERO = 0.125  # below this ratio of its ends, the series of a power converges too slowly
-
-jax.tree_util.register_pytree_node(Interval, lambda x: ((x.lo, x.hi), None), lambda _, ends: Interval(*ends))
+# Stand-ins are chosen anew, or kept, or kept and taken with d = 0.
+CHOOSE, KEEP, WITHOUT_SIGNALS = range(3)
 
 
 class Lines(NamedTuple):
-    """Stand-ins, shaped like the nodes. Any choice is sound."""
+    """The stand-in of each slot. Any slope and offset are sound."""
 
-    active: Array
-    slope: Array
-    offset: Array
+    active: Flags
+    slope: Vector
+    offset: Vector
 
 
 class Ranges(NamedTuple):
-    slots: Interval
-    arguments: Interval
-    lines: Lines | None
-    deviation: Array
-
-    def culprit(self, tape: Tape) -> Array:
-        """The first node that may be undefined or overflow, or -1."""
-        count = tape.nodes.kind.size
-        if not count:
-            return jnp.int32(-1)
-        bad = tape.nodes.needed.ravel() & ~self.slots.finite[-count:]
-        first = jnp.min(jnp.where(bad, np.arange(count, dtype=np.int32), count))
-        return jnp.where(first < count, first, -1)
+    ends: Matrix  # [slot, (lo, hi)]. The caller writes the variables' rows
+    deviation: Vector
 
 
-def is_kind(nodes: Nodes, *kinds: str) -> Array:
-    return reduce(operator.or_, [nodes.kind == KINDS.index(kind) for kind in kinds])
+def new_lines(tape: Tape) -> Lines:
+    return Lines(np.zeros(len(tape.kind), bool), np.zeros(len(tape.kind)), np.zeros(len(tape.kind)))
 
 
-def gather(values: Array, slot: Array) -> Array:
-    return values.at[..., slot].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def new_ranges(tape: Tape) -> Ranges:
+    return Ranges(np.zeros((len(tape.kind), 2)), np.zeros(len(tape.kind)))
 
 
-def combine(slots: Interval, forms: Forms) -> Interval:
-    """Enclose linear forms of the slots."""
-    lo, hi = gather(slots.lo, forms.slot), gather(slots.hi, forms.slot)
-    c, e = forms.coefficient, forms.error
-    least = jnp.minimum(c * lo - e * abs(lo), c * hi - e * abs(hi))
-    most = jnp.maximum(c * lo + e * abs(lo), c * hi + e * abs(hi))
-    return Interval(least.sum(-2) - TINY, most.sum(-2) + TINY)
+@helper(inline=True)
+def ends_of(ends: Matrix, slot: int) -> Ends:
+    return ends[slot, 0], ends[slot, 1]
 
 
-def function(kinds: tuple[str, ...], nodes: Nodes, a: Interval, otherwise: Interval = UNDEFINED) -> Interval:
-    """Enclose each node's function of `a`."""
-    special = {
-        "square": lambda: a**2,
-        "power": lambda: a ** Interval(*nodes.exponent),
-        "relu": lambda: a.max(Interval(0.0)),
-        "step": lambda: a.choose(Interval(1.0), Interval(0.0)),
-        "noise": lambda: a,
-    }
-    for kind in kinds:
-        if kind != "mul":
-            otherwise = (special.get(kind) or getattr(a, kind))().where(is_kind(nodes, kind), otherwise)
-    return otherwise
+@helper(inline=True)
+def _argument(tape: Tape, slot: int, ends: Matrix, clip: bool) -> Ends:
+    lo, hi = ends_of(ends, tape.first[slot])
+    return (most(lo, 0.0), most(hi, 0.0)) if clip and tape.nonnegative[slot] else (lo, hi)
 
 
-def ranges(
-    tape: Tape, box: Interval, lines: Lines | None = None, smooth: bool = True, deviating: bool = True
-) -> Ranges:
-    """Ranges over `box`. If `smooth`, they are those of the stand-ins (chosen here unless given),
-    with d if `deviating`.
-    """
-    width, first = tape.shape[1], 1 + box.lo.shape[-1]
-    stand_in = smooth and tape.rough.size > 0
-
-    def level(slots: Interval, row: tuple) -> tuple[Interval, tuple]:
-        index, nodes, line = row
-        both = combine(slots, nodes.operands)
-        a, b = both[..., :width], both[..., width:]
-        clip = nodes.nonnegative
-        if stand_in:
-            active = _needs_line(nodes, a) if line is None else line.active
-            clip &= active
-        real = a.max(Interval(0.0)).where(clip, a) if "power" in tape.kinds else a
-        value = function(tape.kinds, nodes, real, a * b if "mul" in tape.kinds else UNDEFINED)
-        deviation = jnp.zeros_like(a.lo)
-        if stand_in:
-            slope = _slope(nodes, real, value) if line is None else line.slope
-            gap = _gap(tape.kinds, nodes, real, value, slope)
-            line = Lines(active, slope, gap.ball()[0]) if line is None else line
-            deviation = jnp.where(active & deviating, (gap - line.offset).magnitude, 0.0)
-            value = (a * slope + Interval.around(line.offset, deviation)).where(active, value)
-        start = first + index * width
-        slots = jax.tree.map(lambda x, new: lax.dynamic_update_slice_in_dim(x, new, start, -1), slots, value)
-        return slots, (a, line, deviation)
-
-    slots = jax.tree.map(lambda x: with_slots(tape, jnp.ones_like(x[..., :1]), x), box)
-    if not tape.shape[0]:
-        return Ranges(slots, Interval(jnp.zeros(tape.shape)), None, jnp.zeros(tape.shape))
-    slots, rest = lax.scan(level, slots, (np.arange(tape.shape[0]), tape.nodes, lines))
-    return Ranges(slots, *rest)
+@helper(inline=True)
+def slot_range(tape: Tape, slot: int, ends: Matrix, clip: bool) -> Ends:
+    """The range of a node itself. With `clip`, on real runs only."""
+    kind = np.int64(tape.kind[slot])
+    if kind == LINEAR:
+        # Each term is within e |x| of c x, and c x - e |x| is concave, so it is least at an end.
+        lo, hi = ends_of(tape.constant, slot)
+        for term in range(tape.first[slot], tape.second[slot]):
+            (x, y), c, e = ends_of(ends, tape.term_slot[term]), tape.coefficient[term], tape.error[term]
+            lo += least(c * x - e * abs(x), c * y - e * abs(y))
+            hi += most(c * x + e * abs(x), c * y + e * abs(y))
+        return lo - TINY, hi + TINY
+    if kind == NOISE:
+        return ends_of(tape.constant, slot)
+    a = _argument(tape, slot, ends, clip)
+    if kind == RELU:
+        return most(a[0], 0.0), most(a[1], 0.0)
+    if kind == STEP:
+        return UNDEFINED if is_undefined(a) else (1.0 if a[0] >= 0 else 0.0, 1.0 if a[1] >= 0 else 0.0)
+    if kind == POWER:
+        return power(a, ends_of(tape.constant, slot))
+    return operate(kind, a, ends_of(ends, tape.second[slot]))
 
 
-def with_slots(tape: Tape, one: Array, variables: Array) -> Array:
-    return jnp.concatenate([one, variables, jnp.zeros((*one.shape[:-1], tape.nodes.kind.size))], axis=-1)
+@helper
+def enclose_slots(tape: Tape, lines: Lines, ranges: Ranges, stand_ins: int) -> int:
+    """Fill in the ranges of the stand-in tape. Returns the first slot that may be undefined or overflow."""
+    ends, culprit = ranges.ends, NO_SLOT
+    for slot in range(tape.variables, len(tape.kind)):
+        kind = tape.kind[slot]
+        if stand_ins == CHOOSE:
+            lines.active[slot] = kind in (RELU, STEP, NOISE, FLOOR)
+            if kind == POWER and tape.constant[slot, 0] > 0:
+                lines.active[slot] = ends[tape.first[slot], 0] <= _NEAR_ZERO * ends[tape.first[slot], 1]
+        value, deviation = slot_range(tape, slot, ends, lines.active[slot]), 0.0
+        if lines.active[slot]:
+            a, exponent = _argument(tape, slot, ends, True), ends_of(tape.constant, slot)
+            if stand_ins == CHOOSE:
+                convex = kind == RELU or (kind == POWER and exponent[0] > 1)
+                secant = (value[1] - value[0]) / (a[1] - a[0] + TINY) if convex else 0.0
+                lines.slope[slot] = 1.0 if kind == RELU and a[0] >= 0 else secant
+            slope = lines.slope[slot]
+            gap = value if slope == 0 else _gap(kind == RELU, a, exponent, slope)
+            if stand_ins == CHOOSE:
+                lines.offset[slot] = ball(gap)[0]
+            offset = lines.offset[slot]
+            if stand_ins != WITHOUT_SIGNALS:
+                deviation = magnitude(subtract(gap, (offset, offset)))
+            value = add(multiply(ends_of(ends, tape.first[slot]), (slope, slope)), around(offset, deviation))
+        ends[slot, 0], ends[slot, 1] = value
+        ranges.deviation[slot] = deviation
+        if culprit == NO_SLOT and tape.needed[slot] and not is_finite(value):
+            culprit = slot
+    return culprit
 
 
-def with_lines(tape: Tape, lines: Lines | None) -> Tape:
-    """The tape in which each active stand-in has its constant slope."""
-    if lines is None:
-        return tape
-    old = tape.nodes.operands
-    replaced = jnp.concatenate([jnp.zeros_like(lines.active), lines.active], axis=-1)[:, None]
-    leading = (np.arange(old.slot.shape[1]) == 0)[:, None]
-    slope = jnp.where(leading, jnp.tile(lines.slope, 2)[:, None], 0.0)
-    new = Forms(0, slope, abs(slope) * 2.0**-50)
-    operands = Forms(*(jnp.where(replaced, x, y) for x, y in zip(new, old, strict=True)))
-    return replace(tape, nodes=tape.nodes._replace(operands=operands))
-
-
-def is_function(nodes: Nodes) -> Array:
-    return nodes.kind >= len(PRODUCTS)
-
-
-def _needs_line(nodes: Nodes, a: Interval) -> Array:
-    near_zero = is_kind(nodes, "power") & (nodes.exponent[0] > 0) & (a.lo <= _NEAR_ZERO * a.hi)
-    return near_zero | is_kind(nodes, *ROUGH)
-
-
-def _slope(nodes: Nodes, a: Interval, value: Interval) -> Array:
-    secant = (value.hi - value.lo) / (a.hi - a.lo + TINY)
-    convex = is_kind(nodes, "power") & (nodes.exponent[0] > 1)
-    return jnp.where(
-        is_kind(nodes, "relu"), jnp.where(a.lo >= 0, 1.0, secant), jnp.where(convex, secant, 0.0)
-    )
-
-
-def _gap(kinds: tuple[str, ...], nodes: Nodes, a: Interval, value: Interval, slope: Array) -> Interval:
-    """Enclose the function minus slope*a."""
-    gap = value.where(slope == 0, UNDEFINED)
-    if "relu" in kinds:
-        # relu(a) - s a = max((1 - s) a, -s a), and that is (1 - s) a alone where a >= 0.
-        above, below = a * (Interval(1.0) - slope), a * -slope
-        exact = Interval(0.0).where((a.lo >= 0) & (slope == 1), above.max(below))
-        gap = exact.meet(Interval(jnp.where(abs(slope - 0.5) < 0.5, 0.0, -jnp.inf), jnp.inf)).where(
-            is_kind(nodes, "relu") & (slope != 0), gap
-        )
-    if "power" in kinds:
-        cuts = a.lo + (a.hi - a.lo) * (np.arange(1, _PIECES) / _PIECES)[:, None]
-        cuts = lax.optimization_barrier(jnp.concatenate([a.lo[None], cuts, a.hi[None]]))
-        pieces = Interval(jnp.minimum(cuts[:-1], cuts[1:]), jnp.maximum(cuts[:-1], cuts[1:]))
-        gaps = pieces ** Interval(*nodes.exponent) - pieces * slope
-        whole = Interval(gaps.lo.min(0), gaps.hi.max(0)).where(gaps.finite.all(0), UNDEFINED)
-        gap = whole.where(is_kind(nodes, "power"), gap)
-    return gap
+@helper
+def _gap(is_relu: bool, a: Ends, exponent: Ends, slope: float) -> Ends:
+    """Enclose relu(a) - slope a, or else a^exponent - slope a."""
+    line = slope, slope
+    if is_relu:
+        if a[0] >= 0 and slope == 1:
+            return 0.0, 0.0
+        # relu(a) - s a = max((1 - s) a, -s a), which is at least 0 if 0 <= s <= 1.
+        rising, falling = multiply(a, subtract((1.0, 1.0), line)), multiply(a, (-slope, -slope))
+        lo = most(rising[0], falling[0])
+        return most(lo, 0.0) if 0 <= slope <= 1 else lo, most(rising[1], falling[1])
+    lo, hi, start = np.inf, -np.inf, a[0]
+    for i in range(1, _PIECES + 1):
+        stop = a[1] if i == _PIECES else least(most(a[0] + (a[1] - a[0]) * (i / _PIECES), start), a[1])
+        gap = subtract(power((start, stop), exponent), multiply((start, stop), line))
+        lo, hi, start = least(lo, gap[0]), most(hi, gap[1]), stop
+    return lo, hi

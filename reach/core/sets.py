@@ -1,64 +1,89 @@
-"""Sets P(e) + h G: a polynomial in e in [-1, 1]^v, plus a zonotope that holds every error made so far."""
+"""Sets P(e) + G h: a polynomial in e in [-1, 1]^v, plus a zonotope that holds every error made so far."""
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from reach.core.interval import Array, Interval
-from reach.core.monomials import Basis
-from reach.core.ranges import TINY
-from reach.core.series import Ball
-from reach.core.tape import roundoff
+from reach.arithmetic.ends import around
+from reach.arithmetic.rounding import padded, roundoff
+from reach.core.matrices import multiply_into, size
+from reach.core.monomials import Basis, quick_ball
+from reach.kernels import Counts, Matrix, Vector, helper
+
+
+class Channels(NamedTuple):
+    """The linear combinations of states that are recorded, shaped [channel, state].
+
+    `error` covers a weight's width and its share of the rounding of a sum over twice the states.
+    """
+
+    mid: Matrix
+    error: Matrix
 
 
 class Set(NamedTuple):
-    polynomial: Array  # [monomial, state]
-    generators: Array  # [generator, state]; rows from `used` on are zero
-    used: Array
-    margin: Array  # a guess of how far runs stray from the polynomial in the next step
+    polynomial: Matrix  # [state, monomial]
+    generators: Matrix  # [state, generator], of which the first `used[0]` count
+    used: Counts
+    spread: Vector  # the zonotope's radius along each state, from `measure`
+    along: Vector  # the same along each channel
+    row: Vector  # scratch, as long as the generators
 
 
-class Step(NamedTuple):
-    """At s, runs lie within (1 - s) before + s after + s (1 - s) bulge of the Bernstein curve `control`."""
-
-    control: Array  # [control point, monomial, state]
-    before: Array  # [channel]
-    after: Array  # [channel]
-    bulge: Array  # [state]
+def new_set(states: int, basis: Basis, capacity: int, channels: Channels) -> Set:
+    polynomial, generators = np.zeros((states, len(basis.even))), np.empty((states, capacity))
+    vectors = np.zeros(states), np.zeros(len(channels.mid)), np.empty(capacity)
+    return Set(polynomial, generators, np.zeros(1, np.int64), *vectors)
 
 
-def size_of(generators: Array) -> Array:
-    return abs(generators).sum(0) * (1 + roundoff(len(generators))) + TINY
+@helper
+def measure(points: Set) -> None:
+    for state in range(len(points.spread)):
+        points.spread[state] = padded(size(points.generators[state], points.used[0]), points.used[0])
 
 
-def hull_of(basis: Basis, polynomial: Array, spread: Array) -> Interval:
-    mid, radius = basis.ball(polynomial)
-    return Interval.around(mid, (radius + spread) * (1 + roundoff(1)) + TINY)
+@helper
+def measure_channels(channels: Channels, points: Set) -> None:
+    """Needs `spread`."""
+    used, states = points.used[0], len(points.spread)
+    for channel in range(len(channels.mid)):
+        radius, slack, terms = 0.0, 0.0, 0
+        for state in range(states):
+            radius += abs(channels.mid[channel, state]) * points.spread[state]
+            slack += channels.error[channel, state] * points.spread[state]
+            terms += channels.mid[channel, state] != 0
+        if terms > 1:
+            for h in range(used):
+                points.row[h] = 0.0
+            for state in range(states):
+                weight = channels.mid[channel, state]
+                for h in range(used if weight != 0 else 0):
+                    points.row[h] += weight * points.generators[state, h]
+            radius = size(points.row, used)
+        points.along[channel] = padded(radius + slack, used + states)
 
 
-def moved(old: Set, spread: Array, jacobian: Ball, error: Array, signals: Ball) -> tuple[Array, Array]:
-    """The generators after a map with this Jacobian, shaped [by, of], and their new count."""
-    states = len(spread)
-    error += spread @ (jacobian.radius + roundoff(states) * abs(jacobian.mid)) + signals.radius.sum(0)
-    error = error * (1 + roundoff(states + len(signals.mid) + 16)) + TINY
-    new = jnp.concatenate([jnp.diag(error), signals.mid])
-    return lax.dynamic_update_slice_in_dim(old.generators @ jacobian.mid, new, old.used, 0), old.used + len(
-        new
-    )
+@helper
+def write_hull(basis: Basis, points: Set, ends: Matrix) -> None:
+    """Write a box around the set into the first rows of `ends`."""
+    for state in range(len(points.spread)):
+        mid, radius = quick_ball(basis.even, points.polynomial[state])
+        ends[state, 0], ends[state, 1] = around(mid, padded(radius + points.spread[state], 1))
 
 
-def along(channels: Ball, generators: Array, size: Array) -> Array:
-    """A zonotope's radius along each channel, given a bound on it along each state."""
-    return (size_of(generators @ channels.mid) + size @ channels.radius) * (1 + roundoff(len(size)))
+@helper
+def carry_errors(old: Set, jacobian: Matrix, radius: Matrix, error: Vector, new: Set) -> None:
+    """The zonotope after a map whose Jacobian is within `radius` of `jacobian`, plus the box `error`.
 
-
-def magnitude_of(sizes: Array, floor: float = 1e-6) -> Array:
-    """A state this far below the largest is no longer resolved relative to itself."""
-    return sizes + floor * sizes.max()
-
-
-def blank_step(basis: Basis, order: int, channels: Ball) -> Step:
-    states, watched = channels.mid.shape
-    return Step(np.zeros((order + 1, basis.size, states)), *map(np.zeros, (watched, watched, states)))
+    With J = mid + r, J G h lies in mid G h plus the box |r| spread. The product mid G has one rounding for
+    each state. The caller makes room for as many more generators, and then calls `measure`.
+    """
+    states, used = len(error), old.used[0]
+    multiply_into(jacobian, old.generators, used, new.generators)
+    for of in range(states):
+        total = error[of]
+        for by in range(states):
+            total += old.spread[by] * (radius[of, by] + roundoff(states) * abs(jacobian[of, by]))
+            new.generators[of, used + by] = 0.0
+        new.generators[of, used + of] = padded(total, states + 2)
+    new.used[0] = used + states

@@ -1,165 +1,210 @@
-"""Validated Taylor steps of a set P(e) + h G.
+"""The check of one Taylor step of a set P(e) + G h.
 
 Let T(x, s) be the Taylor polynomial of the flow over a step, 0 <= s <= 1. While a run stays in a box B,
 
-    x(s) = T(P(e), s) + h G DT(hull, s) + remainder(B) s^(order + 1) + z(s),
+    x(s) = T(P(e), s) + DT(hull, s) G h + remainder(B) s^(order + 1) + z(s),
 
-by the mean value theorem, where z is what the stand-ins' signals add. If that lies strictly inside B, no run
-can leave B first, so every run exists over the step and is enclosed.
+by the mean value theorem and Lagrange's remainder, where z is what the stand-ins' signals add. If that lies
+strictly inside B, no run can leave B first, so every run exists over the step and is enclosed (Nedialkov,
+Jackson and Corliss, Validated solutions of initial value problems for ODEs, 1999).
+
+`expand` comes first. The caller then writes any box B into `far`, and `check_step` gives the status.
 """
 
 import math
-from functools import partial
+from functools import cache
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from reach.core.device import proving
-from reach.core.gradients import Gradients
-from reach.core.interval import Array, Interval
-from reach.core.monomials import Basis
-from reach.core.polynomials import Polynomials
-from reach.core.ranges import TINY, Ranges, ranges, with_lines
-from reach.core.series import Ball, outputs, series
-from reach.core.sets import Set, Step, along, blank_step, hull_of, magnitude_of, moved, size_of
-from reach.core.stepping import FORCED, Pace, Progress, next_stride, repeat, stride_of
-from reach.core.tape import Tape, roundoff
+from reach.arithmetic.ends import around, is_finite
+from reach.arithmetic.rounding import INFINITY, ROUNDING, above, below, least, most, padded, roundoff
+from reach.core.gradients import MID, RADIUS, Balls, enclose_series, new_balls, size_of
+from reach.core.monomials import Basis, quick_ball
+from reach.core.polynomials import Models, expand_in_time, new_models, set_variables
+from reach.core.ranges import KEEP, Lines, Ranges, enclose_slots, ends_of, new_lines, new_ranges
+from reach.core.recording import Curve
+from reach.core.sets import Set, carry_errors, measure
+from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNBOUNDED, UNDEFINED_ON_BOX
+from reach.kernels import Counts, Matrix, Vector, helper
+from reach.model.tape import Tape
+
+_DRIFT_ROUNDS = 8
 
 
-def _drift(slopes: Array, signals: Ball, floor: Array) -> tuple[Array, Array]:
-    """Bound z, where z' = z A + d b, apart from the integral of d b. Also says whether the bound holds.
+class TaylorWork(NamedTuple):
+    lines: Lines
+    near: Ranges  # over the hull of the set
+    far: Ranges  # over the box B
+    models: Models  # T(P(e), s)
+    slopes: Balls  # DT over the hull
+    lagrange: Balls  # one more term, over B
+    signals: Balls  # the first term over B, by each state and signal
+    bernstein: Matrix  # [control point, k]: the weight of s^k
+    path: Matrix  # [state, (lo, hi)]: around T(P(e), s) for all e and s
+    jacobian: Matrix
+    jacobian_radius: Matrix
+    error: Vector  # of the last control point
+    drift: Vector  # of z beyond the integral of its signals
+    speed: Vector  # a bound on z
+    needed: Vector  # how far runs may be from `path`
 
-    If speed > |b| + speed |A|/2, then |z(s)| <= s speed, and z A adds at most s speed |A|/2.
+
+@cache
+def _bernstein(order: int) -> Matrix:
+    ks = range(order + 1)
+    return np.array([[math.comb(j, k) / math.comb(order, k) for k in ks] for j in ks])
+
+
+def new_taylor_work(tape: Tape, basis: Basis, order: int) -> TaylorWork:
+    states = tape.variables
+    return TaylorWork(
+        new_lines(tape),
+        new_ranges(tape),
+        new_ranges(tape),
+        new_models(tape, basis, order),
+        new_balls(tape, order, states),
+        new_balls(tape, order + 1, 0),
+        new_balls(tape, 1, states + len(tape.rough) if len(tape.rough) else 0),
+        _bernstein(order),
+        np.zeros((states, 2)),
+        *np.zeros((2, states, states)),
+        *np.zeros((4, states)),
+    )
+
+
+@helper(inline=True)
+def expand(
+    tape: Tape, basis: Basis, old: Set, step: float, degrees: Counts, work: TaylorWork, curve: Curve
+) -> None:
+    """Write T(P(e), s) as a Bernstein curve. `near` and `lines` must be those of the set's hull."""
+    models, control, order = work.models, curve.control, len(degrees)
+    set_variables(basis, models, old.polynomial)
+    expand_in_time(tape, basis, work.lines, work.near, models, step, degrees)
+    for state in range(tape.variables):
+        lo, hi, radius, change = INFINITY, -INFINITY, 0.0, 0.0
+        for point in range(order + 1):
+            row = control[point, state]
+            for m in range(len(row)):
+                row[m] = 0.0
+            # The small terms are summed first, so that P meets one rounding.
+            for k in range(point, -1, -1):
+                weight = work.bernstein[point, k]
+                for m in range(len(row)):
+                    row[m] += weight * models.mid[state, k, m]
+            mid, size = quick_ball(basis.even, row)
+            ends = around(mid, size)
+            lo, hi = least(lo, ends[0]), most(hi, ends[1])
+            if point:
+                radius, change = radius + models.radius[state, point], change + models.norm[state, point]
+        rounding = 2.0**-52 * models.norm[state, 0] + roundoff(order + 2) * change
+        work.path[state, 0], work.path[state, 1] = lo, hi
+        work.error[state] = padded(radius + rounding, len(basis.even) + order)
+        # An inner control point has at least 1/order of the bulge.
+        curve.bulge[state] = padded(order * rounding, len(basis.even) + order)
+
+
+@helper(inline=True)
+def check_step(
+    tape: Tape, old: Set, step: float, work: TaylorWork, curve: Curve, new: Set
+) -> tuple[int, int]:
+    """The status, and the slot at fault. If it is ENCLOSED, `new` and `curve` hold every run."""
+    states, order = tape.variables, len(work.bernstein) - 1
+    culprit = enclose_slots(tape, work.lines, work.far, KEEP)
+    if culprit != NO_SLOT:
+        return UNDEFINED_ON_BOX, culprit
+    enclose_series(tape, work.lines, work.near, step, work.slopes)
+    enclose_series(tape, work.lines, work.far, step, work.lagrange)
+    _sum_jacobian(work.slopes, old.spread, work.jacobian, work.jacobian_radius, curve.bulge)
+    disturbed = False
+    for slot in tape.rough:
+        disturbed |= work.far.deviation[slot] != 0
+    if disturbed:
+        enclose_series(tape, work.lines, work.far, step, work.signals)
+        if not _bound_drift(work.signals, work.speed, work.drift):
+            return UNBOUNDED, NO_SLOT
+    for state in range(states):
+        work.drift[state] = work.drift[state] if disturbed else 0.0
+        work.error[state] += size_of(work.lagrange.value, state, order + 1) + work.drift[state]
+        work.error[state] = padded(work.error[state], 3)
+        for m in range(new.polynomial.shape[1]):
+            new.polynomial[state, m] = curve.control[order, state, m]
+    carry_errors(old, work.jacobian, work.jacobian_radius, work.error, new)
+    if disturbed:
+        add_signals(tape, work.far, work.signals, new)
+    measure(new)
+
+    # The zonotope moves along a chord, give or take s (1 - s) bulge <= bulge/4.
+    status = ENCLOSED
+    for state in range(states):
+        needed = padded(most(old.spread[state], new.spread[state]) + 0.25 * curve.bulge[state], 1)
+        path, box = ends_of(work.path, state), ends_of(work.far.ends, state)
+        work.needed[state] = needed
+        if not (is_finite(box) and needed < INFINITY):
+            return UNBOUNDED, NO_SLOT
+        if not (box[0] < below(path[0] - needed, ROUNDING) and above(path[1] + needed, ROUNDING) < box[1]):
+            status = ESCAPED
+    return status, NO_SLOT
+
+
+@helper
+def _sum_jacobian(slopes: Balls, spread: Vector, jacobian: Matrix, radius: Matrix, bulge: Vector) -> None:
+    """DT at s = 1, and how far DT(s) G h strays from its chord: 0 <= s - s^k <= (k - 1) s (1 - s)."""
+    gradient, states, order = slopes.gradient, len(spread), slopes.gradient.shape[1] - 1
+    for of in range(states):
+        strays = bulge[of]
+        for by in range(states):
+            total = error = size = bend = 0.0
+            for k in range(order, 0, -1):
+                mid, r = gradient[of, k, MID, by], gradient[of, k, RADIUS, by]
+                total, error, size = total + mid, error + r, size + abs(mid)
+                bend += (k - 1) * (abs(mid) + r)
+            identity = 1.0 * (of == by)
+            jacobian[of, by] = identity + total
+            radius[of, by] = padded(error + roundoff(order) * (size + identity), order)
+            strays += bend * spread[by]
+        bulge[of] = padded(strays, states + order + 2)
+
+
+@helper
+def _bound_drift(signals: Balls, speed: Vector, drift: Vector) -> bool:
+    """Bound z, where z' = A z + b d, apart from the integral of b d. Says whether the bound holds.
+
+    If speed > |b| + |A| speed/2, then |z(s)| <= s speed, and A z adds at most s |A| speed/2.
     """
-    push = (abs(signals.mid) + signals.radius).sum(0)
-    speed = lax.fori_loop(0, 8, lambda _, speed: 1.01 * (push + 0.5 * speed @ slopes) + floor, push)
-    speed *= 1.05
-    drift = 0.5 * (speed @ slopes) * (1 + roundoff(len(push))) + TINY
-    return drift, jnp.all((push + drift) * (1 + roundoff(len(signals.mid))) < speed)
+    gradient, states = signals.gradient, len(speed)
+    for state in range(states):
+        drift[state] = 0.0
+    holds = False
+    for round_ in range(_DRIFT_ROUNDS + states):
+        holds = True
+        for of in range(states):
+            push = 0.0
+            for by in range(states, gradient.shape[3]):
+                push += abs(gradient[of, 1, MID, by]) + gradient[of, 1, RADIUS, by]
+            least_speed = padded(push + drift[of], gradient.shape[3])
+            holds &= round_ > 0 and least_speed < speed[of]
+            if round_ == 0 or not least_speed < speed[of]:
+                speed[of] = 1.05 * least_speed
+        if holds:
+            break
+        for of in range(states):
+            total = 0.0
+            for by in range(states):
+                total += (abs(gradient[of, 1, MID, by]) + gradient[of, 1, RADIUS, by]) * speed[by]
+            drift[of] = padded(0.5 * total, states + 1)
+    return holds
 
 
-def _curve(polynomial: Array, terms: Ball) -> tuple[Array, Array]:
-    """The Bernstein control points of the series, and a bound on the rounding of each."""
-    order = len(terms.mid)
-    weights = [[math.comb(j, k) / math.comb(order, k) for k in range(1, order + 1)] for j in range(order + 1)]
-    change = lax.optimization_barrier(jnp.tensordot(np.array(weights), terms.mid, 1))
-    rounding = 2.0**-52 * abs(polynomial).sum(0) + roundoff(order + 2) * abs(terms.mid).sum((0, 1))
-    return polynomial + change, rounding
-
-
-def _attempt(
-    basis: Basis, order: int, tape: Tape, channels: Ball, pace: Pace, progress: Progress, old: Set
-) -> tuple[Progress, Array, Set, Step]:
-    states, rough = old.polynomial.shape[1], tape.rough.size > 0
-    spread = size_of(old.generators)
-    hull = hull_of(basis, old.polynomial, spread)
-    near = ranges(tape, hull)
-    smooth = with_lines(tape, near.lines)
-    stride = stride_of(progress, jnp.where(jnp.any(near.deviation > 0), pace.longest_rough, pace.longest))
-    step = stride * pace.length
-
-    polynomials = Polynomials(basis, smooth, near)
-    terms = series(
-        polynomials, smooth, polynomials.slots(Ball(old.polynomial, np.zeros(states))), step, order
-    )
-    control, rounding = _curve(old.polynomial, terms)
-    error = terms.radius.sum(0) + rounding
-    points = hull_of(basis, control, 0.0)
-    curve = Interval(points.lo.min(0), points.hi.max(0))
-    scale = magnitude_of(curve.magnitude + spread)
-    allowed = pace.tolerance * scale + 0.05 * terms.radius[0] + 2.0**-900
-    pad = jnp.maximum(old.margin, 1.1 * spread) + 2 * error + 2 * allowed
-    box = lax.optimization_barrier(Interval(curve.lo - pad, curve.hi + pad))
-
-    far = ranges(tape, box, near.lines)
-    gradients = Gradients(smooth, [near, far])
-    found = series(gradients, smooth, gradients.slots, step, order + 1)
-    size = abs(found.mid) + found.radius
-    remainder, by_state = size[order, 1, 0], slice(1, 1 + states)
-    mid, radius, slopes = (x[:order, 0, by_state] for x in (*found, size))
-    jacobian = Ball(
-        np.eye(states) + mid.sum(0), radius.sum(0) + roundoff(order) * (abs(mid).sum(0) + np.eye(states))
-    )
-    bulge = spread @ (slopes * np.arange(order)[:, None, None]).sum(0) + order * rounding
-    bulge = bulge * (1 + roundoff(states + order + basis.size * order)) + TINY
-    allowed += 0.02 * spread @ radius[0]
-    error = (error + remainder) * (1 + roundoff(basis.size * order))
-
-    signals = Ball(*(x[0, 1, 1 + states :] for x in found))
-    switching: Array
-    valid, switching = jnp.all(points.finite) & (near.culprit(tape) < 0) & (far.culprit(tape) < 0), 0.0
-    if rough:
-        drift, bounded = _drift(size[0, 1, by_state], signals, 0.01 * allowed)
-        silent = jnp.all(far.deviation == 0)
-        error, valid = error + jnp.where(silent, 0.0, drift), valid & (bounded | silent)
-        allowed += jnp.where(silent, 0.0, 0.05 * drift)
-        pushes = size[0, 1, 1 + states :]
-        width = magnitude_of(hull.hi - hull.lo + pushes.sum(0), 1e-3)
-        tolerated = 0.03 * jnp.sqrt(pace.tolerance) * (scale + 500 * width)
-        switching = jnp.max(_crossing(tape, near, far) @ pushes / (tolerated + TINY))
-
-    generators, used = moved(old, spread, jacobian, error, signals)
-    needed = (jnp.maximum(spread, size_of(generators)) + 0.25 * bulge) * (1 + roundoff(1))
-    reached = curve + Interval(-needed, needed)
-    inside = jnp.all((box.lo < reached.lo) & (reached.hi < box.hi))
-    excess = jnp.maximum(jnp.max(remainder / allowed) ** (1 / order), jnp.sqrt(switching))
-    # Higher orders overestimate as exp(step |slopes|), so they may add no more than the first does.
-    errors = terms.radius + spread @ radius
-    weights = 1 / magnitude_of(hull.hi - hull.lo + pace.tolerance * scale, 1e-3)
-    unavoidable = (errors[0] + 1e-3 * spread + pace.tolerance * scale) @ weights
-    excess = jnp.fmax(excess, jnp.sqrt(errors[1:].sum(0) @ weights / unavoidable))
-    progress, accepted = next_stride(progress, stride, valid, inside, excess)
-    progress = progress.blaming(near.culprit(tape), far.culprit(tape))
-
-    new = jax.tree.map(lambda x, y: jnp.where(accepted, x, y), Set(control[-1], generators, used, pad), old)
-    new = new._replace(
-        margin=jnp.where(
-            valid & ((excess < 1.5) | (stride <= FORCED)), 1.1 * needed + 1.5 * (needed - spread), 0.0
-        )
-    )
-    before, after = along(channels, old.generators, spread), along(channels, generators, needed)
-    return progress, accepted, new, Step(control, before, after, bulge)
-
-
-def _crossing(tape: Tape, near: Ranges, far: Ranges) -> Array:
-    """The share of each stand-in's deviation that a shorter step would avoid."""
-    before, during = (x.deviation.ravel()[tape.rough] for x in (near, far))
-    return jnp.clip(1 - 2 * before / (during + TINY), 0, 1)
-
-
-def _advance(
-    basis: Basis,
-    order: int,
-    count: int,
-    tape: Tape,
-    channels: Ball,
-    pace: Pace,
-    progress: Progress,
-    start: Set,
-) -> tuple[Progress, Set, Array, Step]:
-    """Take up to `count` steps. `channels.radius` must cover the rounding of products with `channels.mid`."""
-    blank = blank_step(basis, order, channels)
-    return repeat(partial(_attempt, basis, order, tape, channels), count, pace, progress, start, blank)
-
-
-def _jump(basis: Basis, tape: Tape, old: Set) -> tuple[Set, Array]:
-    """The image of a set under the tape's map, and the first node that may be undefined, or -1."""
-    states = old.polynomial.shape[1]
-    spread = size_of(old.generators)
-    near = ranges(tape, hull_of(basis, old.polynomial, spread))
-    smooth = with_lines(tape, near.lines)
-    polynomials, gradients = Polynomials(basis, smooth, near), Gradients(smooth, [near])
-    image = outputs(polynomials, smooth, polynomials.slots(Ball(old.polynomial, np.zeros(states))))
-    found = outputs(gradients, smooth, gradients.slots)
-    jacobian, signals = (
-        Ball(*(x[0, rows] for x in found)) for rows in (slice(1, 1 + states), slice(1 + states, None))
-    )
-    return Set(image.mid, *moved(old, spread, jacobian, image.radius, signals), old.margin), near.culprit(
-        tape
-    )
-
-
-advance = proving(_advance, static_argnums=(0, 1, 2))
-jump = proving(_jump, static_argnums=0)
+@helper
+def add_signals(tape: Tape, ranges: Ranges, signals: Balls, new: Set) -> None:
+    """After `carry_errors`: the mean of b d lies in mid(b) [-1, 1], a new generator, plus the box radius(b)."""
+    states, gradient = tape.variables, signals.gradient
+    box = new.used[0] - states
+    for signal in range(len(tape.rough)):
+        if ranges.deviation[tape.rough[signal]] != 0:
+            for state in range(states):
+                new.generators[state, new.used[0]] = gradient[state, 1, MID, states + signal]
+                widened = new.generators[state, box + state] + gradient[state, 1, RADIUS, states + signal]
+                new.generators[state, box + state] = padded(widened, 0)
+            new.used[0] += 1

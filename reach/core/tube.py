@@ -1,51 +1,53 @@
-"""What is kept of a flowpipe: bounds on a few linear combinations of the states (channels) over time."""
+"""What is kept of a flowpipe: bounds on a few linear combinations of the states (channels) over time.
+
+Its curves are Bernstein control points, shaped [segment, point, channel, column]. A channel lies between the
+curves LO and HI, and within RADIUS of CENTRE + SLOPES @ e, where e is the run's position in the cell.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 
-from reach.core.interval import Array, Interval, down, quietly, up
-from reach.core.ranges import TINY
-from reach.core.tape import roundoff
+from reach.arithmetic.ends import around, meet
+from reach.arithmetic.interval import Array, Interval
+from reach.arithmetic.rounding import (
+    INFINITY,
+    ROUNDING,
+    below,
+    down,
+    least,
+    most,
+    padded,
+    quietly,
+    roundoff,
+    up,
+)
+from reach.core.status import Failure
+from reach.kernels import Counts, Matrix, Stack, Stacks, Vector, helper, kernel
 
+LO, HI, CENTRE, RADIUS, SLOPES = range(5)
 _FEW = 4  # variables, up to which a second bound on each slice is cheap
 
 
-class Curves(NamedTuple):
-    """Bernstein control points, shaped [segment, point, channel].
+def flat_curves(bounds: Interval) -> Stacks:
+    """From bounds shaped [segment, channel]."""
+    return np.stack([bounds.lo, bounds.hi, *bounds.ball()], axis=-1)[:, None]
 
-    A channel lies between the curves `lo` and `hi`, and within `radius` of `centre + slopes @ e`, where e is
-    the run's position in the cell.
-    """
 
-    lo: Array
-    hi: Array
-    centre: Array
-    radius: Array
-    slopes: Array
-
-    @classmethod
-    def flat(cls, bounds: Interval) -> Curves:
-        return cls(bounds.lo, bounds.hi, *bounds.ball(), np.zeros((*bounds.lo.shape, 0)))
-
-    @classmethod
-    def joined(cls, parts: list[Curves]) -> Curves:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    @quietly
-    def merged(self, starts: Array) -> Curves:
-        """One constant segment around each group of segments, given where the groups start."""
-        group = np.repeat(np.arange(len(starts)), np.diff([*starts, len(self.lo)]))
-        centre, slopes = self.centre[starts, :1], self.slopes[starts, :1]
-        away = abs(self.centre - centre[group]) + abs(self.slopes - slopes[group]).sum(-1) + self.radius
-        radius = np.maximum.reduceat(away.max(1), starts)[:, None] * (1 + roundoff(slopes.shape[-1] + 2))
-        lo, hi = np.minimum.reduceat(self.lo.min(1), starts), np.maximum.reduceat(self.hi.max(1), starts)
-        parts = lo[:, None], hi[:, None], centre, radius, slopes
-        return Curves(*(np.repeat(x, self.lo.shape[1], axis=1) for x in parts))
+@quietly
+def merged(curves: Stacks, starts: Array) -> Stacks:
+    """One constant segment around each group of segments, given where the groups start."""
+    lengths = np.diff([*starts, len(curves)])
+    result = curves[starts, :1]
+    away = abs(curves - np.repeat(result, lengths, axis=0))
+    radius = away[..., CENTRE] + away[..., SLOPES:].sum(-1) + curves[..., RADIUS]
+    result[:, 0, :, RADIUS] = np.maximum.reduceat(radius.max(1), starts) * (1 + roundoff(curves.shape[-1]))
+    result[:, 0, :, LO] = np.minimum.reduceat(curves[..., LO].min(1), starts)
+    result[:, 0, :, HI] = np.maximum.reduceat(curves[..., HI].max(1), starts)
+    return np.where((lengths == 1)[:, None, None, None], curves[starts], result)
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,14 @@ class Tube:
 
     ticks: Array
     unit: int
-    curves: Curves
-    failure: str | None
+    curves: Stacks
+    failure: Failure | None
     steps: int
     work: float
+    variables: Array  # the positions, among the cell's ranges, of those that have SLOPES
     error: Array  # [channel]: a hint of how much of the last radius is not the set's own
-    influence: Array  # [(linear, nonlinear), variable]: a hint of where a split would help
+    influence: Array  # [(linear, nonlinear), range]: a hint of where a split would help
+    strides: Array | None = None  # of the steps, from which they can be taken again
 
     @property
     def reached(self) -> Fraction:
@@ -82,55 +86,80 @@ class Tube:
 class Slices:
     """Parts [begin, end] of segments, where a segment runs from 0 to 1."""
 
-    curves: Curves
-    segment: Array
-    begin: Array
-    end: Array
+    curves: Stacks
+    segment: Counts
+    begin: Vector
+    end: Vector
 
-    @quietly
     def bounds(self) -> Interval:
         """Shaped [slice, channel]."""
-        both, error = self._restricted(np.stack([self.curves.lo, -self.curves.hi], axis=-1)[self.segment])
-        least = down(both.min(1) - error[:, 0])
-        bounds = Interval(least[..., 0], -least[..., 1])
-        # Where a slope changes sign within a segment, `lo` and `hi` stay loose however finely it is cut.
-        slopes = (
-            self.curves.slopes[self.segment]
-            if self.curves.slopes.shape[-1] <= _FEW
-            else np.zeros((0, 1, 1, 1))
-        )
-        turning = np.flatnonzero((slopes[:, 0] * slopes[:, -1] < 0).any((1, 2)))
-        if len(turning):
-            part = Slices(self.curves, self.segment[turning], self.begin[turning], self.end[turning])
-            centre, radius, slopes = part.affine()
-            affine = Interval.around(centre, (radius + abs(slopes).sum(-1)) * (1 + roundoff(_FEW)))
-            better = bounds[turning].meet(Interval(affine.lo.min(1), affine.hi.max(1)))
-            bounds.lo[turning], bounds.hi[turning] = better.lo, better.hi
-        return bounds
+        return Interval(*self._restricted(0)[0])
 
     def affine(self) -> tuple[Array, Array, Array]:
-        """The centre, radius and slopes of each slice, as in `Curves`."""
-        whole = [x[self.segment] for x in self.curves[2:]]
-        part, error = self._restricted(
-            np.concatenate([whole[0][..., None], whole[1][..., None], whole[2]], -1)
-        )
-        radius = (part[..., 1] + error.sum(-1)) * (1 + roundoff(error.shape[-1]))
-        return part[..., 0], radius, part[..., 2:]
+        """The centre, radius and slopes of each slice, shaped [slice, point, channel]."""
+        parts = self._restricted(len(self.segment))[1]
+        return parts[..., CENTRE], parts[..., RADIUS], parts[..., SLOPES:]
 
-    @quietly
-    def _restricted(self, points: Array) -> tuple[Array, Array]:
-        """De Casteljau's algorithm, in place, and a bound on its rounding: every step is a convex mix."""
-        count = points.shape[1]
-        error = abs(points).max(1, keepdims=True) * roundoff(20 * count) + TINY
-        at_start = self.end == 0
-        points[at_start] = points[at_start, :1]
-        inside = np.flatnonzero(~at_start & ((self.begin > 0) | (self.end < 1)))
-        if count > 1 and len(inside):
-            part, end = np.moveaxis(points[inside], 0, -1).copy(), self.end[inside]
-            begin = np.maximum(down(self.begin[inside] / end), 0)
-            for i in range(1, count):
-                part[i:] = (1 - end) * part[i - 1 : -1] + end * part[i:]
-            for i in range(count - 1, 0, -1):
-                part[:i] = (1 - begin) * part[:i] + begin * part[1 : i + 1]
-            points[inside] = np.moveaxis(part, -1, 0)
-        return points, error
+    def _restricted(self, kept: int) -> tuple[Stack, Stacks]:
+        _, points, channels, columns = self.curves.shape
+        bounds, parts = (
+            np.empty((2, len(self.segment), channels)),
+            np.empty((kept, points, channels, columns)),
+        )
+        _restrict(self.curves, self.segment, self.begin, self.end, np.empty((points, columns)), bounds, parts)
+        return bounds, parts
+
+
+@helper
+def _de_casteljau(points: Matrix, column: int, begin: float, end: float) -> float:
+    """Restrict one curve to [begin, end], in place. Returns a bound on the rounding: each step is a mix."""
+    count, largest = len(points), 0.0
+    for i in range(count):
+        largest = most(largest, abs(points[i, column]))
+    if end == 0:
+        for i in range(count):
+            points[i, column] = points[0, column]
+    elif begin > 0 or end < 1:
+        share = max(below(begin / end, ROUNDING), 0.0)
+        for done in range(1, count):
+            for i in range(count - 1, done - 1, -1):
+                points[i, column] = (1 - end) * points[i - 1, column] + end * points[i, column]
+        for left in range(count - 1, 0, -1):
+            for i in range(left):
+                points[i, column] = (1 - share) * points[i, column] + share * points[i + 1, column]
+    return padded(largest * roundoff(20 * count), 0)
+
+
+@kernel
+def _restrict(
+    curves: Stacks, segment: Counts, begin: Vector, end: Vector, points: Matrix, bounds: Stack, parts: Stacks
+) -> None:
+    """The bounds of each slice, and if `parts` has room, its affine form."""
+    count, columns = points.shape
+    for i in range(len(segment)):
+        for channel in range(curves.shape[2]):
+            # Where a slope changes sign within a segment, LO and HI stay loose however finely it is cut.
+            whole, affine = curves[segment[i]], len(parts) > 0
+            for column in range(SLOPES, columns if columns <= SLOPES + _FEW else 0):
+                affine |= whole[0, channel, column] * whole[count - 1, channel, column] < 0
+            lo, hi, error = INFINITY, -INFINITY, 0.0
+            for column in range(columns if affine else HI + 1):
+                for point in range(count):
+                    points[point, column] = whole[point, channel, column]
+                rounding = _de_casteljau(points, column, begin[i], end[i])
+                for point in range(count if column <= HI else 0):
+                    ends = around(points[point, column], rounding)
+                    lo, hi = (least(lo, ends[0]), hi) if column == LO else (lo, most(hi, ends[1]))
+                error += rounding if column > HI else 0.0
+            if affine:
+                lowest, highest = INFINITY, -INFINITY
+                for point in range(count):
+                    radius = points[point, RADIUS] = padded(points[point, RADIUS] + error, columns)
+                    for column in range(SLOPES, columns):
+                        radius += abs(points[point, column])
+                    ends = around(points[point, CENTRE], padded(radius, columns))
+                    lowest, highest = least(lowest, ends[0]), most(highest, ends[1])
+                    for column in range(columns if len(parts) else 0):
+                        parts[i, point, channel, column] = points[point, column]
+                lo, hi = meet((lo, hi), (lowest, highest))
+            bounds[0, i, channel], bounds[1, i, channel] = lo, hi

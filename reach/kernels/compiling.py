@@ -1,5 +1,6 @@
 """The two decorators. Numba is imported when a kernel is first called."""
 
+import gc
 import logging
 import os
 import threading
@@ -79,17 +80,28 @@ class Kernel:
                 self._call = self.function if plain else self._dispatcher()
 
     def _dispatcher(self) -> Any:
-        from numba import extending, njit
+        from numba import njit
 
         dispatcher = njit(nogil=True, no_cfunc_wrapper=True, **self.function.kernel_options)(self.function)
         if not cache.load(self.function, dispatcher):
-            if not _announced.is_set():
-                _announced.set()
-                logging.getLogger("stlsynth").warning(FIRST_USE)
-            while _unregistered:
-                function: Any = _unregistered.pop()
-                extending.register_jitable(**function.kernel_options)(function)
-            dispatcher.compile(argument_types(self.function))
+            self._compile(dispatcher)
             cache.save(self.function, dispatcher)
         dispatcher.disable_compile()
         return dispatcher
+
+    def _compile(self, dispatcher: Any) -> None:
+        from reach.kernels.linking import register
+
+        if not _announced.is_set():
+            _announced.set()
+            logging.getLogger("stlsynth").warning(FIRST_USE)
+        while _unregistered:
+            register(_unregistered.pop())
+        # Numba makes millions of objects, and searching them for cycles would take a quarter of the time.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            dispatcher.compile(argument_types(self.function))
+        finally:
+            if collecting:
+                gc.enable()

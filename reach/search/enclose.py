@@ -9,22 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from reach.core.integrate import integrate
-from reach.core.interval import Array, quietly
-from reach.core.methods import Cell, Settings
+from reach.arithmetic.interval import Array
+from reach.arithmetic.rounding import quietly
 from reach.core.tube import Tube
 from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.expression import Real, exact
+from reach.integration.integrate import integrate
+from reach.integration.settings import Cell, Settings
 from reach.model.ensemble import Ensemble
 from reach.model.system import Range, System
-from reach.pipe import Flowpipe, Part, watch_all
+from reach.pipe import Flowpipe, Part, all_outputs
 from reach.search import strategy
 from reach.search.pool import spread
 from reach.sets.zonotope import Zonotope
 
 BUDGET = 30.0  # work, in units of roughly a second of one core
-_TIGHTENING = 3.0  # more work once the horizon is reached
+_TIGHTENING = 0.5  # more work once the horizon is reached
 _NEGLIGIBLE = 1e-6  # a width this far below a quantity's size is not worth work
 
 
@@ -67,15 +68,15 @@ class _Piece:
 
 def _final(pieces: list[_Piece]) -> Array:
     """Bounds at the horizon, shaped [side, piece, channel]."""
-    return np.array([[piece.tube.curves[side][-1, 0] for piece in pieces] for side in (0, 1)])
+    return np.array([[piece.tube.curves[-1, 0, :, side] for piece in pieces] for side in (0, 1)])
 
 
 class _Search:
     def __init__(
         self, ensemble: Ensemble, horizon: Fraction, gap: float, deadline: Deadline, progress: Callable | None
     ) -> None:
-        self.watch, self.horizon, self.gap = watch_all(ensemble), horizon, gap
-        self.model, self.whole = self.watch.model, ensemble.ranges
+        self.outputs, self.horizon, self.gap = all_outputs(ensemble), horizon, gap
+        self.model, self.whole = self.outputs.model, ensemble.ranges
         self.deadline, self.progress, self.work, self.limit = deadline, progress, 0.0, BUDGET
         self.clocks = strategy.ClockTrials()
 
@@ -88,7 +89,7 @@ class _Search:
         if (pieces[0].tube.failure or self._rough) and strategy.suits_box(self.model):
             boxes = self._integrate([(self.whole, strategy.finer(strategy.BOX))])
         boxed = bool(boxes) and not boxes[0].tube.failure
-        kinked = self.whole and "relu" in self.model.flow.tape.kinds  # then splitting comes first
+        kinked = self.whole and "relu" in self.model.flow.kinds  # then splitting comes first
         if self._rough and not (pieces[0].tube.failure or kinked):
             pieces = [self._shorten_steps(pieces[0])]
         widths: list[Array] = []
@@ -110,7 +111,7 @@ class _Search:
                 # The zonotope is no estimate of the error here, so halve every cell while that helps.
                 widths.append(np.ptp(_final(pieces), axis=(0, 1)))
                 stalled = len(widths) > 2 and (widths[-3] <= (1 + self.gap) * widths[-1]).all()
-                chosen = [] if stalled or set(self.model.flow.tape.kinds) <= {"noise"} else pieces
+                chosen = [] if stalled or set(self.model.flow.kinds) <= {"noise"} else pieces
             jobs = [self._improvements(piece, len(pieces)) for piece in chosen]
             if not jobs or not all(jobs):
                 break
@@ -121,7 +122,7 @@ class _Search:
         parts = [
             Part(p.cell, *zip(*((x.settings, x.tube) for x in (p, *boxes)), strict=True)) for p in pieces
         ]
-        return Flowpipe(self.watch, self.horizon, parts)
+        return Flowpipe(self.outputs, self.horizon, parts)
 
     @property
     def _rough(self) -> bool:
@@ -130,7 +131,7 @@ class _Search:
     def _integrate(self, jobs: list[tuple[Cell, Settings]]) -> list[_Piece]:
         left = max(0.5, self.limit - self.work)
         jobs = [(cell, replace(settings, max_work=left)) for cell, settings in jobs]
-        tubes = spread(integrate, [(self.watch, *job, self.horizon, self.deadline) for job in jobs])
+        tubes = spread(integrate, [(self.outputs, *job, self.horizon, self.deadline) for job in jobs])
         self.work += sum(tube.work for tube in tubes)
         for (_, settings), tube in zip(jobs, tubes, strict=True):
             if settings.method != "box":
@@ -139,7 +140,7 @@ class _Search:
 
     def _after_failure(self, first: _Piece) -> _Piece:
         options, work = strategy.after_failure(
-            self.watch, self.horizon, first.settings, first.tube, self.deadline
+            self.outputs, self.horizon, first.settings, first.tube, self.deadline
         )
         self.work += work
         tried = []
@@ -178,7 +179,7 @@ class _Search:
             (finer,) = self._integrate([(piece.cell, strategy.finer(piece.settings))])
             if finer.tube.failure:
                 break
-            before, after = (p.tube.curves.hi[-1, 0] - p.tube.curves.lo[-1, 0] for p in (piece, finer))
+            before, after = (np.ptp(p.tube.curves[-1, 0, :, :2], axis=1) for p in (piece, finer))
             if not (before > (1 + self.gap / 2) * after).any():
                 break
             piece = finer
@@ -190,9 +191,9 @@ class _Search:
         lo, hi = _final(pieces)
         error = np.array([piece.tube.error for piece in pieces])
         least, most = (lo + error).min(0), (hi - error).max(0)
-        size = np.max([abs(piece.tube.curves.centre).max((0, 1)) for piece in pieces], axis=0)
+        size = np.max([abs(piece.tube.curves[..., 2]).max((0, 1)) for piece in pieces], axis=0)
         allowed = self.gap / 2 * np.maximum(most - least, 0) + _NEGLIGIBLE * size + 1e-200
-        excess = (np.maximum(least - lo, hi - most) / allowed)[:, ~self.watch.conserved].max(1, initial=0)
+        excess = (np.maximum(least - lo, hi - most) / allowed)[:, ~self.outputs.conserved].max(1, initial=0)
         return [pieces[i] for i in np.argsort(-excess) if excess[i] > 1]
 
     def _improvements(self, piece: _Piece, count: int) -> list[tuple[Cell, Settings]]:

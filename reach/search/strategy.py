@@ -7,17 +7,18 @@ from typing import Protocol
 
 import numpy as np
 
-from reach.core.integrate import NOT_NEEDED, TOO_MANY_STEPS, integrate
-from reach.core.interval import Array
-from reach.core.methods import Cell, Settings
-from reach.core.model import Model
-from reach.core.tape import ROUGH
-from reach.core.watch import Watch
+from reach.arithmetic.interval import Array
+from reach.core.outputs import Outputs
+from reach.core.status import Cause, Failure
 from reach.deadline import Deadline
 from reach.expression import names
+from reach.integration.integrate import integrate
+from reach.integration.settings import Cell, Settings
+from reach.model.prepared import Model
 from reach.model.system import Range
+from reach.model.tape import ROUGH
 
-COMPILING = 2.0  # the work of compiling one more program, in the engine's units of roughly a second
+COMPILING = 0.1  # the work of compiling one more program, in the engine's units of roughly a second
 _FIRST_PRODUCT, _LARGEST_PRODUCT = 1200, 12_000  # terms in a product of two polynomials
 _MOST_BOX_STATES, _MOST_DENSE_STATES = 60, 60
 _FIRST_STEPS = 6000  # beyond which a system may be stiff
@@ -29,7 +30,7 @@ class Effort(Protocol):
     """How one attempt went."""
 
     @property
-    def failure(self) -> str | None: ...
+    def failure(self) -> Failure | None: ...
     @property
     def reached(self) -> float | Fraction: ...
     @property
@@ -43,7 +44,7 @@ def _product_size(variables: int, degree: int) -> int:
 
 def is_linear(model: Model) -> bool:
     maps = [*model.events, {key: value for key, value in model.start.items() if names(value)}]
-    return all(set(p.tape.kinds) <= set(ROUGH) for p in [model.flow, *map(model.map, maps)])
+    return all(p.kinds <= set(ROUGH) for p in [model.flow, *map(model.map, maps)])
 
 
 def suits_box(model: Model) -> bool:
@@ -66,21 +67,21 @@ def first_taylor(model: Model) -> Settings:
 
 
 def after_failure(
-    watch: Watch, end: Fraction, first: Settings, failed: Effort, deadline: Deadline
+    outputs: Outputs, end: Fraction, first: Settings, failed: Effort, deadline: Deadline
 ) -> tuple[list[Settings], float]:
     """The settings that are worth trying next, and the work of choosing them.
 
     Linearising comes first if the central run is stiff, or if a disturbance makes the zonotope large.
     """
-    centre = {key: Range(span.middle, span.middle) for key, span in watch.model.ensemble.ranges.items()}
+    centre = {key: Range(span.middle, span.middle) for key, span in outputs.model.ensemble.ranges.items()}
     telling = _blew_up(failed.failure) and failed.reached > end / 2
-    taylor = failed if telling else integrate(watch, centre, first, end, deadline)
+    taylor = failed if telling else integrate(outputs, centre, first, end, deadline)
     work = 0.0 if telling else taylor.work
     patient = replace(first, max_steps=Settings.max_steps)
-    if len(watch.model.states) > _MOST_DENSE_STATES:
+    if len(outputs.model.states) > _MOST_DENSE_STATES:
         return [patient], work
     if not ran_out(taylor.failure):
-        return [LINEAR] * watch.model.disturbed + [patient], work
+        return [LINEAR] * outputs.model.disturbed + [patient], work
     affordable = taylor.work * end < patient.max_work * taylor.reached
     return [LINEAR] + [patient] * affordable, work
 
@@ -113,8 +114,8 @@ def with_clocks(settings: Settings) -> Settings:
     return replace(settings, clocks=True, tolerance=tolerance)
 
 
-def _blew_up(failure: str | None) -> bool:
-    return failure is not None and not ran_out(failure) and NOT_NEEDED not in failure
+def _blew_up(failure: Failure | None) -> bool:
+    return failure is not None and failure.cause not in (Cause.OUT_OF_STEPS, Cause.NOT_NEEDED)
 
 
 def promise(share: float | Fraction, work: float) -> float:
@@ -122,8 +123,8 @@ def promise(share: float | Fraction, work: float) -> float:
     return float(share) ** 3 / (work + 0.1)
 
 
-def ran_out(failure: str | None) -> bool:
-    return TOO_MANY_STEPS in (failure or "")
+def ran_out(failure: Failure | None) -> bool:
+    return failure is not None and failure.cause is Cause.OUT_OF_STEPS
 
 
 def higher_degree(model: Model, settings: Settings) -> Settings | None:

@@ -8,25 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from reach.core.device import proving
-from reach.core.interval import UNDEFINED, Array, Interval
-from reach.core.monomials import Basis, basis
-from reach.core.polynomials import Polynomials
-from reach.core.ranges import ranges
-from reach.core.series import Ball, outputs
-from reach.core.tape import MAX_DEGREE, Tape, lower
+from reach.arithmetic.interval import UNDEFINED, Array, Interval
+from reach.core import monomials
+from reach.core.jumps import new_jump_work
+from reach.core.monomials import MAX_DEGREE, Basis
+from reach.core.sets import Channels, new_set
+from reach.core.status import NO_SLOT
 from reach.errors import InputError
 from reach.expression import apply, expression, name, names
-
-
-def image(monomials: Basis, tape: Tape, box: Interval, variables: Ball) -> tuple[Ball, Array]:
-    """Taylor models of a tape's outputs, and whether they are certainly defined."""
-    found = ranges(tape, box)
-    arithmetic = Polynomials(monomials, tape, found, deviating=True)
-    return outputs(arithmetic, tape, arithmetic.slots(variables)), found.culprit(tape) < 0
-
-
-_image = proving(image, static_argnums=0)
+from reach.integration.taylor_loop import jump
+from reach.model.tape import lower
 
 
 class TaylorModel:
@@ -37,9 +28,9 @@ class TaylorModel:
 
     __array_ufunc__ = None
 
-    def __init__(self, monomials: Basis, coefficients: Array, remainder: float = 0.0) -> None:
+    def __init__(self, basis: Basis, coefficients: Array, remainder: float = 0.0) -> None:
         self.basis, self.coefficients, self.remainder = (
-            monomials,
+            basis,
             np.asarray(coefficients, float),
             float(remainder),
         )
@@ -49,13 +40,13 @@ class TaylorModel:
         """One model for each (low, high): it runs from low to high as its own e runs from -1 to 1."""
         if not 1 <= degree <= MAX_DEGREE:
             raise InputError(f"The degree must be from 1 to {MAX_DEGREE}.")
-        monomials, models = basis(len(box), degree), []
+        basis, models = monomials.basis(len(box), degree), []
         for i, ends in enumerate(box):
             lo, hi = map(Interval.of, ends)
             (mid, slope), error = Interval.stack([(lo + hi) * 0.5, (hi - lo) * 0.5]).ball()
-            coefficients = np.zeros(monomials.size)
+            coefficients = np.zeros(len(basis.even))
             coefficients[0], coefficients[1 + i] = mid, slope
-            models.append(cls(monomials, coefficients, 2 * error.max()))
+            models.append(cls(basis, coefficients, 2 * error.max()))
         return models
 
     @classmethod
@@ -64,16 +55,16 @@ class TaylorModel:
         root, parts = expression(formula), list(models.values())
         if unknown := set(names(root)) - models.keys():
             raise InputError(f"'{min(unknown)}' has no Taylor model.")
-        if len({part.basis for part in parts}) != 1:
+        if len({part.basis[:2] for part in parts}) != 1:
             raise InputError("Taylor models must have the same variables and degree.")
-        variables = Ball(
-            np.stack([p.coefficients for p in parts], axis=1), np.array([p.remainder for p in parts])
-        )
-        box = Interval.stack(part.bounds() for part in parts)
-        result, defined = _image(
-            parts[0].basis, lower([root], list(models), {}, slopes=False).tape, box, variables
-        )
-        return cls(parts[0].basis, result.mid[:, 0], result.radius[0] if defined else np.nan)
+        # The models are one set, with their remainders as its zonotope, and the expression is a map of it.
+        basis, tape = parts[0].basis, lower([root] * len(parts), list(models), {}).tape
+        unwatched = Channels(*np.zeros((2, 0, len(parts))))
+        old, new = (new_set(len(parts), basis, 2 * len(parts) + len(tape.rough), unwatched) for _ in range(2))
+        old.polynomial[:], old.used[0] = [part.coefficients for part in parts], len(parts)
+        old.generators[:, : len(parts)] = np.diag([part.remainder for part in parts])
+        defined = jump(tape, basis, old, new_jump_work(tape, basis), new) == NO_SLOT
+        return cls(basis, new.polynomial[0], new.spread[0] if defined else np.nan)
 
     def __repr__(self) -> str:
         return (
@@ -81,14 +72,16 @@ class TaylorModel:
         )
 
     def bounds(self) -> Interval:
-        return self._widened(self.basis.bounds(self.coefficients))
+        return self._widened(Interval(*monomials.bounds(self.basis, self.coefficients)))
 
     def __call__(self, *point: Any) -> Interval:
         """Enclose the function's value at a point of [-1, 1]^n."""
         if len(point) != self.basis.variables or not all(-1 <= e <= 1 for e in point):
             raise InputError(f"Give {self.basis.variables} coordinates between -1 and 1.")
         total = Interval(0.0)
-        for monomial, coefficient in zip(self.basis.monomials, self.coefficients, strict=True):
+        for monomial, coefficient in zip(
+            monomials.monomials(*self.basis[:2]), self.coefficients, strict=True
+        ):
             term = Interval(coefficient)
             for i in monomial:
                 term *= Interval.of(point[i])

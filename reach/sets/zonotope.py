@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from reach.arithmetic.interval import Interval
+from reach.arithmetic.rounding import TINY, roundoff
 from reach.core.generators import fold
-from reach.core.interval import Interval
-from reach.core.ranges import TINY
-from reach.core.tape import roundoff
 from reach.errors import InputError
 from reach.expression import Expr, name, number
 
@@ -59,7 +58,7 @@ class Zonotope:
         """One with at most this many generators, which must be over twice the dimension."""
         if most <= 2 * len(self.centre):
             raise InputError(f"Keep more than {2 * len(self.centre)} generators.")
-        return Zonotope(self.centre, fold(self.generators.T, most).T)
+        return Zonotope(self.centre, fold(self.generators, most))
 
     def starts(self, states: Sequence[str]) -> tuple[dict[str, Expr], dict[str, tuple[int, int]]]:
         """The same set as a start for each state, and the uncertain constants that those use."""

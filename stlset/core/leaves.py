@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reach.core.interval import EVERYTHING, Interval
+from reach.arithmetic.interval import EVERYTHING, Interval
 from reach.expression import Expr, apply, walk
 from stlset.logic.formula import And, Formula, Implies, Not, Predicate, Temporal, Until
 from stlset.logic.semantics import span

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
-from reach.core.methods import Cell
 from reach.deadline import Deadline
 from reach.errors import InputError
+from reach.integration.settings import Cell
 from reach.model.ensemble import Run
 from reach.model.system import Range, Steps
 from stlset.claim import Claim

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from reach.core.methods import Cell
 from reach.errors import InputError
+from reach.integration.settings import Cell
 from reach.model.ensemble import Run
 from reach.model.system import Range
 from stlset.core.leaves import reported

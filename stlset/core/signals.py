@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reach.core.interval import Array, Interval, quietly
+from reach.arithmetic.interval import Array, Interval
+from reach.arithmetic.rounding import quietly
 from reach.core.tube import Slices, Tube
 from stlset.core.leaves import Use, settled
 from stlset.core.slices import Enclosed, Grid
@@ -139,7 +140,7 @@ class Signals:
         covered, slices = self.slices(ticks, chosen)
         ends = np.array([self.task.standing.lo, self.task.standing.hi])[..., None].repeat(len(chosen), 2)
         if covered.any():
-            found = self.task.watch.bounds(self.tube, slices, self.pieces)
+            found = self.task.outputs.bounds(self.tube, slices, self.pieces)
             ends[:, :, covered] = found.lo, found.hi
         self.work += (1 + len(chosen) / 500) * (1e-3 + 3e-4 * len(self.task.expressions))
         return Interval(*ends)

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from reach.core.interval import Array, Interval
+from reach.arithmetic.interval import Array, Interval
 from stlset.logic.formula import Formula
 from stlset.logic.semantics import Span
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from reach.core.integrate import integrate
-from reach.core.interval import Array, Interval
-from reach.core.methods import Cell, Settings
-from reach.core.model import Model
+from reach.arithmetic.interval import Array, Interval
+from reach.core.outputs import Outputs
 from reach.core.tube import Tube
-from reach.core.watch import Watch
 from reach.deadline import Deadline
 from reach.errors import InputError
+from reach.integration.integrate import integrate
+from reach.integration.settings import Cell, Settings
 from reach.model.ensemble import Run
+from reach.model.prepared import Model
 from reach.model.system import Range
 from stlset.claim import Claim
 from stlset.core.leaves import Use, has_choice, timeless, uses, whole
@@ -88,8 +88,8 @@ class Task:
         }
         roots = [whole(formula, sign) for formula, sign in self.expressions]
         self.model = Model(self.claim.ensemble, roots)
-        self.watch = Watch(self.model, roots, horizon if claim.hold else None)
-        self.standing = self.watch.standing(self.end)
+        self.outputs = Outputs(self.model, roots, horizon if claim.hold else None)
+        self.standing = self.outputs.standing(self.end)
         self._token = uuid.uuid4().hex
 
     def __reduce__(self) -> tuple:
@@ -118,7 +118,7 @@ class Task:
             bounds: list[Bounds] = [so_far.bounds(key) for key in self.formulas]
             return all(lo > enough or hi - lo <= attempt.precision * abs(hi) < math.inf for lo, hi in bounds)
 
-        tube = integrate(self.watch, cell, attempt.settings, self.end, deadline, decided)
+        tube = integrate(self.outputs, cell, attempt.settings, self.end, deadline, decided)
         signals = Signals(self, tube, attempt.pieces)
         signals.refine(attempt.precision, enough, _SIDES[attempt.side])
         return signals

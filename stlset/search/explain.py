@@ -1,4 +1,4 @@
-"""Why each margin is what it is, why a result is undecided, and whether it is hollow."""
+"""Why each margin is what it is, why a result is undecided, and whether it is vacuous."""
 
 from collections.abc import Sequence
 
@@ -49,7 +49,7 @@ def _spans(readings: list[Reading], formula: Formula, end: float) -> list[tuple[
     return [(start, stop, sign > 0 if sign else None) for start, stop, sign in spans]
 
 
-def hollow(cases: Sequence[Case]) -> list[str]:
+def vacuous(cases: Sequence[Case]) -> list[str]:
     """Warnings for premises that are proved false wherever they are read."""
     found = []
     for case in cases:

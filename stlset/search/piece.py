@@ -8,8 +8,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from reach.core.interval import Array
-from reach.core.methods import Settings
+from reach.arithmetic.interval import Array
+from reach.integration.settings import Settings
 from reach.model.ensemble import Run
 from reach.search import strategy
 from stlset.core.proof import Case, Node

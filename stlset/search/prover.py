@@ -11,9 +11,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from reach.core.methods import Settings
 from reach.deadline import Deadline
 from reach.errors import InputError
+from reach.integration.settings import Settings
 from reach.model.ensemble import Run
 from reach.search import strategy
 from reach.search.pool import spread
@@ -28,7 +28,7 @@ from stlset.search.reading import Reading, read
 from stlset.search.witnesses import enclose_run
 
 BUDGET = 60.0  # work, in units of roughly a second of one core
-_TIGHTENING = 3.0  # more work once the verdict is settled, at the default gap
+_TIGHTENING = 0.5  # more work once the verdict is settled, at the default gap
 _PIECES = (1, 16, 256, 1024)  # into which a set is divided on each slice, as its steps are shortened
 _LARGEST_BATCH = 16
 _CREDIT = 7  # attempts in a row that boxes, or sets, may fail to improve a bound
@@ -104,7 +104,7 @@ class _Search:
         return replace(
             outcome,
             reason=explain.reason(worst, self.obstacle, self.deadline) if undecided else None,
-            warnings=explain.hollow(self.cases),
+            warnings=explain.vacuous(self.cases),
             explanations=explain.explanations(self.cases),
             plan=plan.of_cases(self.cases),
             work=self.work,
@@ -240,7 +240,7 @@ class _Search:
 
     def _after_failure(self, piece: Piece, first: Settings, failed: Reading) -> Settings:
         task = piece.case.task
-        options, work = strategy.after_failure(task.watch, task.end, first, failed, self.deadline)
+        options, work = strategy.after_failure(task.outputs, task.end, first, failed, self.deadline)
         self.work += work
         promise = {}
         for settings in options:

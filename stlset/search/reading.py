@@ -7,9 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reach.core.interval import Array, quietly
-from reach.core.methods import Cell
+from reach.arithmetic.interval import Array
+from reach.arithmetic.rounding import quietly
+from reach.core.status import Failure
+from reach.core.tube import SLOPES
 from reach.deadline import Deadline
+from reach.integration.settings import Cell
 from stlset.core.proof import Evidence
 from stlset.core.signals import Signals
 from stlset.core.task import Attempt, Task
@@ -36,7 +39,7 @@ class Reading(Evidence):
     truth: dict[Formula, tuple[Array, Array]]
     idle_premises: frozenset[tuple[str, Formula]]
     influence: Array
-    failure: str | None
+    failure: Failure | None
     reached: float
     steps: int
     work: float
@@ -84,8 +87,8 @@ def _limit(task: Task, signals: Signals, requirement: str, side: int) -> Limit:
     _, index, row, use = min(options, key=lambda option: option[0])
     covered, slices = signals.slices(signals.grid.ticks, np.array([index]))
     gradient, curvature = np.zeros(len(task.ranges)), np.inf
-    if covered[0] and slices.curves.slopes.size:
-        gradient, curvature = task.watch.gradient(row, signals.tube, slices)
+    if covered[0] and slices.curves.shape[-1] > SLOPES:
+        gradient, curvature = task.outputs.gradient(row, signals.tube, slices)
     return Limit(
         str(task.as_written(requirement)[use.formula]),
         float(signals.time(index)),

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from reach.core.interval import Array
-from reach.core.methods import Cell, Settings
+from reach.arithmetic.interval import Array
 from reach.deadline import Deadline
 from reach.decimals import short_decimal
+from reach.integration.settings import Cell, Settings
 from reach.model.ensemble import Run
 from reach.search import strategy
 from stlset.core.task import Attempt, Task

@@ -23,7 +23,6 @@ from synth.solving.objective import Objective
 from synth.solving.selection import Finalist, choose
 from synth.solving.stages import StagedTraining
 from synth.solving.state import SearchState
-from synth.solving.warm_up import warming_up
 
 RESTARTS = 3  # of the search, while nothing meets the requirements
 MAX_REFINEMENTS = 2  # of the grid
@@ -87,9 +86,8 @@ class SynthesisLoop:
         self.outcomes: dict[int, Outcome] = {}  # by round
 
     def run(self, start: np.ndarray | None = None) -> Result:
-        with warming_up(self.problem, self.deadline) as self._await_prover:
-            self._rounds(start)
-            return self._result(start)
+        self._rounds(start)
+        return self._result(start)
 
     def _rounds(self, start: np.ndarray | None) -> None:
         self._save()
@@ -232,7 +230,6 @@ class SynthesisLoop:
             # What is settled about one candidate is not the search's verdict.
             "progress": lambda text: self.report(f"Candidate {len(self.state.rounds) + 1}: {text}"),
         }
-        self._await_prover()
         outcome = prove(claims, **usual | options)
         return replace(outcome, warnings=[*outcome.warnings, *warnings])
 

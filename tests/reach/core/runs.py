@@ -4,9 +4,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from reach.core.integrate import integrate
-from reach.core.methods import Settings
-from reach.pipe import watch_all
+from reach.integration.integrate import integrate
+from reach.integration.settings import Settings
+from reach.pipe import all_outputs
 
 # Long steps of low order, so that every term of the error matters. Each degree and order is compiled anew.
 COARSE = Settings(degree=2, order=2, tolerance=0.01, segments=2, rough_segments=4)
@@ -19,8 +19,8 @@ COARSE_BOX = Settings("box", tolerance=0.5, segments=1)
 
 class Enclosure:
     def __init__(self, ensemble, horizon, settings, cell=None, count=97):
-        self.watch, self.cell = watch_all(ensemble), ensemble.ranges | (cell or {})
-        self.tube = tube = integrate(self.watch, self.cell, settings, Fraction(horizon))
+        self.outputs, self.cell = all_outputs(ensemble), ensemble.ranges | (cell or {})
+        self.tube = tube = integrate(self.outputs, self.cell, settings, Fraction(horizon))
         # Even instants, and the middle of each of the first segments.
         even = [Fraction(horizon) * i / count for i in range(count + 1)]
         middles = [
@@ -30,12 +30,12 @@ class Enclosure:
         unit = 2 * count * tube.unit
         ticks = np.array([int(t * unit) for t in times], dtype=object)
         self.times, self.slices = np.array(times, dtype=float), tube.cut(ticks, ticks, unit)
-        self.bounds = self.watch.bounds(tube, self.slices)
+        self.bounds = self.outputs.bounds(tube, self.slices)
 
     def assert_holds(self, run, values=None, slack=1e-10):
         """`run` has each state at `times`. Given its ranges' `values`, its place in the set counts too."""
         centre, radius, slopes = (x[:, 0] for x in self.slices.affine())
-        for i, key in enumerate(self.watch.model.ensemble.system.states):
+        for i, key in enumerate(self.outputs.model.ensemble.system.states):
             allowed = slack * (1 + abs(run[key]))
             outside = np.maximum(self.bounds.lo[i] - run[key], run[key] - self.bounds.hi[i])
             assert (outside <= allowed).all(), (key, values, self.times[outside.argmax()], outside.max())

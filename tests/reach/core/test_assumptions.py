@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from reach.core.interval import LIBRARY, ROUNDING, UNDERFLOW
-from reach.core.tape import roundoff
+from reach.arithmetic.interval import LIBRARY, ROUNDING, UNDERFLOW
+from reach.arithmetic.rounding import roundoff
 from reach.runtime import compiled
 from tests.reach.core.exact import fractions, mp
 

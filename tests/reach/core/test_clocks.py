@@ -8,8 +8,8 @@ import pytest
 
 from reach import Ensemble, Event, InputError, System
 from reach.core.clocks import in_real_time
-from reach.core.interval import Interval
-from reach.core.methods import Settings
+from reach.arithmetic.interval import Interval
+from reach.integration.settings import Settings
 from reach.core.tube import Curves, Tube
 from tests.reach.core.exact import integrated
 from tests.reach.core.runs import LINEAR, Enclosure

@@ -5,8 +5,8 @@ from fractions import Fraction
 import pytest
 
 from reach import Ensemble, Event, System
-from reach.core.existence import runs_exist
-from reach.core.model import Model
+from reach.model.existence import runs_exist
+from reach.model.prepared import Model
 
 
 def exist(dynamics, end=10, start=(1, 2), **sections):

@@ -17,7 +17,7 @@ from reach import Ensemble, Event, Steps, System
 from reach.core.methods import TaylorMethod
 from reach.core.stepping import Pace, Progress
 from reach.model.system import Range
-from reach.pipe import watch_all
+from reach.pipe import all_outputs
 from tests.reach.core.exact import corners, integrated
 from tests.reach.core.runs import BOX, COARSE, COARSE_BOX, COARSE_LINEAR, FINE, LINEAR, Enclosure
 
@@ -157,7 +157,7 @@ def test_long_runs_merge_their_segments(settings):
 def test_a_conserved_state_keeps_its_first_bounds_unless_it_jumps(settings):
     dynamics, events = filled(POLYNOMIAL, a=-1), [Event(filled(JUMP, a=1, g=2), at=[0.5])]
     kept = enclosure(dynamics, 1, (1, 2), 1, settings)
-    assert kept.watch.conserved.tolist() == [False, True] and kept.final(1) == approx((1, 2))
+    assert kept.outputs.conserved.tolist() == [False, True] and kept.final(1) == approx((1, 2))
     doubled = enclosure(dynamics, 1, (1, 2), 1, settings, events=events, disturbances=UNIT)
     assert doubled.final(1) == approx((2, 4))
 
@@ -320,10 +320,10 @@ def test_one_step_carries_a_wide_zonotope_of_errors(template, seed):
     """In a whole tube the errors are mostly slack, which would hide a fault in how they move."""
     rng = np.random.default_rng(seed)
     dynamics = filled(POLYNOMIAL, b=-2, f=2) if template is POLYNOMIAL and seed < 2 else drawn(template, rng)
-    watch = watch_all(Ensemble(System(dynamics), {"x": (-1, 1), "y": (-1, 1)}))
+    outputs = all_outputs(Ensemble(System(dynamics), {"x": (-1, 1), "y": (-1, 1)}))
     cell, generator = dict.fromkeys("xy", Range(Fraction(0), Fraction(0))), rng.uniform(-0.5, 0.5, 2)
-    method = TaylorMethod(watch.model, watch.matrix, cell, COARSE)
-    method.generators = np.pad(generator, (0, len(watch.model.states) - 2))[None]
+    method = TaylorMethod(outputs.model, outputs.matrix, cell, COARSE)
+    method.generators = np.pad(generator, (0, len(outputs.model.states) - 2))[None]
     pace = Pace(*map(np.float64, (0.1, 0.5, 1, 1)))
     _, ends, curves = method.advance(pace, Progress(*map(np.float64, (0, 1)), *map(np.int32, (0, 0, -1))))
     s = np.linspace(0, 1, 9)

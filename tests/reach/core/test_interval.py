@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from reach.core.interval import EVERYTHING, LARGEST, UNDEFINED, Interval, enclose
+from reach.arithmetic.interval import EVERYTHING, LARGEST, UNDEFINED, Interval, enclose
 from reach.expression import expression
 from tests.reach.core.exact import holds, mp, real
 

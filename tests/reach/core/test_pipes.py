@@ -9,10 +9,10 @@ import pytest
 from pytest import approx
 
 from reach import Ensemble, Event, Flowpipe, InputError, Interval, System, Zonotope, flowpipe
-from reach.core.integrate import integrate
-from reach.core.methods import Settings
+from reach.integration.integrate import integrate
+from reach.integration.settings import Settings
 from reach.model.system import Range
-from reach.pipe import Part, watch_all
+from reach.pipe import Part, all_outputs
 
 QUANTITIES = {
     "energy": "x^2 + y^2",
@@ -63,11 +63,11 @@ def test_nonlinear_quantities_keep_correlations(time):
 
 def pipe_of(ensemble, *parts):
     """Each part is a cell, and the work allowed to each of its tubes."""
-    watch, found = watch_all(ensemble), []
+    outputs, found = all_outputs(ensemble), []
     for cell, *budgets in parts:
         settings = [Settings("box", max_work=work) for work in budgets]
-        found.append(Part(cell, settings, [integrate(watch, cell, each, Fraction(1)) for each in settings]))
-    return Flowpipe(watch, Fraction(1), found)
+        found.append(Part(cell, settings, [integrate(outputs, cell, each, Fraction(1)) for each in settings]))
+    return Flowpipe(outputs, Fraction(1), found)
 
 
 STAIRS = System({"x": "1"}, events=[Event({"x": "x + 10"}, every=Fraction(1, 50))])

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from reach import Ensemble, Event, Steps, System
-from reach.core.model import Model
+from reach.model.prepared import Model
 from reach.core.signs import invariant
 
 

@@ -138,16 +138,16 @@ def test_an_explanation_names_the_predicate_time_and_run():
 
 
 @pytest.mark.parametrize(
-    ("spec", "hollow"),
+    ("spec", "vacuous"),
     [
         ("x >= 1.5 -> always (x >= 9)", True),
         ("always (x >= 5 -> x >= 9)", True),
         ("always (x >= 1.5 -> x >= 1)", False),
     ],
 )
-def test_a_premise_that_is_never_true_is_pointed_out(spec, hollow):
+def test_a_premise_that_is_never_true_is_pointed_out(spec, vacuous):
     outcome = prove([claim(spec, line(1), {"x": (0, 1)})])
-    assert outcome.verdict == "proved" and ["premise" in text for text in outcome.warnings] == [True] * hollow
+    assert outcome.verdict == "proved" and ["premise" in text for text in outcome.warnings] == [True] * vacuous
 
 
 def test_the_same_seed_gives_the_same_outcome():

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reach.core.interval import EVERYTHING, UNDEFINED, Interval
+from reach.arithmetic.interval import EVERYTHING, UNDEFINED, Interval
 from reach.expression import floats
 from stlset.core.leaves import EDGE, reported, settled, whole
 from stlset.core.slices import Enclosed, Grid, least

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
 from functools import cached_property
+from typing import Any, TypeVar
 
-from reach.core import conservation, signs
-from reach.core.interval import Interval, enclose
-from reach.core.linear import CONSTANT, Form, linearise, scaled, summed
-from reach.core.tape import Program, lower
+from reach.arithmetic.interval import Interval, enclose
 from reach.errors import InputError
 from reach.expression import (
     ONE,
@@ -25,24 +23,28 @@ from reach.expression import (
     substitute,
     walk,
 )
+from reach.model import conservation, signs
 from reach.model.ensemble import Ensemble
+from reach.model.linear import CONSTANT, Form, linearise, scaled, summed
 from reach.model.system import Range
+from reach.model.tape import Program, lower
 
+T = TypeVar("T")
 MAX_STATES = 1000
-LAG, HASTE = "(lag)", "(haste)"  # the states of a run's own clock
+LAG, SKEW = "(lag)", "(skew)"  # the states of a run's own clock
 _SHIFT = Fraction(1, 10**9)
 
 
 class Model:
     """Uncertain constants, inputs and time become states. States that provably never move are written out.
 
-    `watched` are the written-out expressions that will be asked about.
+    `outputs` are the written-out expressions that will be asked about.
     """
 
-    def __init__(self, ensemble: Ensemble, watched: Sequence[Expr] = ()) -> None:
+    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr] = ()) -> None:
         self.ensemble = ensemble
         declared = {"t", *ensemble.system.declared, *ensemble.uncertain}
-        if missing := [key for key in (*ensemble.parameters, *names(*watched)) if key not in declared]:
+        if missing := [key for key in (*ensemble.parameters, *names(*outputs)) if key not in declared]:
             raise InputError(f"'{missing[0]}' has no value. Give it one as a constant or a parameter.")
         equations = ensemble.equations
         if equations.is_hybrid:
@@ -61,7 +63,7 @@ class Model:
             {key: self.written_out([value])[0] for key, value in event.set.items() if key not in self.still}
             for event in events
         ]
-        used = names(*watched, *self.dynamics.values(), *(v for event in self.events for v in event.values()))
+        used = names(*outputs, *self.dynamics.values(), *(v for event in self.events for v in event.values()))
         if "t" in used or not self.dynamics:
             self.dynamics["t"] = ONE
         self.states = list(self.dynamics)
@@ -71,7 +73,14 @@ class Model:
         self._limit_by_conservation()
         self.invariant = Interval.stack(self.limits[key] for key in self.states)
         self.disturbed = not ensemble.system.disturbances.keys().isdisjoint(used)
-        self._maps: dict[tuple, Program] = {}
+        self.position = {key: i for i, key in enumerate(self.states)}
+        self._memory: dict[Hashable, Any] = {}
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """What all cells share is computed once, and lives as long as the model."""
+        if key not in self._memory:
+            self._memory.setdefault(key, compute())
+        return self._memory[key]
 
     def written_out(self, roots: Iterable[Expr]) -> list[Expr]:
         return substitute(roots, self.still)
@@ -88,21 +97,19 @@ class Model:
 
     @cached_property
     def with_clocks(self) -> Model:
-        """The model of `clocks.py`, which has LAG and HASTE as its last states."""
-        model, haste = copy.copy(self), name(HASTE)
-        model.dynamics = {key: f if f is ZERO else (1 + haste) * f for key, f in self.dynamics.items()}
-        model.dynamics |= {LAG: haste, HASTE: ZERO}
-        model.states, model.start = list(model.dynamics), self.start | {LAG: ZERO, HASTE: ZERO}
-        model._maps = {}
+        """The model of `clocks.py`, which has LAG and SKEW as its last states."""
+        model, skew = copy.copy(self), name(SKEW)
+        model.dynamics = {key: f if f is ZERO else (1 + skew) * f for key, f in self.dynamics.items()}
+        model.dynamics |= {LAG: skew, SKEW: ZERO}
+        model.states, model.start = list(model.dynamics), self.start | {LAG: ZERO, SKEW: ZERO}
+        model.position, model._memory = {key: i for i, key in enumerate(model.states)}, {}
         del model.flow
         return model
 
     def map(self, assignments: dict[str, Expr]) -> Program:
         """The map that makes these assignments and keeps the other states."""
         roots = tuple(assignments.get(key, name(key)) for key in self.states)
-        if roots not in self._maps:
-            self._maps[roots] = self._lowered(roots)
-        return self._maps[roots]
+        return self.remembered(roots, lambda: self._lowered(roots))
 
     def conserves(self, form: Form) -> bool:
         """True if this combination of states provably never changes."""

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 from fractions import Fraction
 
-from reach.core.linear import Form
+from reach.model.linear import Form
 
 _MOST_ROWS = 200
 Row = dict[Hashable, Fraction]

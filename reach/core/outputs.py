@@ -10,23 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from reach.core.existence import runs_exist
-from reach.core.interval import UNDEFINED, Array, Interval, enclose, operate, quietly
-from reach.core.linear import CONSTANT, Form, enclosed, linearise
-from reach.core.model import Model
-from reach.core.ranges import TINY
-from reach.core.series import Ball
-from reach.core.tape import roundoff
+from reach.arithmetic.interval import UNDEFINED, Array, Interval, enclose, enclose_node, enclosed
+from reach.arithmetic.rounding import TINY, quietly, roundoff
+from reach.core.sets import Channels
 from reach.core.tube import Slices, Tube
 from reach.errors import InputError
 from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name, names, substitute, walk
+from reach.model.existence import runs_exist
+from reach.model.linear import CONSTANT, Form, linearise
+from reach.model.prepared import Model
 
-_ROUGH = ("min", "max", "abs", "floor", "where")
+_ROUGH = ("min", "max", "abs", "floor", "sign", "where")
 _MOST_DIVIDED = 3  # channels
 _MOST_PIECES = 200_000  # over all slices
 
 
-class Watch:
+class Outputs:
     """Each largest linear part of the expressions becomes a channel, which the engine bounds as a whole.
 
     With `hold_from`, at() sees that instant in place of any later one.
@@ -41,10 +40,17 @@ class Watch:
         self.roots = [self._expression(form) for form in forms]
 
         weights = [dict(channel) for channel in self._channels]
-        entries = [form.get(key, ZERO) for key in model.states for form in weights]
-        mid, radius = (x.reshape(len(model.states), len(weights)) for x in enclosed(entries).ball())
-        used = np.array([entry is not ZERO for entry in entries], dtype=bool).reshape(mid.shape)
-        self.matrix = Ball(mid, np.where(used, radius + abs(mid) * roundoff(2 * len(mid)), 0.0))
+        self.combinations = list(self._channels)
+        self.channels = Channels(*np.zeros((2, len(weights), len(model.states))))
+        at = (
+            [i for i, form in enumerate(weights) for _ in form],
+            [model.position[k] for f in weights for k in f],
+        )
+        mid, radius = enclosed(value for form in weights for value in form.values()).ball()
+        self.channels.mid[at], self.channels.error[at] = (
+            mid,
+            radius + abs(mid) * roundoff(2 * len(model.states)),
+        )
         self.conserved = np.array([model.conserves(form) for form in weights], dtype=bool)
         limits = {name(key): value for key, value in model.limits.items()}
         self._limits = Interval.stack(enclose((_sum(form, name) for form in weights), limits))
@@ -60,7 +66,7 @@ class Watch:
         values, affine = self._readings(tube, slices, bool(self._gradients))
 
         def visit(node: Expr, *operands: Interval) -> Interval:
-            plain = operate(node, *operands)
+            plain = enclose_node(node, *operands)
             return plain.meet(self._centred(node, values, affine)) if node in self._gradients else plain
 
         found = evaluate(self.roots, visit, values)
@@ -83,12 +89,14 @@ class Watch:
         """Guesses, on one slice, of an expression's slopes across the cell and its distance from linear."""
         values, affine = self._readings(tube, slices, True)
         centres, root = {key: Interval(x.ball()[0]) for key, x in values.items()}, self.roots[index]
-        slopes, curvature = np.zeros(slices.curves.slopes.shape[-1]), 0.0
+        slopes, curvature = np.zeros(len(tube.variables)), 0.0
         for key in (key for key in names(root) if name(key) in affine):
             weight = np.nan_to_num(np.mean(enclose(derivative([root], {key: ONE}), centres)[0].ball()[0]))
             _, radius, changes = affine[name(key)]
             slopes, curvature = slopes + weight * changes[0].mean(0), curvature + abs(weight) * radius.mean()
-        return np.nan_to_num(slopes), float(curvature)
+        by_range = np.zeros(tube.influence.shape[1])
+        by_range[tube.variables] = np.nan_to_num(slopes)
+        return by_range, float(curvature)
 
     def _readings(self, tube: Tube, slices: Slices, correlated: bool) -> tuple[dict[Expr, Interval], dict]:
         """The bounds of everything that the expressions name and, if asked, the channels' affine forms."""

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from reach.core.interval import Interval, enclose, operate
+from reach.arithmetic.interval import Interval, enclose, enclose_node
 from reach.expression import ONE, Expr, evaluate, name, names, walk
 from reach.model.ensemble import Ensemble
 
@@ -37,14 +37,15 @@ def invariant(ensemble: Ensemble) -> dict[str, Interval]:
             name(key): Interval(0.0).where(np.arange(len(states)) == i, box[i])
             for i, key in enumerate(states)
         }
-        rates = evaluate((dynamics[key] for key in states), _where_defined, known | faces)
-        strictly = enclose((dynamics[key] for key in states), known | faces)
-        before = above.sum() + below.sum()
-        for i, rate in enumerate(rates):
+        open_claims, before = np.flatnonzero(above | below), above.sum() + below.sum()
+        rates = evaluate((dynamics[states[i]] for i in open_claims), _where_defined, known | faces)
+        for i, rate in zip(open_claims, rates, strict=True):
             above[i] &= np.broadcast_to(rate.lo, len(states))[i] >= 0
             below[i] &= np.broadcast_to(rate.hi, len(states))[i] <= 0
-            # A state that stays 0 is written out, so no flowpipe would check that its derivative is defined.
-            below[i] &= not (above[i] and np.broadcast_to(strictly[i].undefined, len(states))[i])
+        # A state that stays 0 is written out, so no flowpipe would check that its derivative is defined.
+        zero = np.flatnonzero(above & below)
+        for i, rate in zip(zero, enclose((dynamics[states[i]] for i in zero), known | faces), strict=True):
+            below[i] &= not np.broadcast_to(rate.undefined, len(states))[i]
         for event in events:
             for key, value in zip(event.set, enclose(event.set.values(), known), strict=True):
                 above[states.index(key)] &= value.lo >= 0
@@ -60,14 +61,14 @@ def invariant(ensemble: Ensemble) -> dict[str, Interval]:
 
 
 def _where_defined(node: Expr, *operands: Interval) -> Interval:
-    """As `operate`, but a divisor that can only touch 0 from above is taken to be positive.
+    """As `enclose_node`, but a divisor that can only touch 0 from above is taken to be positive.
 
     A flowpipe checks that on its own enclosure, and these claims are used only where there is one.
     """
     if node.op == "div" or (node.op == "pow" and node.args[1] is -ONE):
         top, divisor = operands if node.op == "div" else (Interval(1.0), operands[0])
-        return (top * Interval(0.0, math.inf)).where(divisor.lo == 0, operate(node, *operands))
-    return operate(node, *operands)
+        return (top * Interval(0.0, math.inf)).where(divisor.lo == 0, enclose_node(node, *operands))
+    return enclose_node(node, *operands)
 
 
 def _steep_bases(roots: list[Expr], known: Mapping[Expr, Interval]) -> list[Expr]:

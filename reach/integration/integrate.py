@@ -1,0 +1,207 @@
+"""Enclose all runs of one cell, from jump to jump."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from fractions import Fraction
+from typing import cast
+
+import numpy as np
+
+from reach.control.strides import SHORTEST, Progress, Stretch
+from reach.core.outputs import Outputs
+from reach.core.status import NO_SLOT, SHORTEST_TIME, TICKS, Cause, Failure
+from reach.core.tube import Tube
+from reach.deadline import Deadline
+from reach.integration.clocks import Clocks, in_real_time, with_lag
+from reach.integration.methods import METHODS, TaylorMethod
+from reach.integration.recorder import Recorder
+from reach.integration.settings import Cell, Settings
+from reach.kernels import Vector
+
+CALL_WORK = 5e-5  # of one call of a kernel
+MAX_LISTED_STEPS = 200_000
+_FIRST_LOOK = 0.01  # the work after which `enough` is first asked, and then at each fourfold
+_NO_STOPS = np.zeros(0)
+
+
+def integrate(
+    outputs: Outputs,
+    cell: Cell,
+    settings: Settings,
+    end: Fraction,
+    deadline: Deadline | None = None,
+    enough: Callable[[Tube], bool] | None = None,
+    strides: Vector | None = None,
+) -> Tube:
+    """The tube of the outputs' channels over [0, end], or as far as it could be proved.
+
+    Now and then `enough` sees the tube so far, and may end the work. With the `strides` of an earlier tube,
+    the same steps are taken again, whatever their accuracy and cost.
+    """
+    return _Integration(outputs, cell, settings, end, deadline or Deadline(), enough, strides).run()
+
+
+class _Integration:
+    def __init__(
+        self,
+        outputs: Outputs,
+        cell: Cell,
+        settings: Settings,
+        end: Fraction,
+        deadline: Deadline,
+        enough: Callable[[Tube], bool] | None,
+        strides: Vector | None,
+    ) -> None:
+        self.outputs, self.model, self.settings, self.end = outputs, outputs.model, settings, end
+        self.deadline, self.enough = deadline, enough
+        self.listed = None if settings.clocks else strides
+        ensemble = self.model.ensemble
+        cell = {key: cell[key] for key in ensemble.ranges}
+        self.span, channels = float(end - ensemble.start), outputs.channels
+        if settings.clocks:
+            self.model, channels = self.model.with_clocks, with_lag(channels)
+        self.method = METHODS[settings.method](self.model, channels, cell, settings)
+        self.clocks = Clocks(cast(TaylorMethod, self.method), self.span) if settings.clocks else None
+        self.meetings: list[int] = []
+        self.program = self.method.program
+        key = "schedule", end, settings.method == "box"
+        self.jumps, self.times, self.unit = self.model.remembered(key, self._schedule)
+        self.time, self.step, self.longest = float(ensemble.start), self.span / 256, 0.0
+        self.steps, self.work, self.next_look = 0, 4 * CALL_WORK, _FIRST_LOOK
+        self.recorder = Recorder(self.unit, self.method.now())
+        self.taken: list[Vector] = [_NO_STOPS]
+
+    def _schedule(self) -> tuple[dict[Fraction, list[int]], list[Fraction], int]:
+        """The jumps at each time, the ends of all stretches, and a unit in which steps end on integers."""
+        ensemble, jumps = self.model.ensemble, defaultdict(list)
+        for time, event in ensemble.equations.schedule(ensemble.start, self.end):
+            jumps[time].append(event)
+        switches = {time for time, _ in self.program.switches.values() if ensemble.start < time < self.end}
+        times = sorted({ensemble.start, Fraction(0), self.end, *jumps, *switches})
+        return dict(jumps), times, math.lcm(*{time.denominator for time in times}) * TICKS
+
+    def run(self) -> Tube:
+        failure = self._jump(self.method.assignments)
+        for start, stop in zip(self.times, [*self.times[1:], None], strict=True):
+            for event in self.jumps.get(start, ()):
+                failure = failure or self._jump(self.model.events[event])
+            failure = failure or (None if stop is None else self._flow(start, stop))
+            if failure:
+                return self._tube(failure)
+        self.recorder.add(self.recorder.ticks[-1:], self.method.now())
+        return self._tube(None)
+
+    def _failure(self, cause: Cause, subject: object = "") -> Failure:
+        return Failure(cause, self.time, str(subject))
+
+    def _jump(self, assignments: dict) -> Failure | None:
+        self.work += (CALL_WORK + self.method.cost) * bool(assignments)
+        if assignments and (culprit := self.method.jump(assignments)) is not None:
+            return self._failure(Cause.UNDEFINED, culprit)
+        return None if assignments or self.method.finite else self._failure(Cause.UNDEFINED, "a state")
+
+    def _flow(self, start: Fraction, stop: Fraction) -> Failure | None:
+        first, last = (time.numerator * (self.unit // time.denominator) for time in (start, stop))
+        settings, length, per_tick = self.settings, (last - first) / self.unit, (last - first) // TICKS
+        if length < SHORTEST_TIME / SHORTEST:
+            return self._failure(Cause.TOO_SHORT)
+        self.method.program = self.program.after(start)
+        longest = (self.span / length / n for n in (settings.segments, settings.rough_segments))
+        stops = self._listed_stops()
+        stretch = Stretch(length, settings.tolerance, *longest, stops[-1] if len(stops) else 1.0, stops)
+        stride = 1.0 if len(stops) else max(self.step / length, 4 * SHORTEST)
+        progress = Progress(0.0, stride, 0, 0, 0, 0, NO_SLOT)
+        must_meet = bool(self.clocks) and (stop < self.end or stop in self.jumps or stop == 0)
+        while (position := progress.position) < 1:
+            if self.listed is not None and not (len(stops) and position < stretch.pause):
+                return self._failure(Cause.NOT_NEEDED)
+            if failure := self._reason_to_stop():
+                return failure
+            progress = progress._replace(steps=0, attempts=0)
+            batch = self.clocks.set(stretch, progress, must_meet) if self.clocks else stretch
+            if batch is None:
+                return self._failure(Cause.DRIFTED)
+            progress, ends, curves = self.method.advance(batch, progress)
+            if first >= 0 and len(ends):
+                ticks = (ends * TICKS).astype(np.int64).tolist()
+                self.recorder.add([first + per_tick * tick for tick in ticks], curves)
+            if self.steps < MAX_LISTED_STEPS:
+                self.taken.append(ends)
+            self.steps += max(len(ends), progress.attempts // 2)
+            self.work += CALL_WORK + progress.attempts * self.method.cost
+            typical = (progress.position - position) * length / max(1, len(ends))
+            self.time, self.longest = (
+                first / self.unit + progress.position * length,
+                max(self.longest, typical),
+            )
+            if progress.position < 1 and (not progress.stride >= SHORTEST or self._is_lost(typical)):
+                return self._why_stuck(progress.culprit)
+        if self.clocks and must_meet:
+            if not self.clocks.gathering:
+                return self._failure(Cause.DRIFTED)
+            self.meetings.append(self.recorder.ticks[-1])
+        self.step = (
+            max(self.step, progress.stride * length) if length < self.step else progress.stride * length
+        )
+        return None
+
+    def _listed_stops(self) -> Vector:
+        """Take this stretch's steps off the list. The last one's stride may have been rounded up."""
+        if self.listed is None:
+            return _NO_STOPS
+        count = 16
+        while (stops := np.cumsum(self.listed[:count]))[-1:].sum() < 1 and count < len(self.listed):
+            count *= 4
+        count = int(np.searchsorted(stops, 1)) + 1
+        self.listed = self.listed[count:]
+        return np.minimum(stops[:count], 1)
+
+    def _is_lost(self, typical_step: float) -> bool:
+        """Steps have collapsed, and the errors are as large as the set."""
+        return self.listed is None and typical_step < self.longest / 8 and self.method.looseness().max() > 0.5
+
+    def _reason_to_stop(self) -> Failure | None:
+        if self.deadline.passed:
+            return self._failure(Cause.STOPPED, self.deadline.cause.lower())
+        done = 1 - (float(self.end) - self.time) / self.span
+        # Starting again would cost more than a few times the steps, if those will do.
+        steps = self.settings.max_steps * (4 if done > 1 / 3 else 1) + 4 * len(self.times)
+        share = max(self.work / self.settings.max_work, self.steps / steps)
+        # Boxes speed up once they settle, so only the other methods' speed predicts the rest.
+        if share >= 1 or (share > max(0.05, 20 * done) and self.settings.method != "box"):
+            return self._failure(Cause.OUT_OF_STEPS, f"{self.steps:,}")
+        if self.enough and self.work >= self.next_look and self.listed is None:
+            self.next_look = 4 * self.work
+            failure = self._failure(Cause.NOT_NEEDED)
+            return failure if self.enough(self._tube(failure)) else None
+        return None
+
+    def _why_stuck(self, culprit: int) -> Failure:
+        if culprit != NO_SLOT:
+            return self._failure(Cause.UNDEFINED, self.method.program.sources[culprit])
+        looseness = np.nan_to_num(self.method.looseness(), nan=np.inf)
+        worst = self.model.states[looseness.argmax()] if looseness.max() > 0 else "the states"
+        return self._failure(Cause.BLEW_UP, worst)
+
+    def _tube(self, failure: Failure | None) -> Tube:
+        curves, conserved = self.recorder.curves, np.flatnonzero(self.outputs.conserved)
+        if len(curves) and len(conserved):
+            curves[:, :, conserved] = curves[:1, :1, conserved]
+        ends = np.concatenate(self.taken)
+        strides = ends - np.append(0.0, ends[:-1] % 1)
+        tube = Tube(
+            np.array(self.recorder.ticks, dtype=object),
+            self.unit,
+            curves,
+            failure,
+            self.steps,
+            self.work,
+            self.method.variables,
+            self.method.error(),
+            self.method.influence(),
+            strides if self.steps < MAX_LISTED_STEPS and not self.clocks else None,
+        )
+        return in_real_time(tube, self.meetings) if self.clocks else tube

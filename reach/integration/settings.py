@@ -1,0 +1,39 @@
+"""The choices that go into one enclosure. None of them can make it wrong."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from reach.core.monomials import MAX_DEGREE
+from reach.errors import InputError
+from reach.model.system import Range
+
+Cell = Mapping[str, Range]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`segments` and `rough_segments` are the fewest steps over the whole time, the second while a
+    disturbance or a kink acts. `tolerance` is a step's relative error (for a box, its relative movement).
+    With `clocks`, each run keeps its own time (`clocks.py`).
+    Work is counted from the size and number of steps, in units of roughly a second.
+    """
+
+    method: Literal["taylor", "linear", "box"] = "taylor"
+    degree: int = 1
+    order: int = 7
+    tolerance: float = 1e-9
+    segments: int = 24
+    rough_segments: int = 256
+    max_work: float = 20.0
+    max_steps: int = 10**7
+    clocks: bool = False
+
+    def __post_init__(self) -> None:
+        counts = [(self.degree, 1, MAX_DEGREE), (self.order, 2, 30)]
+        counts += [(self.segments, 1, 10**8), (self.rough_segments, 1, 10**8), (self.max_steps, 1, 10**8)]
+        known = self.method in ("taylor", "linear", "box")
+        known = known and isinstance(self.tolerance, float) and 0 < self.tolerance < 1
+        known = known and (self.clocks is False or (self.clocks is True and self.method != "box"))
+        if not (known and all(type(n) is int and least <= n <= most for n, least, most in counts)):
+            raise InputError(f"These are not valid settings: {self}.")
