@@ -158,6 +158,7 @@ class TaylorMethod:
         """A hint: the zonotope's radius along each channel."""
         return abs(self.channels.mid @ self.generators).sum(1)
 
+    @quietly
     def influence(self) -> Array:
         """A hint: how much of the width each range makes through terms of the lowest and highest degree."""
         exponents = monomials.exponents(self.basis.variables, self.basis.degree)

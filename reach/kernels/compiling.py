@@ -94,7 +94,7 @@ class Kernel:
 
         if not _announced.is_set():
             _announced.set()
-            logging.getLogger("stlsynth").warning(FIRST_USE)
+            logging.getLogger(__name__).warning(FIRST_USE)
         while _unregistered:
             register(_unregistered.pop())
         # Numba makes millions of objects, and searching them for cycles would take a quarter of the time.

@@ -42,7 +42,7 @@ class Enclosure:
             if values and slopes.size:
                 spans = ((values[k], float(lo), float(hi)) for k, (lo, hi) in self.cell.items())
                 place = [(2 * x - lo - hi) / (hi - lo or 1) for x, lo, hi in spans]
-                away = abs(run[key] - centre[:, i] - slopes[:, i] @ place) - radius[:, i]
+                away = abs(run[key] - centre[:, i] - slopes[:, i] @ np.take(place, self.tube.variables)) - radius[:, i]
                 assert (away <= allowed).all(), (key, values, self.times[away.argmax()], away.max())
 
     def final(self, row=0):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from reach import Ensemble, Event, InputError, System
-from reach.core.clocks import in_real_time
+from reach.integration.clocks import in_real_time
 from reach.arithmetic.interval import Interval
 from reach.integration.settings import Settings
 from reach.core.tube import Curves, Tube

@@ -14,8 +14,8 @@ import pytest
 from pytest import approx
 
 from reach import Ensemble, Event, Steps, System
-from reach.core.methods import TaylorMethod
-from reach.core.stepping import Pace, Progress
+from reach.integration.methods import TaylorMethod
+from reach.control.strides import Progress, Stretch
 from reach.model.system import Range
 from reach.pipe import all_outputs
 from tests.reach.core.exact import corners, integrated
@@ -259,7 +259,7 @@ def test_a_tank_that_empties():
 @pytest.mark.parametrize("power", [0.5, 1.5, -0.5])
 def test_a_tube_ends_where_the_model_is_undefined_even_if_unused(settings, power):
     found = enclosure(filled(POWER, a=-1, e=-1, p=power), (0.5, 0.6), 1, 1, settings)
-    assert "undefined" in found.tube.failure and 0.45 < found.tube.reached <= 0.5
+    assert "undefined" in str(found.tube.failure) and 0.45 < found.tube.reached <= 0.5
 
 
 @taylor_and_box
@@ -287,7 +287,7 @@ def test_a_switch_at_an_exact_time_costs_nothing_even_in_a_divisor(settings, con
 
 def test_times_closer_than_any_float_end_the_tube():
     found = enclosure({"x": "where(1e200*t - 1e-200, -x, 1)", "y": "0"}, 1, 0, 1, BOX)
-    assert "too close" in found.tube.failure
+    assert "too short" in str(found.tube.failure)
 
 
 @pytest.mark.parametrize("template", [POLYNOMIAL, RATIONAL, TRANSCENDENTAL, ROUGH], ids="PRTD")
@@ -322,13 +322,13 @@ def test_one_step_carries_a_wide_zonotope_of_errors(template, seed):
     dynamics = filled(POLYNOMIAL, b=-2, f=2) if template is POLYNOMIAL and seed < 2 else drawn(template, rng)
     outputs = all_outputs(Ensemble(System(dynamics), {"x": (-1, 1), "y": (-1, 1)}))
     cell, generator = dict.fromkeys("xy", Range(Fraction(0), Fraction(0))), rng.uniform(-0.5, 0.5, 2)
-    method = TaylorMethod(outputs.model, outputs.matrix, cell, COARSE)
-    method.generators = np.pad(generator, (0, len(outputs.model.states) - 2))[None]
-    pace = Pace(*map(np.float64, (0.1, 0.5, 1, 1)))
-    _, ends, curves = method.advance(pace, Progress(*map(np.float64, (0, 1)), *map(np.int32, (0, 0, -1))))
+    method = TaylorMethod(outputs.model, outputs.channels, cell, COARSE)
+    method.generators = np.pad(generator, (0, len(outputs.model.states) - 2))[:, None]
+    stretch = Stretch(0.1, 0.5, 1.0, 1.0, 1.0, np.zeros(0))
+    _, ends, curves = method.advance(stretch, Progress(0.0, 1.0, 0, 0, 0, 0, -1))
     s = np.linspace(0, 1, 9)
     weights = np.stack([(1 - s) ** 2, 2 * s * (1 - s), s**2], axis=1)
     for (side,) in corners(1):
         run = integrated(dynamics, dict(zip("xy", side * generator, strict=True)), 0.1 * ends[0] * s)
         values = np.stack([run["x"], run["y"]], axis=1)
-        assert (weights @ curves.lo[0] <= values).all() and (values <= weights @ curves.hi[0]).all()
+        assert (weights @ curves[0, ..., 0] <= values).all() and (values <= weights @ curves[0, ..., 1]).all()

@@ -6,7 +6,7 @@ import pytest
 
 from reach import Ensemble, Event, Steps, System
 from reach.model.prepared import Model
-from reach.core.signs import invariant
+from reach.model.signs import invariant
 
 
 def signs(dynamics, initial, constants=None, start=0, **sections):

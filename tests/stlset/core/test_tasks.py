@@ -33,7 +33,7 @@ def test_random_formulas_on_a_rotating_set(formula, hold, pieces):
     problem = claim(spec, {"x": "-y", "y": "x"}, {"x": (0.99, 1.01), "y": (0.2, 0.22)}, 2, hold=hold)
     task = Task(replace(problem, requirements={"spec": formula} | problem.requirements))
     settings = (
-        Settings() if task.outputs.matrix.mid.shape == (2, 5) else replace(BOX, segments=32, tolerance=0.1)
+        Settings() if task.outputs.channels.mid.shape == (2, 5) else replace(BOX, segments=32, tolerance=0.1)
     )
     lo, hi = task.signals(task.ranges, Attempt(settings, side="both", pieces=pieces)).bounds("spec")
     step = Fraction(1, 100)
