@@ -160,7 +160,7 @@ def judged(function, total=True, ties=False, seed=0):
     try:
         roots = reach.trace(function, NAMES)
     except reach.InputError as error:
-        return "refused" if not total and "NaN or infinite" in str(error) else f"FAULT: {error}"
+        return "refused" if "NaN or infinite" in str(error) else f"FAULT: {error}"
     rng = np.random.default_rng(seed)
     points = np.concatenate([rng.normal(size=(24, 3)), rng.integers(-3, 6, size=(40 * ties, 3)) / 2])
     with jax.enable_x64(True):

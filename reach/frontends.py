@@ -7,7 +7,7 @@ values = flatten(trained_params)  # by the names that `system` uses
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -29,6 +29,13 @@ def from_jax(function: Callable[..., Any], states: Any, params: Any = None, **se
     each number in it becomes a parameter, named as by `flatten`, and each text stays the expression that it
     spells, such as a disturbance. `sections` are the other arguments of `System`.
     """
+    return System(traced_rates(function, states, params, {}), **sections)
+
+
+def traced_rates(
+    function: Callable[..., Any], states: Any, params: Any, typical: Mapping[str, float]
+) -> dict[str, Expr]:
+    """The derivative of each state. It is compared with the function near the `typical` values too."""
     states = list(states) if isinstance(states, tuple) and is_vector(list(states)) else states
     keys = jax.tree.leaves(states)
     if not keys or not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
@@ -36,8 +43,9 @@ def from_jax(function: Callable[..., Any], states: Any, params: Any = None, **se
     values = flatten(params)
     if taken := values.keys() & {"t", "pi", *keys}:
         raise InputError(f"'{min(taken)}' is both a parameter and a state, t or pi. Rename one.")
-    rates = _paired(states, translate(function, (TIME, jax.tree.map(name, states), named(params)), values))
-    return System({key: rates[key] for key in keys}, **sections)
+    arguments = TIME, jax.tree.map(name, states), named(params)
+    rates = _paired(states, translate(function, arguments, {**values, **typical}))
+    return {key: rates[key] for key in keys}
 
 
 def _paired(states: Any, result: Any) -> dict[str, Expr]:

@@ -37,7 +37,12 @@ def lost_conditions(value: Expr, source: Expr) -> list[Expr]:
             missing.discard(node)
             # A branch that is not taken need not be defined.
             stack += node.args[:1] if node.op == "where" else node.args
-    return [node for node in wanted if node in missing]
+
+    def is_lost(condition: Expr) -> bool:
+        below = walk([condition], lambda node: node in seen or is_total(node))
+        return any(_may_fail(node) for node in below if node not in seen)
+
+    return list(filter(is_lost, wanted))
 
 
 def restricted(value: Expr, source: Expr) -> Expr:
@@ -85,6 +90,8 @@ def _is_nonzero(root: Expr) -> bool:
 
 def _is_positive(root: Expr) -> bool:
     """True for sums of exponentials or positive numbers, and squares, as in softplus and 1 + x^2."""
+    while root.op == "sqrt":
+        root = root.args[0]
     terms = _operands(root, "add", slice(None))
     rest = [a for a in terms if not (a.op == "exp" or (a.is_number and a.value > 0))]
     return len(rest) < len(terms) and all(map(_is_square, rest))

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError, suggestion
-from reach.expression import name
-from reach.model.system import System, entry
+from reach.expression import Expr, name
+from reach.expression.floats import nearest
+from reach.model.system import Range, System, entry
 from synth.formats import schema
 from synth.problem.sections import Sections, in_terms_of, mentioned
 
@@ -56,12 +57,17 @@ def inlined(own: Sections, folder: Path) -> Sections:
 
 def traced(function: Callable[..., Any], others: Mapping[str, Any]) -> System:
     """The system of a JAX function f(t, x, p), with the names that the other sections declare."""
-    from reach.frontends import from_jax
+    from reach.frontends import traced_rates
 
     own = schema.sections(others)
     given = {key: name(key) for section in _MEANINGS for key in own.get(section, {})}
+    values = {
+        key: value for section in ("initial", *_MEANINGS) for key, value in own.get(section, {}).items()
+    }
+    typical = {key: nearest(v.middle) for key, v in values.items() if isinstance(v, Range)}
+    typical |= {key: nearest(v.value) for key, v in values.items() if isinstance(v, Expr) and v.is_number}
     with entry("dynamics"):
-        return from_jax(function, list(own.get("initial", ())), given)
+        return System(traced_rates(function, list(own.get("initial", ())), given, typical))
 
 
 def _overrides(own: Sections) -> dict[str, Any]:

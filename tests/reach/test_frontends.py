@@ -52,6 +52,7 @@ def test_traced_expressions_agree_with_jax(function):
 def test_activations_have_no_needless_kinks_or_jumps():
     assert trace(jax.nn.softplus, "x") is parse("log(1 + exp(x))")
     assert trace(lambda x: jnp.where(x > 0, x, 0), "x") is parse("max(0, x)")
+    assert trace(lambda t: t % 2, "t") is parse("t - 2*floor(t/2)")
     assert "where" not in {node.op for node in walk(trace(FUNCTIONS["kinks"], XYZ))}
 
 
@@ -237,6 +238,16 @@ def test_a_translation_that_differs_from_jax_is_refused(route, monkeypatch):
     monkeypatch.setitem(elementwise._REAL, "expm1", lambda a: parse("exp(x) - 1.000001"))
     with pytest.raises(InputError, match="its translation gives"):
         route(jnp.expm1)
+
+
+def test_a_problem_is_compared_at_its_own_scale(monkeypatch):
+    def field(t, x, p):
+        return jnp.expm1(jnp.sqrt(x - 1e9) / 1e6)
+
+    monkeypatch.setitem(elementwise._REAL, "expm1", lambda a: 2 * a)
+    for start in 2e9, (2e9, 3e9):
+        with pytest.raises(InputError, match="its translation gives"):
+            synth.Problem(horizon=1, initial={"x": start}, dynamics=field)
 
 
 @pytest.mark.parametrize(

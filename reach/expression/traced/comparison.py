@@ -57,13 +57,13 @@ def compare(
 
 
 def _points(keys: list[str], typical: Mapping[str, float]) -> dict[str, np.ndarray]:
-    """Small and large values, all positive or of both signs. Half of the points use the typical values."""
+    """Small and large values, all positive or of both signs. Every other point is near the typical one."""
     random, column = np.random.default_rng(0), np.arange(POINTS)
     values = np.exp(random.normal(size=(len(keys), POINTS)) * np.where(column < POINTS // 2, 0.7, 2.5) - 0.5)
     values[(random.random(values.shape) < 0.5) & (column % 4 >= 2)] *= -1
     points = dict(zip(keys, values, strict=True))
     for key in typical.keys() & points.keys():
-        points[key][::2] = typical[key]
+        points[key][::2] = typical[key] * (1 + np.arange(POINTS // 2) * np.tanh(points[key][::2] - 0.5) / 50)
     return points
 
 

@@ -50,6 +50,19 @@ def _truncated(a: Expr) -> Expr:
     return apply("where", a, apply("floor", a), -apply("floor", -a))
 
 
+def _remainder(a: Expr, b: Expr) -> Expr:
+    return a - b * _truncated(a / b)
+
+
+def _as_modulo(item: Any) -> Any:
+    """JAX writes a % b as a remainder that is raised by b if negative. For b > 0 that is one floor."""
+    if isinstance(item, Expr) and item.op == "where" and (rest := item.args[0]).op == "sub":
+        a, b = rest.args[0], item.args[2].args[-1] if item.args[2].args else ZERO
+        if b.is_number and b.value > 0 and item.args == (_remainder(a, b), rest, rest + b):
+            return a - b * apply("floor", a / b)
+    return item
+
+
 def _round_to_even(a: Expr) -> Expr:
     up = apply("floor", a + HALF)
     return apply("where", up - (a + HALF), 2 * apply("floor", up / 2), up)
@@ -87,7 +100,7 @@ _REAL: dict[str, Callable[..., Expr]] = {
     "logistic": lambda a: (1 + apply("tanh", a * HALF)) / 2,  # exp(-a) could overflow
     "ceil": lambda a: -apply("floor", -a),
     "sign": lambda a: apply("where", a, apply("where", -a, 0, 1), -1),
-    "rem": lambda a, b: a - b * _truncated(a / b),
+    "rem": _remainder,
 }
 _INTEGER = {"add", "sub", "mul", "div", "rem", "neg", "abs", "sign", "min", "max", "square", "integer_pow"}
 _INTEGER |= {"and", "or", "xor", "not", "shift_left", "shift_right_logical", "shift_right_arithmetic"}
@@ -115,9 +128,7 @@ class Elementwise:
         if kind in _COMPARISONS:
             return lambda a, b: choices.compare(a, b, *_COMPARISONS[kind])
         if kind == "select_n":
-            return lambda index, *options: (
-                options[0] if len(set(options)) == 1 else _pick(choices, index, options)
-            )
+            return lambda index, *options: _pick(choices, index, options)
         if kind == "is_finite":
             return partial(choices.map, lambda a: 0 if isinstance(a, float) else choices.defined(a, 1))
         if kind == "convert_element_type":
@@ -204,4 +215,7 @@ class Elementwise:
 
 
 def _pick(choices: Choices, index: Any, options: tuple[Any, ...]) -> Any:
-    return choices.select(index, lambda i: options[i] if 0 <= i < len(options) else unsupported("select_n"))
+    if len(set(options)) == 1:
+        return options[0]
+    chosen = choices.select(index, lambda i: options[i] if 0 <= i < len(options) else unsupported("select_n"))
+    return _as_modulo(chosen)

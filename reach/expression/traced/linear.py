@@ -82,11 +82,11 @@ def cholesky(matrix: Any) -> np.ndarray:
     return factor
 
 
-def substituted(matrix: np.ndarray, right: np.ndarray, lower: bool, unit_diagonal: bool) -> np.ndarray:
+def substituted(matrix: Any, right: Any, lower: bool, unit_diagonal: bool) -> np.ndarray:
     """The X with matrix @ X = right, from one triangle of the matrix."""
     if not lower:
         return substituted(matrix[::-1, ::-1], right[::-1], True, unit_diagonal)[::-1]
-    result = np.full(right.shape, ZERO)
+    result: Any = np.full(right.shape, ZERO)
     for i, j in np.ndindex(right.shape):
         rest = tidy("sub", right[i, j], summed(list(map(_times, matrix[i, :i], result[:i, j]))))
         result[i, j] = rest if unit_diagonal else _ratio(rest, matrix[i, i])
