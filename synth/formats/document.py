@@ -11,15 +11,21 @@ from functools import partial
 from typing import Any
 
 from reach.expression import Expr, evaluate, name, walk
+from reach.expression.conditions import Condition
 from reach.model.events import Event
 from reach.model.system import Steps
 from stlset.logic.printer import show
 from synth.formats.numbers import exact_text
-from synth.problem.sections import mentioned
+from synth.problem.sections import defined_by_some, mentioned
 
 _ORDER = (
-    "horizon", "after_horizon", "minimize", "observations", "initial", "constants", "parameters",
-    "disturbances", "inputs", "definitions", "dynamics", "network", "events", "prepare", "spec", "scenarios",
+    "horizon", "after_horizon", "start_mode", "minimize", "observations", "initial", "constants",
+    "parameters", "disturbances", "inputs", "definitions", "dynamics", "modes", "network", "events",
+    "prepare", "spec", "scenarios",
+)  # fmt: skip
+_EVENT = (
+    "from_", "at", "every", "when", "to", "set", "priority", "persistent", "already_true",
+    "values_from_trigger",
 )  # fmt: skip
 _LONG, _SHORT = 2000, 8  # nodes: of an expression worth shortening, and of a term not worth a name
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?")
@@ -47,30 +53,49 @@ def with_formulas(layer: Any, convert: Callable[[Any], Any]) -> Any:
 
 def _with_shared_terms_named(sections: Mapping[str, Any]) -> Mapping[str, Any]:
     """Text repeats a term wherever it is used, which for a neural network is exponential in its depth."""
-    events = sections.get("events", [])
+    events, modes = sections.get("events", []), sections.get("modes", {})
     tables = [sections.get("dynamics", {}), sections.get("definitions", {}), *(event.set for event in events)]
+    tables += [table for mode in modes.values() for table in mode.values()]
     roots = [root for table in tables for root in table.values()]
+    comparisons = [part for event in events if event.when for part in event.when.comparisons()]
+    roots += [side for part in comparisons for side in (part.small, part.large)]
     if max(evaluate(roots, lambda node, *sizes: 1 + sum(sizes)), default=0) <= _LONG:
         return sections
     uses = Counter([*roots, *(operand for node in walk(roots) for operand in node.args)])
     taken = mentioned(dict(sections)) | {
-        key for table in sections.values() if isinstance(table, dict) for key in table
+        key for table in (*sections.values(), *tables) if isinstance(table, dict) for key in table
     }
     unused = (key for i in itertools.count(1) if (key := f"term_{i}") not in taken)
     terms: dict[str, Expr] = {}
 
-    def visit(node: Expr, *operands: tuple[Expr, int]) -> tuple[Expr, int]:
+    local = defined_by_some(sections)
+
+    def visit(node: Expr, *operands: tuple[Expr, float]) -> tuple[Expr, float]:
         short = Expr(node.op, tuple(operand for operand, _ in operands), node.value)
-        size = 1 + sum(size for _, size in operands)
+        # A term that has a meaning in some modes only cannot go under [definitions].
+        size = -math.inf if node.value in local else 1 + sum(size for _, size in operands)
         if uses[node] == 1 or size <= _SHORT:
             return short, size
         terms[key := next(unused)] = short
         return name(key), 1
 
-    shortened = (short for short, _ in evaluate(roots, visit))
-    dynamics, definitions, *jumps = ({key: next(shortened) for key in table} for table in tables)
-    events = [Event(jump, event.at, event.every) for jump, event in zip(jumps, events, strict=True)]
-    changes = {"dynamics": dynamics, "definitions": terms | definitions, "events": events}
+    shorter = {root: short for root, (short, _) in zip(roots, evaluate(roots, visit), strict=True)}
+
+    def shortened(table: Mapping[str, Expr]) -> dict[str, Expr]:
+        return {key: shorter[root] for key, root in table.items()}
+
+    def jump(event: Event) -> Event:
+        when = event.when and event.when.rewritten(lambda sides: [shorter[side] for side in sides])
+        return Event(**vars(event) | {"set": shortened(event.set), "when": when})
+
+    changes = {
+        "dynamics": shortened(tables[0]),
+        "definitions": terms | shortened(tables[1]),
+        "modes": {
+            key: {part: shortened(table) for part, table in mode.items()} for key, mode in modes.items()
+        },
+        "events": list(map(jump, events)),
+    }
     return {**sections, **{key: value for key, value in changes.items() if value}}
 
 
@@ -83,7 +108,11 @@ def _plain(value: Any) -> Any:
         case Steps():
             return _plain({"times": value.times, "values": value.values})
         case Event():
-            return _plain(({"at": value.at} if value.at else {"every": value.every}) | {"set": value.set})
+            fields = {key: getattr(value, key) for key in _EVENT}
+            fields["from_"] = value.from_[0] if len(value.from_) == 1 else value.from_
+            return _plain({key.rstrip("_"): field for key, field in fields.items() if field})
+        case Condition():
+            return repr(value)
         case Fraction():
             return int(value) if abs(value) < 2**53 and value.denominator == 1 else exact_text(value)
         case Mapping():
@@ -104,8 +133,8 @@ def to_toml(data: Mapping[str, Any]) -> str:
     for key, value in data.items():
         if key == "events" and value:
             tables += [("[[events]]", event) for event in value]
-        elif key == "scenarios":
-            tables += [(f"[scenarios.{_key(name)}]", scenario) for name, scenario in value.items()]
+        elif key in ("modes", "scenarios"):
+            tables += [(f"[{key}.{_key(name)}]", table) for name, table in value.items()]
         elif isinstance(value, Mapping):
             tables.append((f"[{key}]", value))
         else:

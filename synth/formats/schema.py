@@ -8,17 +8,27 @@ from typing import Any
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, expression
+from reach.expression.conditions import Condition, condition
 from reach.model.events import Event
+from reach.model.modes import Mode
 from reach.model.system import Range, Steps, entry
 from stlset.logic.formula import Formula
 from synth.formats.numbers import quantity
 from synth.problem.sections import Sections, Where
 
 # The most entries of a section. Each is far above what a proof can handle.
-LIMITS = {"scenarios": 200, "spec": 1_000, "events": 10_000, "dynamics": 5_000, "initial": 5_000}
+LIMITS = {
+    "scenarios": 200,
+    "spec": 1_000,
+    "events": 10_000,
+    "modes": 1_000,
+    "dynamics": 5_000,
+    "initial": 5_000,
+}
 MAX_ENTRIES = 100_000
 
 _NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
+_PLAIN_NAME = re.compile(r"[^\W\d]\w{0,499}")
 
 
 def sections(data: Any) -> Sections:
@@ -139,16 +149,59 @@ def _steps(value: Any, where: Where) -> Steps:
     return Steps(signal.get("times", ()), signal.get("values", ()))
 
 
+def _time(value: Any, where: Where = ()) -> Expr:
+    if _is_list(value):
+        raise InputError('This takes a number, or the name of a constant or parameter, such as "tau".')
+    return _expression(value)
+
+
+def _period(value: Any, where: Where) -> Any:
+    period = _time(value)
+    return _duration(period, where) if period.is_number else period
+
+
+def _condition(value: Any, where: Where) -> Condition:
+    return condition(str(value) if isinstance(value, Formula) else value)
+
+
+def _flag(value: Any, where: Where) -> bool:
+    if not isinstance(value, bool):
+        raise InputError("Write true or false, without quotes.")
+    return value
+
+
+def _mode_name(value: Any, where: Where = ()) -> str:
+    if not isinstance(value, str):
+        raise InputError('This takes the name of a mode, in quotes, such as "idle".')
+    if not _PLAIN_NAME.fullmatch(value):
+        raise InputError(f"'{value[:50]}' cannot name a mode. Use letters, digits and _, a letter first.")
+    return value
+
+
+def _mode_names(value: Any, where: Where) -> list[str]:
+    if not (found := _list(_mode_name, value, where)):
+        raise InputError("No mode is listed. Name one, or leave 'from' out to mean all.")
+    return found
+
+
+def _modes(value: Any, where: Where) -> Sections:
+    modes = {}
+    for key, mode in _table(value, where).items():
+        with entry(*where, key):
+            fields = mode._asdict() if isinstance(mode, Mode) else mode
+            modes[_mode_name(key)] = _record(fields, (*where, key), dict.fromkeys(Mode._fields, _expressions))
+    return modes
+
+
 def _events(value: Any, where: Where) -> list[Event]:
-    readers: dict[str, Any] = {"at": partial(_list, quantity), "every": _duration, "set": _expressions}
     events = []
     for i, item in enumerate(_list(lambda item: item, value, where)):
         with entry(*where, i):
             event = item
             if not isinstance(item, Event):
-                parts = _record(item, (*where, i), readers)
-                event = Event(parts.get("set", {}), parts.get("at", ()), parts.get("every"))
-            if not event.set:
+                parts = _record(item, (*where, i), _EVENT)
+                event = Event(from_=parts.pop("from", ()), **parts)
+            if not event.set and event.to is None:
                 raise InputError('The event changes nothing. Add a line such as set = { x = "x + 1" }.')
             if any(isinstance(time, Fraction) and time < 0 for time in event.at):
                 raise InputError("An event cannot fire before t = 0. Remove its negative times.")
@@ -194,8 +247,19 @@ def _as_given(value: Any, where: Where) -> Any:
 
 
 _expressions = partial(_named, _expression)
+_EVENT: dict[str, Any] = {
+    "at": partial(_list, _time),
+    "every": _period,
+    "when": _condition,
+    "from": _mode_names,
+    "to": _mode_name,
+    "set": _expressions,
+    "priority": _expression,
+    **dict.fromkeys(("persistent", "already_true", "values_from_trigger"), _flag),
+}
 _OVERRIDES: dict[str, Any] = {"constants": partial(_named, _value), "inputs": partial(_named, _steps)}
 _SCENARIO: dict[str, Any] = {
+    "start_mode": _mode_name,
     "initial": partial(_named, _value),
     **_OVERRIDES,
     "disturbances": partial(_named, _range),
@@ -212,6 +276,7 @@ _PROBLEM: dict[str, Any] = {
     "parameters": partial(_named, _range),
     "definitions": _expressions,
     "dynamics": _expressions,
+    "modes": _modes,
     "network": _network,
     **_SCENARIO,
     "scenarios": _scenarios,

@@ -9,7 +9,7 @@ from reach.expression import Expr, name
 from reach.expression.floats import nearest
 from reach.model.system import Range, System, entry
 from synth.formats import schema
-from synth.problem.sections import Sections, in_terms_of, mentioned
+from synth.problem.sections import Sections, in_modes, in_terms_of, layers, mentioned, states
 
 MODEL_SUFFIXES = (".xml", ".sbml", ".ant")
 _MEANINGS = ("constants", "parameters", "disturbances", "inputs", "definitions", "dynamics")
@@ -22,12 +22,12 @@ def inlined(own: Sections, folder: Path) -> Sections:
         source = own.pop("model")
         model = _read(source, folder, _overrides(own))
     starts, constants = model.setdefault("initial", {}), model.get("constants", {})
-    states = model.get("dynamics", {})
+    stateful = set(states(model, model))
     known = {key for section in _MEANINGS for key in model.get(section, {})}
     used = known | mentioned([model, own])
     for section in _MEANINGS:
         for key in own.get(section, {}):
-            if key in states and section != "dynamics":
+            if key in stateful and section != "dynamics":
                 message = f"'{key}' changes with time in the model. Give its start under [initial]."
                 raise InputError(message, (section, key))
             if (
@@ -41,6 +41,9 @@ def inlined(own: Sections, folder: Path) -> Sections:
             for other in _MEANINGS:
                 if other != section:
                     model.get(other, {}).pop(key, None)
+    for key in _switched(own) & constants.keys():
+        section = "definitions" if key in in_modes(own, "definitions") else "initial"
+        model.setdefault(section, {})[key] = constants.pop(key)
     own = _fixed_species_as_constants(own, constants)
     for section in own.keys() & {"initial", "constants"}:
         own[section] = in_terms_of(model.get(section, {}), own[section])
@@ -50,9 +53,16 @@ def inlined(own: Sections, folder: Path) -> Sections:
             scenario["events"] = model.get("events", []) + scenario["events"]
         own["scenarios"] = own["scenarios"] | {key: scenario}
     merged = {
-        key: model[key] + own[key] if key == "events" else model[key] | own[key] for key in model.keys() & own
+        key: model[key] + own[key] if key == "events" else model[key] | own[key]
+        for key in (model.keys() & own) - {"start_mode"}
     }
     return model | own | merged
+
+
+def _switched(own: Sections) -> set[str]:
+    """What the user's modes and events change. A constant of the model among them is one no more."""
+    events = [event for layer in layers(own).values() for event in layer.get("events", ())]
+    return {*in_modes(own, "dynamics"), *in_modes(own, "definitions"), *(k for e in events for k in e.set)}
 
 
 def traced(function: Callable[..., Any], others: Mapping[str, Any]) -> System:
@@ -66,6 +76,7 @@ def traced(function: Callable[..., Any], others: Mapping[str, Any]) -> System:
     }
     typical = {key: nearest(v.middle) for key, v in values.items() if isinstance(v, Range)}
     typical |= {key: nearest(v.value) for key, v in values.items() if isinstance(v, Expr) and v.is_number}
+    given |= {key: name(key) for key in in_modes(own, "definitions")}
     with entry("dynamics"):
         return System(traced_rates(function, list(own.get("initial", ())), given, typical))
 
@@ -73,12 +84,10 @@ def traced(function: Callable[..., Any], others: Mapping[str, Any]) -> System:
 def _overrides(own: Sections) -> dict[str, Any]:
     """The constants that the user changes, with None for those that then have no single fixed value."""
     scenarios = list(own.get("scenarios", {}).values())
-    layers = [*scenarios, *(layer.get("prepare", {}) for layer in [own, *scenarios])]
-    varied = [
-        key for layer in layers for section in ("initial", *_MEANINGS) for key in layer.get(section, {})
-    ]
+    parts = [*scenarios, *(layer.get("prepare", {}) for layer in [own, *scenarios])]
+    varied = [key for layer in parts for section in ("initial", *_MEANINGS) for key in layer.get(section, {})]
     varied += [key for section in _MEANINGS if section != "constants" for key in own.get(section, {})]
-    return own.get("initial", {}) | own.get("constants", {}) | dict.fromkeys(varied)
+    return own.get("initial", {}) | own.get("constants", {}) | dict.fromkeys([*varied, *_switched(own)])
 
 
 def location(model: str | Path, folder: Path) -> Path:
@@ -88,7 +97,7 @@ def location(model: str | Path, folder: Path) -> Path:
 def _read(model: Any, folder: Path, overrides: dict[str, Any]) -> Sections:
     if isinstance(model, System):
         parts = ("dynamics", "definitions", "disturbances", "inputs", "events")
-        return schema.sections({part: getattr(model, part) for part in parts})
+        return schema.sections({part: getattr(model, part) for part in parts} | model.with_modes)
     if not isinstance(model, str | Path):
         raise InputError('Name an SBML or Antimony file, such as model = "cell.xml".')
     from synth.sbml import read_model

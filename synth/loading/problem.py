@@ -16,7 +16,7 @@ from synth.formats import document, schema
 from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
 from synth.loading import models
-from synth.problem.sections import Sections, layers
+from synth.problem.sections import Sections, defined_by_some, in_modes, layers
 from synth.problem.statement import Statement
 
 if TYPE_CHECKING:
@@ -97,6 +97,7 @@ class Problem(Statement):
     def _observations(self, folder: Path) -> dict[str | None, Table]:
         tables = {}
         known = [*self.sections.get("initial", ()), *self.sections.get("definitions", ())]
+        known += in_modes(self.sections, "definitions").keys() - defined_by_some(self.sections) - set(known)
         for name, layer in layers(self.sections).items():
             if "observations" in layer:
                 from synth.formats.observations import observed

@@ -4,26 +4,32 @@ from collections.abc import Collection, Iterator, Mapping
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
+from reach.expression.text import is_mode_test
 from reach.model.system import entry
 from stlset.claim import Claim
 from stlset.logic.formula import Formula
 from synth.problem.comparison import Comparison
 from synth.problem.names import Names, Scope, Symbol
 from synth.problem.scenario import Scenario, owned, scenario
-from synth.problem.sections import DECLARING, Sections, Where, layers, mentioned
+from synth.problem.sections import (
+    DECLARING,
+    Sections,
+    Where,
+    defined_by_some,
+    in_modes,
+    layers,
+    mentioned,
+    states,
+)
 
 
 def lowered(problem: Sections) -> tuple[dict[str | None, Scenario], list[Claim]]:
     """The problem itself and then each scenario: their own runs, and what is claimed of them."""
-    for key in problem.get("parameters", {}):
-        taken = [f"[{s}]" for s in DECLARING if s != "parameters" and key in problem.get(s, {})]
-        if taken or key in ("t", "pi"):
-            owner = taken[0] if taken else "the language"
-            raise InputError(f"'{key}' is already taken by {owner}. Keep one meaning.", ("parameters", key))
+    _check_meanings(problem)
     table = Names(problem)
     for title, layer in layers(problem).items():
         with owned(problem, title, table):
-            _check_model(layer, table.known[title])
+            _check_model(layer, table.known[title], defined_by_some(problem))
     scenarios = {title: scenario(problem, title, table) for title in layers(problem)}
     claims = []
     for title in scenarios:
@@ -34,24 +40,67 @@ def lowered(problem: Sections) -> tuple[dict[str | None, Scenario], list[Claim]]
 
 
 def unknown_name(key: str, known: Collection[str], where: Where = ()) -> InputError:
+    if is_mode_test(name(key)):
+        hint = suggestion(key, known) or f" Add [modes.{key.partition('(')[2][:-1]}]."
+        return InputError(f"{key} names no mode.{hint}", where)
     hint = suggestion(key, known) or " Add it to [constants] or [parameters]."
     return InputError(f"'{key}' is not defined.{hint}", where)
 
 
-def _check_model(sections: Sections, known: set[str]) -> None:
-    entries = list(_entries(sections))
+def _check_meanings(problem: Sections) -> None:
+    """One name has one meaning. The system checks that too, but does not see parameters or every mode."""
+    stateful = {key for layer in layers(problem).values() for key in states(problem, layer)}
+    for key in problem.get("parameters", {}):
+        taken = [f"[{s}]" for s in DECLARING if s != "parameters" and key in problem.get(s, {})]
+        taken += ["a state"] * (key in stateful) + ["the language"] * (key in ("t", "pi"))
+        if taken:
+            raise InputError(
+                f"'{key}' is already taken by {taken[0]}. Keep one meaning.", ("parameters", key)
+            )
+    for key, (mode, *_) in in_modes(problem, "definitions").items():
+        for section in "constants", "parameters", "disturbances", "inputs":
+            if any(key in layer.get(section, {}) for layer in layers(problem).values()):
+                raise InputError(
+                    f"'{key}' is already taken by [{section}]. A mode can only replace a definition: "
+                    f'use a new name, which [definitions] sets to "{key}".',
+                    ("modes", mode, "definitions", key),
+                )
+    for key, (mode, *_) in in_modes(problem, "dynamics").items():
+        if key not in problem.get("initial", {}):
+            hint = suggestion(key, problem.get("initial", {})) or " Add it to [initial]."
+            raise InputError(f"The state '{key}' has no start.{hint}", ("modes", mode, "dynamics", key))
+
+
+def _check_names(entries: list[tuple[Where, object]], known: set[str], local: set[str]) -> None:
     if mentioned([value for _, value in entries]) <= known:
         return
     for where, value in entries:
         if strangers := mentioned(value) - known:
-            raise unknown_name(min(strangers), known, where)
+            if (key := min(strangers)) in local:
+                raise InputError(
+                    f"Only some modes define '{key}'. Give it a value in [definitions] too.", where
+                )
+            raise unknown_name(key, known, where)
+
+
+def _check_model(sections: Sections, known: set[str], local: set[str]) -> None:
+    _check_names(list(_entries(sections)), known, local)
+    for title, mode in sections.get("modes", {}).items():
+        entries: list[tuple[Where, object]] = [
+            (("modes", title, section, key), value)
+            for section in mode
+            for key, value in mode[section].items()
+        ]
+        _check_names(entries, known | mode.get("definitions", {}).keys(), local)
+    if local and (spec := sections.get("spec")):
+        _check_names([(("spec", key), f) for key, f in spec.items()], mentioned(spec) - local, local)
 
 
 def _entries(sections: Sections) -> Iterator[tuple[Where, object]]:
     for section in "initial", "constants", "inputs", "definitions", "dynamics":
         yield from (((section, key), value) for key, value in sections.get(section, {}).items())
     for i, event in enumerate(sections.get("events", ())):
-        yield from ((("events", i, "set", key), value) for key, value in event.set.items())
+        yield from ((("events", i, *where), value) for where, value in event.entries())
     for section in "constants", "inputs":
         yield from (
             (("prepare", section, k), v) for k, v in sections.get("prepare", {}).get(section, {}).items()

@@ -43,7 +43,8 @@ class Comparison:
             )
 
         definitions = {}
-        for key in wanted:
+        # The product knows `NAME.mode(...)` by its mode states.
+        for key in (key for key in wanted if key not in theirs.system.mode_tests):
             spelling = self._table.spelling(Symbol(key, scope=scope))
             (meaning,) = substitute(theirs.written_out(other.localised([name(key)])), renamed)
             if meaning is not name(spelling):

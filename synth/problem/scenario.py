@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from reach.errors import InputError, suggestion
-from reach.expression import Expr, name, names, substitute
+from reach.expression import ZERO, Expr, name, names, substitute
 from reach.model.ensemble import Ensemble
 from reach.model.system import System
 from synth.problem.names import Names, Scope, Symbol
 from synth.problem.prepare import Preparation, merged
-from synth.problem.sections import Sections, in_terms_of, mentioned
+from synth.problem.sections import Sections, in_terms_of, mentioned, states
 
 # A scenario may move a name between these: a disturbance can become a constant, or a constant an input.
 _SOURCES = ("constants", "inputs", "disturbances")
@@ -58,23 +58,35 @@ def scenario(problem: Sections, title: str | None, table: Names) -> Scenario:
     initial = {key: local(value) for key, value in starts.items()}
     events = (problem | changes).get("events", [])
     with owned(problem, title, table):
-        model = problem.get("dynamics", {}), problem.get("definitions", {})
-        system = System(*model, tables["disturbances"], tables["inputs"], events)
+        dynamics = dict.fromkeys(states(problem, changes), ZERO) | problem.get("dynamics", {})
+        system = System(
+            dynamics,
+            problem.get("definitions"),
+            tables["disturbances"],
+            tables["inputs"],
+            events,
+            problem.get("modes"),
+            (problem | changes).get("start_mode"),
+        )
         ensemble = Ensemble(system.substituted(aliases) if aliases else system, initial, tables["constants"])
         if "prepare" in problem or "prepare" in changes:
             entries = merged(problem.get("prepare", {}), changes.get("prepare", {}))
             preparation = Preparation(entries, tables["constants"], parameters, aliases, table)
             ensemble = preparation.applied(system.substituted(aliases), initial)
+        for i, event in enumerate(ensemble.system.events):
+            if any(not isinstance(time, Expr) and time < 0 for time in event.at):
+                raise InputError("An event cannot fire before t = 0. Change its times.", ("events", i, "at"))
     return Scenario(ensemble, aliases)
 
 
 def _check_used(problem: Sections, changes: Sections, title: str | None) -> None:
     """A misspelt override would leave the scenario the same as the problem, and prove the wrong thing."""
     known = {key for section in (*_SOURCES, "parameters") for key in problem.get(section, {})}
+    stateful = set(states(problem, changes))
     for section in _SOURCES:
         for key in changes.get(section, {}):
             where = ("scenarios", str(title), section, key)
-            if key in problem.get("dynamics", {}):
+            if key in stateful:
                 raise InputError(f"'{key}' is a state. Override its start with initial.{key}.", where)
             others = {k: v for k, v in changes[section].items() if k != key}
             if key not in known and key not in mentioned(

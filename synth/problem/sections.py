@@ -1,5 +1,6 @@
 """A problem as data: the sections of a problem file, with each value of its checked type."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from reach.expression import Expr, names, substitute
@@ -18,8 +19,36 @@ def layers(problem: Sections) -> dict[str | None, Sections]:
     return {None: problem} | problem.get("scenarios", {})
 
 
-def declared(*layers: Sections) -> set[str]:
-    return {"t", *(key for layer in layers for section in DECLARING for key in layer.get(section, {}))}
+def declared(problem: Sections, layer: Sections) -> set[str]:
+    """The names that have a meaning throughout the runs of that layer."""
+    keys = {key for part in (problem, layer) for section in DECLARING for key in part.get(section, {})}
+    tests = {f"mode({key})" for key in problem.get("modes", {})}
+    defined = in_modes(problem, "definitions").keys() - defined_by_some(problem)
+    return {"t", *keys, *states(problem, layer), *defined, *tests}
+
+
+def states(problem: Sections, layer: Sections) -> list[str]:
+    """Those with an equation, in some mode at least, and those with a start that any event sets."""
+    assigned = {key for part in layers(problem).values() for e in part.get("events", ()) for key in e.set}
+    jumping = [key for part in (problem, layer) for key in part.get("initial", {}) if key in assigned]
+    return list(dict.fromkeys([*problem.get("dynamics", {}), *in_modes(problem, "dynamics"), *jumping]))
+
+
+def in_modes(problem: Mapping[str, Any], section: str) -> dict[str, list[str]]:
+    """For each name under that section of any mode, the modes that have it."""
+    found: dict[str, list[str]] = {}
+    for title, mode in problem.get("modes", {}).items():
+        for key in mode.get(section, {}):
+            found.setdefault(key, []).append(title)
+    return found
+
+
+def defined_by_some(problem: Mapping[str, Any]) -> set[str]:
+    """The definitions that have no value in some mode."""
+    partly = {
+        k for k, modes in in_modes(problem, "definitions").items() if len(modes) < len(problem["modes"])
+    }
+    return partly - problem.get("definitions", {}).keys()
 
 
 def in_terms_of(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:

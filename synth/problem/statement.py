@@ -98,5 +98,5 @@ def _check_complete(sections: Sections) -> None:
             raise InputError(
                 "The network has no species. List them with their starts in [initial].", ("network",)
             )
-    elif "dynamics" not in sections and "definitions" not in sections:
+    elif not any(sections.get(key) for key in ("dynamics", "definitions", "modes", "events")):
         raise InputError('There are no equations. Add [dynamics], or name an SBML file: model = "cell.xml".')
