@@ -12,7 +12,7 @@ from scipy.optimize import differential_evolution
 
 from reach.deadline import Deadline
 from reach.runtime import compiled
-from reach.simulation.kernel import in_parallel
+from reach.simulation.differentiable.kernel import in_parallel
 from stlset.outcome import Outcome, Verdict
 from stlset.search.prover import prove
 from synth.loading import Problem

@@ -11,7 +11,7 @@ Stacks = Annotated[np.ndarray, "float64", 4]
 Indices = Annotated[np.ndarray, "uint32", 1]  # unsigned, so that Numba need not allow for negative ones
 IndexTable = Annotated[np.ndarray, "uint32", 2]
 Counts = Annotated[np.ndarray, "int64", 1]
-Flags = Annotated[np.ndarray, "boolean", 1]
+Flags = Annotated[np.ndarray, "bool", 1]
 
 
 def argument_types(owner: Any) -> tuple[Any, ...]:
@@ -21,11 +21,11 @@ def argument_types(owner: Any) -> tuple[Any, ...]:
 
 
 def _numba_type(hint: Any) -> Any:
-    from numba import types
+    from numba import from_dtype, types
 
     if hasattr(hint, "__metadata__"):
         element, dimensions = hint.__metadata__
-        return types.Array(getattr(types, element), dimensions, "C")
+        return types.Array(from_dtype(np.dtype(element)), dimensions, "C")
     if hasattr(hint, "_fields"):
         return types.BaseTuple.from_types(argument_types(hint), hint)
     return {int: types.int64, float: types.float64, bool: types.boolean}[hint]

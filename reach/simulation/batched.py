@@ -7,15 +7,21 @@ from typing import Any
 import numpy as np
 
 from reach.errors import InputError, suggestion
-from reach.expression import expression, names
+from reach.expression import expression, name, names
+from reach.lazy import exports
 from reach.model.ensemble import Ensemble
-from reach.simulation.adaptive import Integrator
-from reach.simulation.fixed import simulate_on_grid
-from reach.simulation.grid import Grid
-from reach.simulation.model import Model, jump_times
-from reach.simulation.stepping import Accuracy
+from reach.simulation.adaptive import Signals, Simulator
 
-__all__ = ["Grid", "Model", "simulate_many", "simulate_on_grid"]
+# Only these need JAX.
+__all__, __getattr__, __dir__ = exports(
+    __name__,
+    {
+        "reach.simulation.differentiable.fixed": "simulate_on_grid",
+        "reach.simulation.differentiable.model": "Model",
+        "reach.simulation.grid": "Grid",
+    },
+)
+__all__ += ["simulate_many"]
 
 
 def simulate_many(
@@ -30,36 +36,36 @@ def simulate_many(
     `values` gives parameters, uncertain starts and constants, and disturbances, each as a number or one value
     per run. A disturbance may also be (run, time), each value holding until the next time. A range that is
     left out takes its middle. Steps adapt to each run's relative `tolerance`, and stiff runs get an implicit
-    solver. A run that blows up or leaves a function's domain is NaN from there on. Later calls reuse the
-    compiled program.
+    solver. A run that blows up, leaves a function's domain or has jumps that accumulate is NaN from there on.
     """
     times = np.asarray(times, float)
     if times.ndim != 1 or not times.size or not (np.isfinite(times).all() and (np.diff(times) >= 0).all()):
         raise InputError("The times must be a flat list of finite numbers, in increasing order.")
     if times[0] < ensemble.start:
         raise InputError(f"The runs begin at t = {float(ensemble.start):g}. Ask for no earlier time.")
+    if not 1e-14 <= tolerance <= 0.1:
+        raise InputError("The tolerance must be between 1e-14 and 0.1.")
     columns = tuple(ensemble.system.states if columns is None else columns)
-    integrator = _integrator(ensemble, columns)
+    simulator = _simulator(ensemble, columns)
     arrays, runs = _checked(ensemble, values, len(times))
-    stops = np.union1d(times, jump_times(ensemble, times[-1]))
-    current = np.maximum(np.searchsorted(times, stops, "right") - 1, 0)
-    signals = np.empty((len(stops), len(ensemble.system.disturbances), runs))
-    for i, key in enumerate(ensemble.system.disturbances):
-        signals[:, i] = arrays[key].T[current] if arrays[key].ndim == 2 else arrays[key]
-    given = integrator.model.rows(arrays, runs, np)
-    outputs = integrator(stops, given, signals, Accuracy(tolerance), stiff=True).outputs
-    if not np.array_equal(stops, times):
-        outputs = outputs[np.searchsorted(stops, times)]
-    return {key: outputs[:, i].T for i, key in enumerate(columns)}
+    disturbances = [arrays[key] for key in ensemble.system.disturbances]
+    pieces = len(times) if any(array.ndim == 2 for array in disturbances) else 1
+    levels = np.empty((runs, pieces, len(disturbances)))
+    for i, array in enumerate(disturbances):
+        levels[..., i] = array if array.ndim == 2 else array[..., None]
+    outputs = simulator(times, arrays, runs, Signals(times[:pieces], levels), tolerance).outputs
+    return {key: outputs[:, i] for i, key in enumerate(columns)}
 
 
 @lru_cache(maxsize=8)
-def _integrator(ensemble: Ensemble, columns: tuple[str, ...]) -> Integrator:
-    outputs = ensemble.written_out(map(expression, columns))
+def _simulator(ensemble: Ensemble, columns: tuple[str, ...]) -> Simulator:
+    outputs = ensemble.written_out(
+        name(key) if key in ensemble.system.dynamics else expression(key) for key in columns
+    )
     known = {"t", *ensemble.system.declared, *ensemble.ranges, *ensemble.parameters}
     for key in sorted(set(names(*outputs)) - known):
         raise InputError(f"The column uses '{key}', which the model does not have.{suggestion(key, known)}")
-    return Integrator(Model(ensemble, outputs, inline_up_to=300, values_only=True))
+    return Simulator(ensemble, outputs)
 
 
 def _checked(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reach.model.ensemble import Ensemble
-from reach.simulation.model import jump_times
+from reach.simulation.timetable import jump_times
 
 MAX_SAMPLES = 400  # beyond this, further steps go between the samples
 

@@ -70,16 +70,38 @@ class RunSpace:
             signals[key] = Steps([self.edges[i] for i in changes], [levels[i] for i in changes])
         return Run(values, signals)
 
-    def simplified(self, points: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """With bang-bang signals, which stop switching where `slopes` show that nothing depends on them."""
+    def held(self, levels: np.ndarray) -> np.ndarray:
+        """The points with constant disturbances, from one value for each range and for each disturbance."""
+        return np.repeat(levels, [1] * len(self.ranges) + [len(self.edges)] * len(self.disturbances), axis=1)
+
+    def groups(self, count: int) -> np.ndarray:
+        """A group's number for each coordinate: each range alone, and about `count` stretches of signals."""
+        pieces = len(self.edges)
+        each = min(pieces, max(8, count // max(1, len(self.disturbances))))
+        stretches = [
+            len(self.ranges) + i * each + np.arange(pieces) * each // pieces
+            for i in range(len(self.disturbances))
+        ]
+        return np.concatenate([np.arange(len(self.ranges)), *stretches])
+
+    def filled(self, points: np.ndarray, default: np.ndarray) -> np.ndarray:
+        """With each NaN piece of a signal at its neighbours' level, and any other NaN at the default."""
         points = points.copy()
         for _, _, where in self._signals():
-            weight = np.abs(slopes[:, where])
-            matters = weight > 1e-6 * weight.max(axis=1, keepdims=True)
-            source = np.maximum.accumulate(np.where(matters, np.arange(len(self.edges)), 0), axis=1)
-            source = np.maximum(source, matters.argmax(axis=1)[:, None])
-            points[:, where] = np.take_along_axis(points[:, where].round(), source, axis=1)
-        return points
+            known = ~np.isnan(points[:, where])
+            source = np.maximum.accumulate(np.where(known, np.arange(len(self.edges)), 0), axis=1)
+            source = np.maximum(source, known.argmax(axis=1)[:, None])
+            points[:, where] = np.nan_to_num(np.take_along_axis(points[:, where], source, axis=1), nan=0.5)
+        return np.where(np.isnan(points), default, points)
+
+    def plainer(self, point: np.ndarray) -> list[np.ndarray]:
+        """Points like it, the plainest first: bang-bang signals that stop switching, and the point itself."""
+        rounded = np.where(np.arange(self.size) < len(self.ranges), point, point.round())
+        cuts = np.unique(np.linspace(1, len(self.edges), 12).astype(int))
+        piece = np.concatenate(
+            [np.zeros(len(self.ranges)), *[np.arange(len(self.edges))] * len(self.disturbances)]
+        )
+        return [*self.filled(np.where(piece < cuts[:, None], rounded, np.nan), point), point]
 
     def _signals(self) -> list[tuple[str, Range, slice]]:
         first, count = len(self.ranges), len(self.edges)

@@ -1,23 +1,32 @@
-"""Search for runs that break a claim, by sampling and gradient descent. Only a proof can confirm one."""
+"""Search for runs that break a claim, by sampling and local search. Only a proof can confirm one.
 
-from collections.abc import Callable
+Corners and random points come first. Around the worst of them, the response of every output to each range
+and to each piece of a disturbance is measured. Those responses give the bang-bang signal that drives an
+output furthest at a given time, which is the worst one if the model is linear, and the slope of the margin.
+"""
 
-import jax
+import itertools
+
 import numpy as np
-from jax import Array
 
 from reach.deadline import Deadline
 from reach.model.ensemble import Run
-from reach.runtime import compiled
-from reach.simulation.adaptive import RUNS
 from stlset.claim import Claim
 from stlset.search.scoring import Scorer
 
-# Of points and of which requirement each one attacks: all their margins, and the slope of that one.
-Probe = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-
 PIECES = 160  # of each disturbance
-STEPS = 60_000  # of the grid, summed over all probes of a search
+WORK = 4e7  # instructions, which take about a nanosecond each
+FEWEST_RUNS, MOST_RUNS = 500, 4000
+_TOLERANCE = 1e-7
+_PILOTS = 16
+_MOST_CORNERS = 128
+_ATTACKED = 6  # requirements
+_STARTS = 4  # of the local search, for each of those
+_TURNS = 12  # of one local search
+_NUDGES = 1e-3, 0.1  # of a range, and of a piece of a disturbance
+_STRIDES = 0.4 ** np.arange(7)
+_TARGETS, _TRIED = 8, 12  # times at which each output is driven to its extremes, and such runs simulated
+_VALUES = 4_000_000  # in one batch of outputs
 
 
 def falsify(claim: Claim, seed: int = 0, deadline: Deadline | None = None) -> list[tuple[float, str, Run]]:
@@ -28,71 +37,143 @@ def falsify(claim: Claim, seed: int = 0, deadline: Deadline | None = None) -> li
     """
     if not claim.requirements:
         return []
-    scorer, random = Scorer(claim, pieces=PIECES), np.random.default_rng(seed)
-    space, keys = scorer.space, list(claim.requirements)
-    pilot = scorer.simulate({}, space.draw(random, RUNS))
-    if not space.size:
-        points, margins = np.zeros((RUNS, 0)), scorer.scores({}, pilot).margins
-    else:
-        grid = scorer.grid(pilot, least=2 * PIECES, density=1.5)
-        probes = 8 if grid.method == "implicit" else int(np.clip(STEPS // grid.steps, 8, 40))
-
-        def probe(points: Array, aims: Array) -> tuple[Array, Array]:
-            margins, pull_back = jax.vjp(lambda points: scorer.on_grid(grid, {}, points).margins, points)
-            return margins, pull_back(jax.nn.one_hot(aims, len(keys), dtype=margins.dtype))[0]
-
-        points, margins = _search(compiled(probe), scorer, random, probes, deadline or Deadline())
-    found = [
-        (float(np.nanmin(column)), key, scorer.run(points[np.nanargmin(column)]))
-        for key, column in zip(keys, margins.T, strict=True)
-        if not np.isnan(column).all()
-    ]
-    return sorted(found, key=lambda entry: entry[0])
+    search = _Search(Scorer(claim, pieces=PIECES, tolerance=_TOLERANCE), deadline or Deadline())
+    with np.errstate(all="ignore"):
+        search.explore(np.random.default_rng(seed))
+        return sorted(search.worst_runs(), key=lambda entry: entry[0])
 
 
-def _search(
-    probe: Probe, scorer: Scorer, random: np.random.Generator, probes: int, deadline: Deadline
-) -> tuple[np.ndarray, np.ndarray]:
-    """Points that are exactly runs with short decimals, and their margins. Plainer ones come first."""
-    space, count = scorer.space, len(scorer.claim.requirements)
-    aims = np.arange(RUNS) % count
-    drawn = [space.draw(random, RUNS) for _ in range(probes // 4)]
-    sampled = np.concatenate([probe(points, aims)[0] for points in drawn])
-    if count > RUNS:
-        aims = np.argsort(np.fmin.reduce(sampled))[:RUNS]
-    ranks = np.argsort(sampled, axis=0)
-    points = np.concatenate(drawn)[ranks[np.arange(RUNS) // count, aims]]
-    points, slopes = _descend(probe, points, aims, probes, deadline)
-    finals = [space.simplified(points, slopes), points] if space.disturbances else [points]
-    finals = [np.array([space.point(space.run(point)) for point in batch]) for batch in finals]
-    margins = np.concatenate([probe(batch, aims)[0] for batch in finals])
-    if space.disturbances:
-        # Every switch lengthens the proof, so a signal that is not bang-bang must be clearly worse.
-        plain, free = margins[:RUNS], margins[RUNS:]
-        least = np.fmin.reduce(free)
-        free[:, np.fmin.reduce(plain) <= least + 0.002 * np.abs(least)] = np.nan
-    return np.concatenate(finals), margins
+class _Search:
+    """`points` and `margins` hold the runs that are worth keeping. `left` more may be simulated."""
 
+    def __init__(self, scorer: Scorer, deadline: Deadline) -> None:
+        self.scorer, self.space, self.deadline = scorer, scorer.space, deadline
+        self.points = np.zeros((0, self.space.size))
+        self.margins = np.zeros((0, len(scorer.formulas)))
+        self.left, self.steps = 0, 0.0
+        self.block = max(_PILOTS, _VALUES // (len(scorer.times) * len(scorer.signals)))
 
-def _descend(
-    probe: Probe, points: np.ndarray, aims: np.ndarray, probes: int, deadline: Deadline
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each point keeps the moves that lower its margin, and lengthens or shortens its stride to suit."""
-    lanes = np.arange(len(points))
-    best, slopes, trial = np.full(len(points), np.inf), np.zeros_like(points), points
-    strides = np.full((2, len(points)), 1.0)
-    for turn in range(probes):
-        margins, found = probe(trial, aims)
-        better = margins[lanes, aims] < best
-        best = np.where(better, margins[lanes, aims], best)
-        points = np.where(better[:, None], trial, points)
-        slopes = np.where(better[:, None], np.nan_to_num(found, posinf=0, neginf=0), slopes)
-        if turn:
-            strides[(turn - 1) % 2] = np.minimum(strides[(turn - 1) % 2] * np.where(better, 1.5, 0.3), 1)
-        free = np.where((slopes > 0) & (points <= 0) | (slopes < 0) & (points >= 1), 0, slopes)
-        if deadline.passed or not free.any():
-            break
-        # Signs reach corners and bang-bang signals at once. The slope itself finds a minimum inside.
-        direction = free / (np.abs(free).max(axis=1, keepdims=True) + 1e-300) if turn % 2 else np.sign(free)
-        trial = np.clip(points - strides[turn % 2, :, None] * direction, 0, 1)
-    return points, slopes
+    def explore(self, random: np.random.Generator) -> None:
+        space, program = self.space, self.scorer.simulator.program
+        self._keep(
+            np.vstack([np.full(space.size, 0.5), space.draw(random, _PILOTS - 1 if space.size else 0)])
+        )
+        if not space.size:
+            return
+        cost = 15 * self.steps * (program.size + 8 * len(program.moving) + 10)
+        cost += len(self.scorer.times) * (20 + 4 * len(program.moving) + 20 * len(self.scorer.signals))
+        self.left = budget = int(np.clip(WORK / cost, FEWEST_RUNS, MOST_RUNS))
+        constant = len(space.ranges) + len(space.disturbances)
+        if 2**constant <= _MOST_CORNERS:
+            self._keep(space.held(np.array(list(itertools.product([0.0, 1.0], repeat=constant)))))
+        self._keep(space.draw(random, budget // (16 if space.disturbances else 4)))
+
+        attacked = np.argsort(np.fmin.reduce(self.margins))[:_ATTACKED]
+        starts = [self._distinct(np.argsort(self.margins[:, aim])) for aim in attacked]
+        # Where the budget is short, neighbouring pieces of a disturbance move together.
+        groups = space.groups(min(self.block, budget // (1 + len(attacked))))
+        for rank in range(_STARTS):
+            for place, (aim, ranked) in enumerate(zip(attacked, starts, strict=True)):
+                if rank < len(ranked):
+                    self._descend(ranked[rank], aim, groups, self.left // (len(attacked) - place))
+
+    def worst_runs(self) -> list[tuple[float, str, Run]]:
+        """Each requirement's worst point, as a run with short decimals that is then scored itself."""
+        space, found = self.space, []
+        for aim, key in enumerate(self.scorer.claim.requirements):
+            if np.isnan(self.margins[:, aim]).all():
+                continue
+            point = self.points[np.nanargmin(self.margins[:, aim])]
+            choices = space.plainer(point) if space.disturbances else [point]
+            points = np.array([space.point(space.run(choice)) for choice in choices])
+            margins = self._simulated(points)[0][:, aim]
+            if not np.isnan(margins).all():
+                # Every switch lengthens the proof, so a signal with more of them must be clearly worse.
+                least = np.nanmin(margins)
+                best = np.argmax(margins <= least + 0.002 * abs(least))
+                found.append((float(margins[best]), key, self.scorer.run(points[best])))
+        return found
+
+    def _descend(self, index: int, aim: int, groups: np.ndarray, allowance: int) -> None:
+        point, margin, floor = self.points[index], self.margins[index, aim], self.left - allowance
+        stride = 1.0
+        for turn in range(_TURNS):
+            if self.left <= floor or self.deadline.passed or not np.isfinite(margin):
+                return
+            slopes, responses, outputs = self._responses(point, groups)
+            slope = np.where(slopes[:, aim] > 0, point > 0, point < 1) * slopes[:, aim]
+            # Signs reach corners and bang-bang signals at once. The slope itself finds a minimum inside.
+            moves = [np.sign(slope), slope / (np.abs(slope).max() + 1e-300)]
+            trials = [point - stride * step * move for move in moves for step in _STRIDES]
+            if self.space.disturbances:
+                order = np.sort(np.abs(slope))[::-1]
+                trials += [
+                    point - moves[0] * (np.abs(slope) >= order[int(s * len(order) / 3)]) for s in _STRIDES
+                ]
+            if turn < 2 and responses is not None:
+                trials += list(self._extremes(point, groups, responses, outputs, aim))
+            points = np.unique(np.clip(trials, 0, 1), axis=0)
+            margins = np.nan_to_num(self._keep(points)[:, aim], nan=np.inf)
+            best = int(np.argmin(margins))
+            gain = margin - margins[best]
+            if not gain > 1e-5 * abs(margin):
+                return
+            stride = min(1.0, 10 * np.abs(points[best] - point).max())
+            point, margin = points[best], margins[best]
+
+    def _responses(
+        self, point: np.ndarray, groups: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        """The margins' slopes by coordinate, the outputs' slopes by group, and the outputs themselves."""
+        members = groups == np.arange(groups.max() + 1)[:, None]
+        sizes = np.where(np.arange(len(members)) < len(self.space.ranges), *_NUDGES)
+        nudges = np.where(members @ point > members.sum(axis=1) / 2, -sizes, sizes)
+        margins, outputs = self._simulated(np.vstack([point, point + nudges[:, None] * members]))
+        slopes = np.nan_to_num((margins[1:] - margins[0]) / nudges[:, None], posinf=0, neginf=0)[groups]
+        if len(outputs) < len(margins):
+            return slopes, None, outputs[0]
+        outputs[1:] -= outputs[0]
+        outputs[1:] /= nudges[:, None, None]
+        outputs[1:][~np.isfinite(outputs[1:])] = 0
+        return slopes, outputs[1:], outputs[0]
+
+    def _extremes(
+        self, point: np.ndarray, groups: np.ndarray, responses: np.ndarray, outputs: np.ndarray, aim: int
+    ) -> np.ndarray:
+        """Corners that drive one output furthest at one time: those that look worst in the linear model."""
+        level = np.bincount(groups, point) / np.bincount(groups)
+        flat = responses.reshape(len(level), -1)
+        centre, radius = outputs.ravel() + (0.5 - level) @ flat, np.abs(flat).sum(axis=0) / 2
+        stretches = np.array_split(np.arange(flat.shape[1]).reshape(outputs.shape), _TARGETS, axis=1)
+        own = self.scorer.read_by(aim)[:_TRIED]
+        corners = []
+        for sign, stretch in itertools.product([1, -1], stretches):
+            for times in stretch[own]:
+                pull = sign * flat[:, times[np.argmin((sign * centre - radius)[times])]]
+                # Pieces that have no effect keep the level before them, so as to add no switches.
+                corners.append(np.where(np.abs(pull) > 1e-5 * np.abs(pull).max(), pull < 0, np.nan))
+        points = self.space.filled(np.array(corners)[:, groups], point)
+        levels = points[:, np.unique(groups, return_index=True)[1]]
+        predicted = outputs + ((levels - level) @ flat).reshape(-1, *outputs.shape)
+        return points[np.argsort(self.scorer.margins({}, predicted)[:, aim])[:_TRIED]]
+
+    def _distinct(self, ranked: np.ndarray) -> np.ndarray:
+        """The first few of these points that differ."""
+        ranked = ranked[: 8 * _STARTS]
+        return ranked[np.sort(np.unique(self.points[ranked], axis=0, return_index=True)[1])][:_STARTS]
+
+    def _keep(self, points: np.ndarray) -> np.ndarray:
+        margins = self._simulated(points)[0]
+        self.points, self.margins = np.vstack([self.points, points]), np.vstack([self.margins, margins])
+        return margins
+
+    def _simulated(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The margins, and the outputs of the first block of runs."""
+        margins, first = [], None
+        for start in range(0, len(points), self.block + 1):
+            batch = self.scorer.simulate({}, points[start : start + self.block + 1], self.deadline)
+            margins.append(self.scorer.scores({}, batch).margins)
+            first = first or batch
+        assert first is not None
+        self.left, self.steps = self.left - len(points), float(np.median(first.steps))
+        return np.concatenate(margins), first.outputs

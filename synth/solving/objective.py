@@ -12,8 +12,9 @@ from reach.expression import floats, name
 from reach.model.ensemble import Run
 from reach.simulation.adaptive import Batch
 from reach.simulation.grid import Grid
-from stlset.search.scoring import Scorer, Scores, Watched
+from stlset.search.scoring import Scores, Watched
 from synth.loading import Problem
+from synth.training.scoring import GridScorer
 
 
 class Measured(NamedTuple):
@@ -32,14 +33,14 @@ class Objective:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.scorers: list[Scorer] = []
+        self.scorers: list[GridScorer] = []
         self._data: list[tuple[np.ndarray, np.ndarray]] = []
         for claim in problem.claims:
             table = problem.observations.get(claim.scenario, {"time": np.zeros(0)})
             columns = [key for key in table if key != "time" and not key.startswith("sigma_")]
             if claim.requirements or columns:
                 watched = Watched(claim.ensemble.written_out(map(name, columns)), table["time"].tolist())
-                self.scorers.append(Scorer(claim, problem.parameters, watched=watched))
+                self.scorers.append(GridScorer(claim, problem.parameters, watched=watched))
                 self._data.append(_targets(table, columns))
         self.labels = [s.claim.label(key) for s in self.scorers for key in s.claim.requirements]
         self.has_goal = problem.minimize is not None or bool(problem.observations)

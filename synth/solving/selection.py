@@ -120,8 +120,8 @@ def _evaluated(
     measured = training.objective.measure(_values(training, positions), _with(runs, probes))
     steps, drift = np.full(len(ids), 10.0), np.full(len(ids), 1e-300)
     for batch in measured.batches:
-        steps += batch.need.sum(axis=0).reshape(len(ids), -1).max(axis=1)
-        outputs = batch.outputs.reshape(*batch.outputs.shape[:2], len(ids), -1)[..., -5:]
+        steps += np.nan_to_num(np.fmax.reduce(batch.efforts, axis=1)).reshape(len(ids), -1).max(axis=1)
+        outputs = batch.outputs.T.reshape(*batch.outputs.shape[:0:-1], len(ids), -1)[..., -5:]
         ahead, behind = outputs[..., :2] - outputs[..., 4:], outputs[..., 2:4] - outputs[..., 4:]
         drift += (np.abs(ahead + behind) + 0.1 * np.abs(ahead - behind)).mean(axis=(0, 1, 3))
     difficulty = np.nan_to_num(np.log(steps * drift), nan=np.inf)

@@ -125,9 +125,7 @@ class StagedTraining:
     def _fit_grids(self, batches: list[Batch], runs: np.ndarray | slice, share: float) -> None:
         finer = 2**self.state.refinements
         self.state.grids = [
-            scorer.grid(
-                Batch(*(part[..., runs] for part in batch)), finer * self.method.least_steps, share, finer
-            )
+            scorer.grid(batch.take(runs), finer * self.method.least_steps, share, finer)
             for scorer, batch in zip(self.objective.scorers, batches, strict=True)
         ]
         vars(self).pop("trainer", None)

@@ -14,7 +14,7 @@ from jax import Array
 from reach.deadline import Deadline
 from reach.runtime import compiled
 from reach.search import pool
-from reach.simulation.kernel import in_parallel
+from reach.simulation.differentiable.kernel import in_parallel
 from synth.training.losses import Hyperparameters, loss, normalised
 from synth.training.memory import Adversaries, Buffer
 from synth.training.population import Learned, Population

@@ -12,13 +12,12 @@ from reach.model.ensemble import Ensemble
 from reach.model.events import Event
 from reach.model.system import Range, Steps, System
 from reach.runtime import compiled
-from reach.simulation import elementary
 from reach.simulation.accurate import simulate
 from reach.simulation.batched import Grid, Model, simulate_many, simulate_on_grid
+from reach.simulation.differentiable.sparse import Sparsity
+from reach.simulation.differentiable.tape import on_rows
 from reach.simulation.grid import even_times, fitted_grid, landmarks
 from reach.simulation.runs import RunSpace
-from reach.simulation.sparse import Sparsity
-from reach.simulation.tape import on_rows
 
 DOSED = Ensemble(
     System(
@@ -64,24 +63,6 @@ def test_short_pulses_are_not_stepped_over():
     signals = np.zeros((len(grid.times), 0, 1))
     end = compiled(lambda k: simulate_on_grid(model, grid, model.rows({"k": k}, 1), signals)[-1])(20.0)
     np.testing.assert_allclose(end, 28, rtol=1e-9)
-
-
-def test_vectorised_functions_agree_with_numpy():
-    random = np.random.default_rng(0)
-    odd = [0, 1, -1, 1 + 1e-12, np.pi, np.pi / 2, np.inf, -np.inf, np.nan]
-    sizes, angles = np.r_[10 ** random.uniform(-300, 300, 500), odd], np.r_[random.normal(0, 1e4, 500), odd]
-    found = compiled(lambda x, a: [elementary.log(x), elementary.sin(a), elementary.cos(a)])(sizes, angles)
-    with np.errstate(all="ignore"):
-        np.testing.assert_allclose(found, [np.log(sizes), np.sin(angles), np.cos(angles)], 1e-14, 1e-18)
-
-
-def test_powers_keep_their_domains():
-    x, n = (grid.ravel() for grid in np.meshgrid([-2, 0, 0.3, 7, np.nan], [-3, -0.5, 1, 2, 2.5]))
-    x, n = np.r_[x, -2, 0, 7], np.r_[n, 0, 0, 0]
-    roots = elementary.without_real_powers(map(expression, ["x^n", "x^1.5"]))
-    found = compiled(lambda env: floats.values(roots, env, elementary))({"x": x, "n": n})
-    with np.errstate(all="ignore"):
-        np.testing.assert_allclose(found, [x**n, x**1.5], rtol=1e-14)
 
 
 def test_no_run_steps_across_a_pole():

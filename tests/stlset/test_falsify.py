@@ -10,11 +10,12 @@ from reach.runtime import compiled
 from reach.simulation.accurate import simulate
 from stlset.claim import Claim
 from stlset.logic.text import parse
-from stlset.search.circuit import circuit
+from stlset.search.batch_robustness import batch_robustness
 from stlset.search.falsify import falsify
-from stlset.search.moving_windows import moving_robustness
 from stlset.search.scoring import on_outputs
 from stlset.traces.sampled import robustness
+from synth.training.circuit import circuit
+from synth.training.moving_windows import moving_robustness
 
 RANDOM = np.random.default_rng(0)
 TIMES = np.concatenate([[0], np.cumsum(RANDOM.uniform(0.02, 0.3, 50))])
@@ -60,13 +61,15 @@ def test_it_finds_a_worst_start_inside_the_box_for_each_requirement():
         "always[4,20] (abs(x - at(y, 2.5)) <= 2*at(x + at(y, 1), 3))",
     ],
 )
-def test_a_circuit_has_the_sampled_robustness(text):
+def test_a_circuit_and_a_batch_have_the_sampled_robustness(text):
     outputs = {}
     formula = on_outputs(parse(text), outputs)
     (root,), inputs = circuit([formula], TIMES, [signal.value for signal in outputs.values()], 6.0)
     rows = np.array(floats.values(outputs, SIGNALS)).transpose(2, 0, 1).reshape(-1, 40)
     (found,) = floats.values([root], {node.value: row for node, row in zip(inputs, rows, strict=True)})
-    np.testing.assert_allclose(found, robustness(text, TIMES, SIGNALS, horizon=6), atol=1e-12)
+    wanted = robustness(text, TIMES, SIGNALS, horizon=6)
+    np.testing.assert_allclose(found, wanted, atol=1e-12)
+    np.testing.assert_allclose(batch_robustness(parse(text), TIMES, SIGNALS, 6.0, 40), wanted, atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -83,3 +86,6 @@ def test_each_run_may_have_its_own_window(text):
     wanted = np.where(ends[:, 0] < 1, *(robustness(text, TIMES, SIGNALS | {"d": end}) for end in (0.4, 2.3)))
     np.testing.assert_allclose(found, wanted, atol=0.5 if "until" in text else 1e-9)
     assert np.median(np.abs(found - wanted)) < 1e-9
+    np.testing.assert_allclose(
+        batch_robustness(formula, TIMES, SIGNALS | {"d": ends}, 6.0, 40), wanted, atol=1e-12
+    )

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from reach.simulation.model import Field, Surroundings
-from reach.simulation.sparse import Sparsity
-from reach.simulation.stepping import Accuracy, Progress, Status, Trial, advance, largest
+from reach.simulation.differentiable.model import Field, Surroundings
+from reach.simulation.differentiable.sparse import Sparsity
+from reach.simulation.differentiable.stepping import Accuracy, Progress, Status, Trial, advance, largest
 
 Rate = Callable[[Array, Array], Array]
 

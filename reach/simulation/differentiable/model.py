@@ -1,21 +1,19 @@
 """An ensemble as functions of rows, with one run in each column."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
-from fractions import Fraction
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from reach.expression import TIME, Expr, evaluate, name, names, walk
+from reach.expression import TIME, Expr, evaluate, name, walk
 from reach.expression.tree import rebuilt
 from reach.model.ensemble import Ensemble
-from reach.simulation import elementary, switches
-from reach.simulation.sparse import Sparsity
-from reach.simulation.tape import Rows, on_rows
+from reach.simulation.differentiable.sparse import Sparsity
+from reach.simulation.differentiable.tape import Rows, on_rows
+from reach.simulation.timetable import clock, decided_by_time, event_times, held_values, with_signs
 
 Surroundings = tuple[Array, Array]  # the rows of the drivers and of the constants
 Field = Callable[[Array, Array, Surroundings], Array]  # of the states, the time and the surroundings
@@ -39,27 +37,24 @@ class Model:
 
     Switches in time, inputs and disturbances are the *drivers*, which stand still between samples. Whatever
     does not change during a run is computed once, by `prepare`. Up to `inline_up_to` nodes are
-    inlined. A model that is `values_only` runs faster, but only in float64 and without gradients.
+    inlined.
     """
 
-    def __init__(
-        self, ensemble: Ensemble, outputs: Sequence[Expr], inline_up_to: float = 80, values_only: bool = False
-    ) -> None:
+    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr], inline_up_to: float = 80) -> None:
         self.ensemble, self.outputs = ensemble, list(outputs)
         system = ensemble.system
         self.states = system.states
-        self._deciding = _decided_by_time(ensemble)
+        self._deciding = decided_by_time(ensemble)
         held = {node: name(f"#switch {i}") for i, node in enumerate(self._deciding)}
         drivers = [*held.values(), *map(name, [*system.inputs, *system.disturbances])]
         self._moving = [*map(name, self.states), TIME, *drivers]
         jumps = [[event.set.get(key, name(key)) for key in self.states] for event in system.events]
-        rates = evaluate(switches.with_signs(system.dynamics.values()), rebuilt, held)
-        rates = elementary.without_real_powers(rates) if values_only else rates
+        rates = evaluate(with_signs(system.dynamics.values()), rebuilt, held)
         groups = [rates, self.outputs, *jumps]
         self._constants = _constant_parts([root for group in groups for root in group], set(self._moving))
-        parts, xp = [*self._moving, *self._constants], elementary if values_only else jnp
+        parts = [*self._moving, *self._constants]
         self.rate, self.observe, *self._jumps = (
-            partial(_on_parts, on_rows(group, parts, inline_up_to, xp)) for group in groups
+            partial(_on_parts, on_rows(group, parts, inline_up_to)) for group in groups
         )
         levels = [level for signal in system.inputs.values() for level in signal.values]
         self._levels = list(dict.fromkeys(levels))
@@ -108,48 +103,8 @@ class Model:
             np.diff(times, append=times[-1]),
             np.array(columns, np.uint32).reshape(-1, len(times)).T,
             np.array(fires, bool).reshape(-1, len(times)).T,
-            switches.held_values(self._deciding, _clock, np.append(times, times[-1])),
+            held_values(self._deciding, clock, np.append(times, times[-1])),
         )
-
-
-def event_times(ensemble: Ensemble, end: float) -> list[np.ndarray]:
-    """When each event fires, from the start to `end`."""
-    beyond = Fraction(np.nextafter(end, np.inf))
-    found = [
-        np.array(event.times(ensemble.start, beyond), float)
-        for event in ensemble.equations.transitions
-        if event.event is not None
-    ]
-    return [times[times <= end] for times in found]
-
-
-def jump_times(ensemble: Ensemble, end: float) -> np.ndarray:
-    """The start, and every later time up to `end` at which a state, an input or a switch in time jumps."""
-    start = float(ensemble.start)
-    steps = [np.array(signal.times, float) for signal in ensemble.system.inputs.values()]
-    switched = _switch_times(_decided_by_time(ensemble), start, end)
-    times = np.unique(np.concatenate([[start], *steps, *event_times(ensemble, end), switched]))
-    return times[(times >= start) & (times <= end)]
-
-
-def _decided_by_time(ensemble: Ensemble) -> tuple[Expr, ...]:
-    """The switches that all runs share. One that a range or parameter moves is left to step control."""
-    return tuple(
-        node for node in switches.decisions(ensemble.system.dynamics.values()) if names(node) == ["t"]
-    )
-
-
-@lru_cache(maxsize=16)
-def _switch_times(deciding: tuple[Expr, ...], start: float, end: float) -> np.ndarray:
-    if not deciding or end <= start:
-        return np.zeros(0)
-    # `t > 5` turns one float after 5. Rounding joins the two, which would be a cell of no length in float32.
-    found = switches.instants(deciding, _clock, np.array([start, end]))
-    return found.round(12 - math.floor(math.log10(end - start)))
-
-
-def _clock(times: np.ndarray) -> dict[str, Any]:
-    return {"t": times}
 
 
 def _on_parts(function: Rows, state: Array, time: Array, around: Surroundings) -> Array:

@@ -21,17 +21,17 @@ Rows = Callable[..., Array]
 _OPERANDS = ("a", "b", "c")
 
 
-def on_rows(roots: Sequence[Expr], inputs: Sequence[Expr], inline_up_to: float, xp: Any = jnp) -> Rows:
+def on_rows(roots: Sequence[Expr], inputs: Sequence[Expr], inline_up_to: float) -> Rows:
     """The function from the rows of `inputs`, which may be whole subexpressions, to those of `roots`.
 
-    It takes the rows as one or more arrays of (row, run). `xp` has the functions that inlined nodes call.
+    It takes the rows as one or more arrays of (row, run).
     """
     given = set(inputs)
     order = walk(roots, stop=given.__contains__)
     nodes = [node for node in order if node not in given]
     if sum(bool(node.args) for node in nodes) + len(roots) > inline_up_to:
         return _Tape(roots, inputs, nodes).differentiable()
-    evaluate, used = evaluator(roots, xp, given), set(order)
+    evaluate, used = evaluator(roots, jnp, given), set(order)
 
     def inline(*parts: Array) -> Array:
         rows = (row for part in parts for row in jnp.unstack(part))

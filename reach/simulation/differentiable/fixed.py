@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from reach.simulation.differentiable.kernel import one_kernel
+from reach.simulation.differentiable.model import Field, Model, Timetable
+from reach.simulation.differentiable.rosenbrock import differentiable_step
 from reach.simulation.grid import Grid
-from reach.simulation.kernel import one_kernel
-from reach.simulation.model import Field, Model, Timetable
-from reach.simulation.rosenbrock import differentiable_step
 
 # For each stage: its time within the step, how far along its slope the next one looks, and its weight.
 _STAGES: dict[str, list[tuple[float, float, float]]] = {

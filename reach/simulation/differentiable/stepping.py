@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from reach.simulation.model import Field, Surroundings
+from reach.simulation.differentiable.model import Field, Surroundings
 
 MAX_STEPS = 200_000  # between two samples
 

@@ -1,13 +1,17 @@
-"""The instants at which `floor` and `where` of time jump, so that no solver steps over one."""
+"""The instants at which all runs jump or switch, which every grid must hold."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from reach.errors import InputError
-from reach.expression import ONE, Expr, derivative, evaluate, floats, walk
+from reach.expression import ONE, Expr, derivative, evaluate, floats, names, walk
 from reach.expression.tree import rebuilt
+from reach.model.ensemble import Ensemble
 from reach.model.events import MAX_JUMPS
 
 Signals = Callable[[np.ndarray], dict[str, Any]]  # the value of each name at some times
@@ -16,8 +20,8 @@ _HALVINGS = 64
 
 
 def decisions(rates: Iterable[Expr]) -> list[Expr]:
-    """The nodes of `with_signs(rates)` that jump: each floor, and the sign of each `where`'s condition."""
-    return [node for node in walk(with_signs(rates)) if node.op == "floor" or _is_sign(node)]
+    """The nodes of `with_signs(rates)` that jump: floors, signs, and the signs that decide a `where`."""
+    return [node for node in walk(with_signs(rates)) if node.op in ("floor", "sign") or _is_sign(node)]
 
 
 def with_signs(rates: Iterable[Expr]) -> list[Expr]:
@@ -68,3 +72,41 @@ def instants(deciding: Sequence[Expr], env: Signals, edges: np.ndarray) -> np.nd
         middle = left + (right - left) / 2
         left, right = np.concatenate([left, middle]), np.concatenate([middle, right])
     return np.unique(right[(marks(left) != marks(right))[:, : len(deciding)].any(axis=1)])
+
+
+def event_times(ensemble: Ensemble, end: float) -> list[np.ndarray]:
+    """When each event fires, from the start to `end`."""
+    beyond = Fraction(np.nextafter(end, np.inf))
+    found = [
+        np.array(event.times(ensemble.start, beyond), float)
+        for event in ensemble.equations.transitions
+        if event.event is not None
+    ]
+    return [times[times <= end] for times in found]
+
+
+def jump_times(ensemble: Ensemble, end: float) -> np.ndarray:
+    """The start, and every later time up to `end` at which a state, an input or a switch in time jumps."""
+    start = float(ensemble.start)
+    steps = [np.array(signal.times, float) for signal in ensemble.system.inputs.values()]
+    switched = _switch_times(decided_by_time(ensemble), start, end)
+    times = np.unique(np.concatenate([[start], *steps, *event_times(ensemble, end), switched]))
+    return times[(times >= start) & (times <= end)]
+
+
+def decided_by_time(ensemble: Ensemble) -> tuple[Expr, ...]:
+    """The switches that all runs share."""
+    return tuple(node for node in decisions(ensemble.system.dynamics.values()) if names(node) == ["t"])
+
+
+@lru_cache(maxsize=16)
+def _switch_times(deciding: tuple[Expr, ...], start: float, end: float) -> np.ndarray:
+    if not deciding or end <= start:
+        return np.zeros(0)
+    # `t > 5` turns one float after 5. Rounding joins the two, which would be a cell of no length in float32.
+    found = instants(deciding, clock, np.array([start, end]))
+    return found.round(12 - math.floor(math.log10(end - start)))
+
+
+def clock(times: np.ndarray) -> dict[str, Any]:
+    return {"t": times}

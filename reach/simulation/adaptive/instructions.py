@@ -1,0 +1,249 @@
+"""Expressions as a list of instructions on one memory, run on floats, on intervals and on tangents.
+
+Each operation stays as it is written. The prover's linear forms would round otherwise, and `floor(n/49)` or a
+guard's margin must be exact where floats can hold them.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from reach.arithmetic.ends import (
+    ABS,
+    ADD,
+    ATAN,
+    COS,
+    DIV,
+    EXP,
+    FLOOR,
+    LOG,
+    MAX,
+    MIN,
+    MUL,
+    OPERATIONS,
+    POW,
+    RECIPROCAL,
+    SIGN,
+    SIN,
+    SQRT,
+    SQUARE,
+    SUB,
+    TAN,
+    TANH,
+    UNDEFINED,
+    operate,
+)  # fmt: skip
+from reach.arithmetic.rounding import INFINITY, NAN, least, most
+from reach.errors import InputError
+from reach.expression import Expr, floats, walk
+from reach.kernels import IndexTable, Matrix, Vector, helper
+
+# KNOWN turns NaN into 0.
+_KINDS = (*OPERATIONS, "neg", "where", "copy", "known")
+NEG, WHERE, COPY, KNOWN = range(len(OPERATIONS), len(_KINDS))
+_CODES = {kind: code for code, kind in enumerate(_KINDS)}
+_LONGEST_PRODUCT = 1024
+DIRECTIONS = 8  # of the tangents that one pass carries
+
+Segment = tuple[int, int]  # the first row, and the one after the last
+Row = tuple[int, int, int, int, int]  # the operation, the slot of its result, and those of three operands
+
+
+class Assembler:
+    """Collects segments of instructions. What reads only `fixed` names is computed once a run, in `once`."""
+
+    def __init__(self, variables: Sequence[str | None], fixed: Iterable[str]) -> None:
+        self.variables = {key: i for i, key in enumerate(variables) if key is not None}
+        self.memory = [0.0] * len(variables)
+        self.rows: list[Row] = []
+        self.once: list[Row] = []
+        self._fixed = {self.variables[key] for key in fixed}
+        self._slots: dict[Expr, int] = {}
+        self._steps: dict[Expr, list[Row]] = {}
+
+    def segment(self, roots: Sequence[Expr], targets: Iterable[int]) -> Segment:
+        """Instructions that write each root to its target, in order."""
+        first = len(self.rows)
+        for node in walk(roots, stop=lambda node: self._slots.get(node) in self._fixed):
+            if node not in self._slots:
+                self._lower(node)
+            self.rows += self._steps.get(node, ())
+        self.copies([self._slots[root] for root in roots], targets)
+        return first, len(self.rows)
+
+    def copies(self, sources: Iterable[int], targets: Iterable[int]) -> Segment:
+        first = len(self.rows)
+        self.rows += [(COPY, target, a, a, a) for a, target in zip(sources, targets, strict=True)]
+        return first, len(self.rows)
+
+    def reserve(self, count: int) -> range:
+        """New slots."""
+        self.memory += [0.0] * count
+        return range(len(self.memory) - count, len(self.memory))
+
+    def _lower(self, node: Expr) -> None:
+        if node.op == "name":
+            if node.value not in self.variables:
+                raise InputError(f"'{node.value}' has no value.")
+            self._slots[node] = self.variables[node.value]
+            return
+        if not node.args:
+            self._slots[node] = slot = self.reserve(1)[0]
+            self.memory[slot] = floats.nearest(node.value) if node.is_number else math.pi
+            self._fixed.add(slot)
+            return
+        if node.op not in _CODES:
+            raise InputError(f"{node.op}() belongs in a requirement, and has no value here.")
+        operands, rows = [self._slots[a] for a in node.args], []
+
+        def emit(kind: int, *slots: int) -> int:
+            rows.append((kind, self.reserve(1)[0], slots[0], slots[len(slots) // 2], slots[-1]))
+            return rows[-1][1]
+
+        power = node.args[-1].value if node.op == "pow" and node.args[1].is_integer else 0
+        if 0 < abs(power) <= _LONGEST_PRODUCT:
+            result = operands[0]
+            for bit in bin(abs(int(power)))[3:]:
+                result = emit(SQUARE, result)
+                result = emit(MUL, result, operands[0]) if bit == "1" else result
+            self._slots[node] = emit(RECIPROCAL, result) if power < 0 else result
+        else:
+            self._slots[node] = emit(_CODES[node.op], *operands)
+        if self._fixed.issuperset(operands):
+            self._fixed.add(self._slots[node])
+            self.once += rows
+        else:
+            self._steps[node] = rows
+
+
+@helper(rounding="strict")
+def execute(code: IndexTable, memory: Vector, first: int, stop: int) -> None:
+    for i in range(np.uint64(first), np.uint64(stop)):
+        kind, a, b = code[i, 0], memory[code[i, 2]], memory[code[i, 3]]
+        if kind == MUL:
+            value = a * b
+        elif kind == ADD:
+            value = a + b
+        elif kind == SUB:
+            value = a - b
+        elif kind == COPY:
+            value = a
+        elif kind == DIV:
+            value = a / b
+        elif kind == SQUARE:
+            value = a * a
+        elif kind == NEG:
+            value = -a
+        elif kind == WHERE:
+            value = b if a >= 0 else memory[code[i, 4]] if a < 0 else NAN
+        else:
+            value = _function(kind, a, b)
+        memory[code[i, 1]] = value
+
+
+@helper(rounding="strict", inline=True)
+def _function(kind: int, a: float, b: float) -> float:
+    if kind == POW:
+        return a**b
+    if kind == EXP:
+        return np.exp(a)
+    if kind == MIN:
+        return least(a, b)
+    if kind == MAX:
+        return most(a, b)
+    if kind == ABS:
+        return abs(a)
+    if kind == RECIPROCAL:
+        return 1 / a
+    if kind == SQRT:
+        return np.sqrt(a)
+    if kind == LOG:
+        return np.log(a)
+    if kind == SIN:
+        return np.sin(a)
+    if kind == COS:
+        return np.cos(a)
+    if kind == TAN:
+        return np.tan(a)
+    if kind == TANH:
+        return np.tanh(a)
+    if kind == ATAN:
+        return np.arctan(a)
+    if kind == FLOOR:
+        return np.floor(a)
+    if kind == SIGN:
+        return np.sign(a)
+    return a if a == a else 0.0
+
+
+@helper
+def enclose(code: IndexTable, bounds: Matrix, first: int, stop: int) -> None:
+    """`execute` on the intervals `bounds[slot]`."""
+    for i in range(first, stop):
+        kind, j, k, last = np.int64(code[i, 0]), code[i, 2], code[i, 3], code[i, 4]
+        a, b = (bounds[j, 0], bounds[j, 1]), (bounds[k, 0], bounds[k, 1])
+        if kind < NEG:
+            a = operate(kind, a, b)
+        elif kind == NEG:
+            a = -a[1], -a[0]
+        elif kind == WHERE:
+            c = bounds[last, 0], bounds[last, 1]
+            either = (least(b[0], c[0]), most(b[1], c[1])) if a[0] == a[0] else UNDEFINED
+            a = b if a[0] >= 0 else c if a[1] < 0 else either
+        bounds[code[i, 1], 0], bounds[code[i, 1], 1] = a
+
+
+@helper
+def differentiate(code: IndexTable, memory: Vector, tangents: Matrix, first: int, stop: int) -> None:
+    """Carry `tangents[slot, direction]` through instructions that have just been executed."""
+    for i in range(first, stop):
+        kind, result, j, k = code[i, 0], code[i, 1], code[i, 2], code[i, 3]
+        a, b = memory[j], memory[k]
+        if kind == WHERE:
+            j = k if a >= 0 else code[i, 4]
+        p, q = _slopes(kind, a, b, memory[result])
+        # Species start at exactly 0, where some slopes are infinite. Newton's method does without them.
+        p, q = p if abs(p) < INFINITY else 0.0, q if abs(q) < INFINITY else 0.0
+        for direction in range(DIRECTIONS):
+            tangents[result, direction] = p * tangents[j, direction] + q * tangents[k, direction]
+
+
+@helper(inline=True)
+def _slopes(kind: int, a: float, b: float, value: float) -> tuple[float, float]:
+    if kind == MUL:
+        return b, a
+    if kind <= SUB:
+        return 1.0, 1.0 if kind == ADD else -1.0
+    if kind == DIV:
+        return 1 / b, -value / b
+    if kind == POW:
+        return b * a ** (b - 1), value * np.log(a)
+    if kind <= MAX:
+        return (1.0, 0.0) if value == a else (0.0, 1.0)
+    slope = 1.0
+    if kind == SQUARE:
+        slope = 2 * a
+    elif kind == NEG or (kind == ABS and a < 0):
+        slope = -1.0
+    elif kind == RECIPROCAL:
+        slope = -value * value
+    elif kind == SQRT:
+        slope = 0.5 / value
+    elif kind == EXP:
+        slope = value
+    elif kind == LOG:
+        slope = 1 / a
+    elif kind == SIN:
+        slope = np.cos(a)
+    elif kind == COS:
+        slope = -np.sin(a)
+    elif kind == TAN:
+        slope = 1 + value * value
+    elif kind == TANH:
+        slope = 1 - value * value
+    elif kind == ATAN:
+        slope = 1 / (1 + a * a)
+    elif FLOOR <= kind <= SIGN:
+        slope = 0.0
+    return slope, 0.0

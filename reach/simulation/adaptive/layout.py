@@ -1,0 +1,108 @@
+"""The data that the kernels share. Records keep their scalars, so that a run can be paused and resumed."""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+
+from reach.kernels import Counts, IndexTable, Matrix, Stack, Vector
+
+FINE, PAUSED, TOO_LONG, STUCK, BAD_VALUE, BAD_CONDITION, ACCUMULATES, CHATTERS = range(8)
+DEGREE = 7  # of the polynomial that stands for a step
+STAGES = 16
+
+
+def _record(reals: str = "", integers: str = "", flags: str = "", segments: str = "") -> np.dtype:
+    """A segment of instructions has the two fields NAME_first and NAME_stop."""
+    integers += "".join(f" {key}_first {key}_stop" for key in segments.split())
+    kinds = {"f8": reals, "i8": integers, "?": flags}
+    return np.dtype([(key, kind) for kind, keys in kinds.items() for key in keys.split()], align=True)
+
+
+# The memory holds the `moving` states, the other `states`, and then, from the slots named here: the time,
+# the rates, the disturbances, the values that are given for a run, and the outputs; for each surface its
+# side, its integer, its margin and that margin's slope; for each event its condition and priority.
+MODEL = _record(
+    integers="moving states surfaces events time rates disturbances given outputs "
+    "sides integers margins slopes conditions priorities variables",
+    flags="forced",  # time drives the rates
+    segments="once start field margins slopes conditions outputs",
+)
+
+# A surface is where a margin is 0. Its `side` is the sign that the run has, or 0 while it stays on it. A
+# crossing is located only to rounding, so the margin there becomes the `offset` that counts as 0. A run that
+# has just passed must come back by more than `slack`, its own error. `heading` is the side to which it was
+# seen to cross, and `arrival` the margin's slope then. If it `switches`, the rates depend on its side.
+SURFACE = _record("side offset slack heading arrival", "", "switches of_floor touched sliding has_slid")
+
+# `values` computes the right-hand sides, and `reset` assigns them. The events come first, then the inputs.
+TRANSITION = _record(
+    flags="guarded persistent already_true values_from_trigger holds holds_after due",
+    segments="values reset",
+)
+
+# The present step goes from `time` to `until`, in `length`; `step` is the length that is proposed next.
+# `stiffness` is `length` times the fastest rate of decay. `effort` counts equivalent RK4 steps.
+RUN = _record(
+    "time until length step goal tolerance error stiffness effort burst_time fault_time "
+    "explicit_stiffness fastest factored contraction previous",
+    "number steps sample stop piece sliding burst burst_jumps logged strain patience",
+    "begun at_instant implicit has_jacobian fresh_jacobian has_slid leaves",
+)
+OUTCOME = _record("time", "status steps logged", "has_slid")
+
+
+def _array(element: Any, dimensions: int = 1) -> Any:
+    return Annotated[np.ndarray, element, dimensions]
+
+
+Models, Surfaces, Transitions, Runs, Outcomes = map(_array, (MODEL, SURFACE, TRANSITION, RUN, OUTCOME))
+ComplexVector, ComplexStack = _array("complex128"), _array("complex128", 3)
+CountTable = _array("int64", 2)
+
+# Rows of `Solver.vectors`. An error counts against a state's size plus FLOOR times its REFERENCE.
+NEXT, REFERENCE, PEAK, WEIGHT, RATES, PROBE, VECTORS = range(7)
+FLOOR = 1e-3
+
+
+class Solver(NamedTuple):
+    """A model and the working space of one thread. `model` and `run` each hold one record."""
+
+    model: Models  # type: ignore[valid-type]
+    run: Runs  # type: ignore[valid-type]
+    surfaces: Surfaces  # type: ignore[valid-type]
+    transitions: Transitions  # type: ignore[valid-type]
+    code: IndexTable
+    memory: Vector
+    bounds: Matrix  # [slot, (lo, hi)]
+    saved: Matrix  # the variables where a rate was last undefined, and a spare copy
+    path: Matrix  # [power, state]: the step as a polynomial in its share of the length. Row 0 is the state
+    vectors: Matrix
+    stages: Matrix
+    tangents: Matrix
+    jacobian: Matrix
+    factors: ComplexStack  # type: ignore[valid-type]
+    pivots: CountTable  # type: ignore[valid-type]
+    unknowns: ComplexVector  # type: ignore[valid-type]
+    sliding: Counts  # the surfaces along which the run slides
+    branches: Matrix  # the rates with each of them on its upper side, and with none
+    coupling: ComplexStack  # type: ignore[valid-type]
+
+
+class Job(NamedTuple):
+    """Runs up to the last of `times`. Where an array has an axis of runs, it is the first."""
+
+    tolerance: float
+    longest: float  # step, if time drives the rates
+    most_steps: int
+    given: Matrix
+    scales: Matrix  # each moving state's size. A negative one is replaced by a guess from the starts
+    peaks: Matrix
+    stops: Vector  # the times of timed jumps
+    stopping: Counts  # their transitions
+    pieces: Vector  # the start, and the other times at which a disturbance may change
+    levels: Stack  # [run, piece, disturbance]
+    times: Vector
+    outputs: Stack  # [run, output, time]
+    efforts: Matrix  # [run, time]
+    outcomes: Outcomes  # type: ignore[valid-type]
+    log: Vector  # for each jump of an event: its time, its transition and the values that it sets

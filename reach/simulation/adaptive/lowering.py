@@ -1,0 +1,126 @@
+"""An ensemble and its outputs as the records and instructions that the kernels read."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from reach.expression import ONE, ZERO, Expr, derivative, name, names, number
+from reach.model.ensemble import Ensemble
+from reach.model.events import Transition
+from reach.simulation.adaptive import layout
+from reach.simulation.adaptive.instructions import DIRECTIONS, Assembler, Segment
+from reach.simulation.adaptive.layout import Solver
+from reach.simulation.adaptive.surfaces import Surfaces
+
+MAX_IMPLICIT_STATES = 2000  # the matrices are dense
+MAX_SLIDING = 64  # surfaces at once
+_LOWEST = number(-(10**308))
+
+
+class Program:
+    """`states` has the `moving` ones first, and `transitions` the events before the inputs.
+
+    `given` names the ranges and parameters that a run needs. The `outputs` must be written out.
+    """
+
+    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr]) -> None:
+        self.equations = equations = ensemble.equations
+        self.moving = [key for key, rate in equations.dynamics.items() if rate is not ZERO]
+        self.states = self.moving + [key for key, rate in equations.dynamics.items() if rate is ZERO]
+        self.transitions = sorted(equations.transitions, key=lambda jump: jump.event is None)
+        self.given = list(dict.fromkeys([*ensemble.ranges, *ensemble.parameters]))
+        events = [jump for jump in self.transitions if jump.event is not None]
+
+        surfaces = Surfaces([*self.moving, "t"])
+        rates = surfaces.held((equations.dynamics[key] for key in self.moving), switches=True)
+        conditions = [surfaces.truth(jump.condition) if jump.condition else ONE for jump in events]
+        priorities = surfaces.held((jump.priority or _LOWEST for jump in events), add=False)
+        margins = [surface.margin for surface in surfaces.found]
+        slopes = derivative(margins, {key: name(f"#rate {key}") for key in self.moving} | {"t": ONE})
+
+        # A start that is a range goes by its state's name, so it is given in that state's slot.
+        constants = [key for key in self.given if key not in equations.dynamics]
+        blocks: dict[str, Sequence[str | None]] = {
+            "time": ["t"],
+            "rates": [f"#rate {key}" for key in self.moving],
+            "disturbances": list(equations.disturbances),
+            "given": [key if key not in equations.dynamics else None for key in self.given],
+            "sides": [surface.side.value for surface in surfaces.found],
+            "integers": [surface.integer.value for surface in surfaces.found],
+        }
+        self.variables = [*self.states, *(key for block in blocks.values() for key in block)]
+        assembler = Assembler(self.variables, constants)
+        sizes = np.cumsum([len(self.states), *map(len, blocks.values())]).tolist()
+        fields = dict(zip([*blocks, "variables"], sizes, strict=True))
+        segments = {"field": assembler.segment(rates, range(fields["rates"], fields["disturbances"]))}
+        results = {"margins": margins, "slopes": slopes, "outputs": surfaces.held(outputs, add=False)}
+        for key, roots in (results | {"conditions": [*conditions, *priorities]}).items():
+            slots = assembler.reserve(len(roots))
+            fields[key], segments[key] = slots.start, assembler.segment(roots, slots)
+        fields["priorities"] = fields["conditions"] + len(events)
+        segments["start"] = self._start(assembler, fields["given"])
+        self._transitions = np.array(
+            [self._transition(assembler, surfaces, jump) for jump in self.transitions], layout.TRANSITION
+        )
+        segments["once"] = len(assembler.rows), len(assembler.rows) + len(assembler.once)
+
+        fields |= {"moving": len(self.moving), "states": len(self.states), "events": len(events)}
+        fields |= {"surfaces": len(margins), "forced": "t" in names(*rates)}
+        self._model = np.array([_fields(layout.MODEL, fields, segments)], layout.MODEL)
+        self._surfaces = np.array(
+            [_fields(layout.SURFACE, vars(s) | {"side": 0}, {}) for s in surfaces.found], layout.SURFACE
+        )
+        self._code = np.array(assembler.rows + assembler.once, np.uint32).reshape(-1, 5)
+        self._memory = np.array(assembler.memory)
+        self.size = segments["field"][1] - segments["field"][0]
+
+    def solver(self) -> Solver:
+        """Fresh working space."""
+        count, slots = len(self.moving), len(self._memory)
+        dense = count if count <= MAX_IMPLICIT_STATES else 0
+        sliding = min(int(self._surfaces["switches"].sum()), MAX_SLIDING)
+        return Solver(
+            model=self._model.view(np.recarray),
+            run=np.zeros(1, layout.RUN).view(np.recarray),
+            surfaces=self._surfaces.copy().view(np.recarray),
+            transitions=self._transitions.copy().view(np.recarray),
+            code=self._code,
+            memory=self._memory.copy(),
+            bounds=np.zeros((slots, 2)),
+            saved=np.zeros((2, len(self.variables))),
+            path=np.zeros((layout.DEGREE + 1, count)),
+            vectors=np.zeros((layout.VECTORS, count)),
+            stages=np.zeros((layout.STAGES, count)),
+            tangents=np.zeros((slots, DIRECTIONS)),
+            jacobian=np.zeros((dense, dense)),
+            factors=np.zeros((3, dense, dense), complex),
+            pivots=np.zeros((4, max(count, sliding)), np.int64),
+            unknowns=np.zeros(count + sliding, complex),
+            sliding=np.zeros(sliding, np.int64),
+            branches=np.zeros((sliding + 1, count + sliding)),
+            coupling=np.zeros((1, sliding, sliding), complex),
+        )
+
+    def _start(self, assembler: Assembler, given: int) -> Segment:
+        """The starts that are ranges come first, since the others may read them."""
+        drawn = {key: given + i for i, key in enumerate(self.given) if key in self.equations.dynamics}
+        first, _ = assembler.copies(drawn.values(), map(assembler.variables.__getitem__, drawn))
+        others = {key: value for key, value in self.equations.start.items() if key not in drawn}
+        return first, assembler.segment(list(others.values()), map(assembler.variables.__getitem__, others))[
+            1
+        ]
+
+    def _transition(self, assembler: Assembler, surfaces: Surfaces, jump: Transition) -> tuple:
+        values = assembler.reserve(len(jump.set))
+        segments = {
+            "values": assembler.segment(surfaces.held(jump.set.values(), add=False), values),
+            "reset": assembler.copies(values, map(assembler.variables.__getitem__, jump.set)),
+        }
+        return _fields(layout.TRANSITION, vars(jump) | {"guarded": jump.condition is not None}, segments)
+
+
+def _fields(record: np.dtype, values: dict, segments: dict[str, Segment]) -> tuple:
+    """The values of a record, with 0 for those that are not given."""
+    for key, (first, stop) in segments.items():
+        values = values | {f"{key}_first": first, f"{key}_stop": stop}
+    return tuple(values.get(key, 0) for key in record.names or ())

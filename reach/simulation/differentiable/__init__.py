@@ -1,0 +1,1 @@
+"""Runs on a fixed grid, in JAX, for the gradients of training."""

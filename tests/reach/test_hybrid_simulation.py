@@ -1,0 +1,178 @@
+import math
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from reach import Ensemble, Event, Mode, Steps, System
+from reach.model.modes import MODE
+from reach.simulation.accurate import SimulationError, simulate, trajectory
+from reach.simulation.batched import simulate_many
+
+
+def model(dynamics, initial, *events, constants=None, **parts):
+    return Ensemble(System(dynamics, events=events, **parts), initial, constants)
+
+
+def fired(ensemble, end):
+    return [(pytest.approx(jump.time, abs=1e-9), jump.event) for jump in trajectory(ensemble, [end]).jumps]
+
+
+def ball(floor=0, loss="0.75", order="<="):
+    bounce = Event({"v": f"-{loss}*v"}, when=f"h {order} {floor}")
+    return model({"h": "v", "v": -10}, {"h": 5 + floor, "v": 0}, bounce)
+
+
+@pytest.mark.parametrize("order", ["<", "<="])
+def test_bounces_are_located_to_rounding(order):
+    jumps = trajectory(ball(order=order), [6]).jumps
+    assert [jump.time for jump in jumps] == pytest.approx([7 - 6 * 0.75**i for i in range(7)], abs=1e-12)
+    assert jumps[0].values == pytest.approx({"v": 7.5})
+
+
+@pytest.mark.parametrize(("floor", "loss"), [(0, 0.75), (1, 0.75), (1000, 0.5), (0, 0.01), (0, 0.99)])
+def test_accumulating_jumps_end_the_run(floor, loss):
+    end = 1 + 2 * loss / (1 - loss)
+    with pytest.raises(SimulationError, match="jumps accumulate") as caught:
+        simulate(ball(floor, loss), np.linspace(0, 2 * end, 100))
+    assert caught.value.time == pytest.approx(end, rel=1e-3)
+    assert np.nanmin(caught.value.values["h"]) >= floor - 1e-9
+
+
+def test_a_thermostat_switches_modes():
+    modes = {"on": Mode({"x": "5 - x/10"}), "off": Mode({"x": "-x/10"})}
+    events = Event(when="x >= 22", from_="on", to="off"), Event(when="x <= 18", from_="off", to="on")
+    jumps = trajectory(model({}, {"x": 23}, *events, modes=modes, start_mode="on"), [1000]).jumps
+    assert jumps[0] == (0, 0, {MODE: 1})
+    period = 10 * math.log(32 / 28 * 22 / 18)
+    wanted = 10 * math.log(23 / 18) + period * np.arange(len(jumps[1::2]))
+    assert [jump.time for jump in jumps[1::2]] == pytest.approx(wanted, abs=1e-7)
+    assert wanted[-1] > 1000 - period
+
+
+@pytest.mark.parametrize(("wall", "count"), [("0.99999999", 2), ("1.00000001", 0)])
+def test_a_graze_is_seen(wall, count):
+    swing = model({"x": "v", "v": "-x"}, {"x": 0, "v": 1, "n": 0}, Event({"n": "n + 1"}, when=f"x >= {wall}"))
+    assert simulate(swing, [10])["n"] == [count]
+
+
+@pytest.mark.parametrize(
+    ("when", "times"),
+    [
+        ("(x - 3.3)^2 <= 1e-14", [3.3 - 1e-7]),
+        ("exp(-((x - 3.3)/1e-4)^2) >= exp(-1)", [3.3 - 1e-4]),
+        ("x >= 1 and x <= 1", [1]),
+        ("x > 1 and x < 1", []),
+        ("x > 1 or x < 1", [0]),
+        ("x > 0", [0]),
+        ("x < 0", []),
+        ("x <= 0", [0]),
+        ("1 <= x <= 2 or x >= 4", [1, 4]),
+        ("x > 2 and log(x - 2) > 0", [3]),
+        ("x - floor(x) >= 0.999999", [i + 0.999999 for i in range(5)]),
+        ("sin(1000*x) > 1.0001", []),
+    ],
+)
+def test_a_condition_fires_at_the_infimum_of_where_it_holds(when, times):
+    assert fired(model({"x": 1}, {"x": 0, "n": 0}, Event({"n": "n + 1"}, when=when)), 5) == [
+        (t, 0) for t in times
+    ]
+
+
+def test_a_cascade_reads_conditions_again_after_each_jump():
+    events = [
+        Event({"b": "10*b + 1"}, when="a >= 1"),
+        Event({"a": 1, "b": 2}, when="u >= 1"),
+        Event({"b": 7}, when="u >= 1 and a <= 0"),
+        Event({"b": "10*b + 3"}, at=[2]),
+    ]
+    chain = model({}, {"a": 0, "b": 0}, *events, inputs={"u": Steps([0, 2], [0, 1])})
+    assert fired(chain, 3) == [(2, 1), (2, 0), (2, 3)]
+    assert simulate(chain, [2])["b"] == [213]
+
+
+def test_an_endless_cascade_ends_the_run():
+    events = Event({"a": 1}, when="t >= 1 and a <= 0"), Event({"a": 0}, when="a >= 1")
+    with pytest.raises(SimulationError, match=r"t = 1\. Its jumps accumulate"):
+        simulate(model({}, {"a": 0}, *events), [2])
+
+
+def test_sbml_priorities_persistence_and_initial_values():
+    events = [
+        Event({"b": "10*b + a"}, when="t >= 1 and a <= 1", priority="a", persistent=True),
+        Event({"a": 2}, when="t >= 1", priority="t + 5"),
+        Event({"b": "10*b + 9"}, when="t >= 1 and a <= 1", priority=3),
+        Event({"c": "a"}, when="t >= 1", values_from_trigger=True),
+        Event({"c": 100}, when="t >= 0", already_true=True),
+    ]
+    run = trajectory(model({}, {"a": 1, "b": 0, "c": 0}, *events), [2])
+    assert [jump.event for jump in run.jumps] == [1, 0, 3]
+    assert (run.values["b"], run.values["c"]) == (2, 1)
+
+
+def test_an_undefined_condition_ends_the_run():
+    with pytest.raises(SimulationError, match=r"t = 1. sqrt\(x\) is undefined"):
+        simulate(model({"x": -1}, {"x": 1}, Event({"x": 0}, when="sqrt(x) > 5")), [2])
+
+
+def test_dry_friction_sticks():
+    run = simulate(
+        model({"x": "v", "v": "-x - 0.3*sign(v)"}, {"x": 2, "v": 0}), [math.pi, 2 * math.pi, 10, 15]
+    )
+    assert run["x"] == pytest.approx([-1.4, 0.8, -0.2, -0.2], abs=1e-9)
+
+
+def test_two_blocks_stick_and_slip():
+    dynamics = {"u": "t - sign(u)", "v": "t - 2*where(v, 1, -1)"}
+    run = simulate(model(dynamics, {"u": 0, "v": 0}), [0.9, 1.5, 3])
+    np.testing.assert_allclose([run["u"], run["v"]], [[0, 0.125, 2], [0, 0, 0.5]], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("dynamics", "end"),
+    [
+        ({"x": "-sign(x)", "y": "sign(x)^2"}, (0, 3)),  # the mixture is of whole fields
+        ({"x": "where(x, -1, 3)", "y": "where(x, 1, 0)"}, (0, 2.5)),
+        ({"x": "-1", "y": "where(x, sqrt(x), 0)"}, (-2, 2 / 3)),
+        ({"x": "1.5 - floor(x)", "y": "floor(2*t)"}, (2, 7.5)),
+        ({"x": "where(2 - x, 4 - 2*t, 0)", "y": "0"}, (1, 0)),
+        ({"x": "sign(x - 1)", "y": "where(x - 1, 1, 5)"}, (1, 3)),
+    ],
+)
+def test_switches_on_states_follow_filippov(dynamics, end):
+    run = simulate(model(dynamics, {"x": 1, "y": 0}), [3])
+    assert (run["x"][0], run["y"][0]) == pytest.approx(end, abs=1e-8)
+
+
+def test_a_stiff_run_crosses_its_guard_once_each_time():
+    dynamics = {"x": "v", "v": "-x", "y": "1e8*(x^3 - y)"}
+    stiff = model(dynamics, {"x": 0, "v": 1, "y": 0, "n": 0}, Event({"n": "n + 1"}, when="y >= 0.125"))
+    times = [jump.time for jump in trajectory(stiff, [60]).jumps]
+    assert times == pytest.approx(math.pi / 6 + 1e-8 + 2 * math.pi * np.arange(10), abs=1e-8)
+
+
+def test_discrete_time_arithmetic_is_exact():
+    counter = model({}, {"n": 0, "laps": 0}, Event({"n": "n + 1", "laps": "floor(n/49)"}, every=1))
+    assert simulate(counter, [48, 49])["laps"].tolist() == [0, 1]
+
+
+def test_a_batch_has_its_own_times_in_each_run():
+    events = Event({"x": "x + 1"}, every="tau"), Event({"x": "10*x"}, at=["tau", "late", 2])
+    doses, times = model({}, {"x": 0}, *events), np.arange(13) / 2
+    values = {"tau": [1.0, 2.0, 2.5, 7.0], "late": [3.0, 2.0, -1.0, 0.0]}
+    found = simulate_many(doses, times, values)["x"]
+    for row, tau, late in zip(found, *values.values(), strict=True):
+        assert (
+            row.tolist()
+            == simulate(doses.bind({"tau": Fraction(tau), "late": Fraction(late)}), times)["x"].tolist()
+        )
+
+
+def test_threads_get_the_same_runs_and_no_warnings():
+    times, filters = np.linspace(0, 6, 50), list(warnings.filters)
+    with ThreadPoolExecutor(4) as threads:
+        runs = list(threads.map(lambda _: simulate(ball(), times)["h"].tolist(), range(8)))
+    assert runs == [simulate(ball(), times)["h"].tolist()] * 8
+    assert warnings.filters == filters
