@@ -10,10 +10,12 @@ from fractions import Fraction
 from typing import Any
 
 from reach.errors import InputError
-from reach.expression import Expr, expression
+from reach.expression import Expr, expression, number
 from reach.expression.conditions import Condition, Rewrite, condition
 
 MAX_JUMPS = 1_000_000
+FIRST = number(10**299)  # the highest priority
+FLAGS = ("persistent", "already_true", "values_from_trigger")
 Time = Fraction | Expr  # an expression only while it is not a literal
 
 
@@ -76,6 +78,12 @@ class Event:
         if isinstance(self.every, Fraction) and self.every <= 0:
             raise InputError("The period 'every' must be above 0.")
 
+    def written(self) -> dict[str, Any]:
+        """The fields that are set, under their keys in a problem file."""
+        fields = {"from": self.from_[0] if len(self.from_) == 1 else list(self.from_), "at": list(self.at)}
+        fields |= {key: getattr(self, key) for key in ("every", "when", "to", "set", "priority", *FLAGS)}
+        return {key: value for key, value in fields.items() if value}
+
     def entries(self) -> Iterator[tuple[tuple[str, ...], Expr]]:
         """Every expression, with the entry that holds it."""
         yield from ((("set", key), value) for key, value in self.set.items())
@@ -129,7 +137,9 @@ class Transition:
     the list that is due fires next; if there are priorities, the first of those with the highest.
 
     In a flow, a condition turns true at the infimum of the times at which it holds. After firing it counts as
-    true until a jump makes it false, or it is false for a positive time. See `Event` for SBML's fields.
+    true until a jump makes it false, or it is false for a positive time. One that is `already_true`
+    stops counting so if it is false at the start: x > 0 then fires as x rises from 0. See `Event` for SBML's
+    other fields.
     """
 
     set: dict[str, Expr]

@@ -23,10 +23,6 @@ _ORDER = (
     "parameters", "disturbances", "inputs", "definitions", "dynamics", "modes", "network", "events",
     "prepare", "spec", "scenarios",
 )  # fmt: skip
-_EVENT = (
-    "from_", "at", "every", "when", "to", "set", "priority", "persistent", "already_true",
-    "values_from_trigger",
-)  # fmt: skip
 _LONG, _SHORT = 2000, 8  # nodes: of an expression worth shortening, and of a term not worth a name
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?")
 
@@ -108,9 +104,7 @@ def _plain(value: Any) -> Any:
         case Steps():
             return _plain({"times": value.times, "values": value.values})
         case Event():
-            fields = {key: getattr(value, key) for key in _EVENT}
-            fields["from_"] = value.from_[0] if len(value.from_) == 1 else value.from_
-            return _plain({key.rstrip("_"): field for key, field in fields.items() if field})
+            return _plain(value.written())
         case Condition():
             return repr(value)
         case Fraction():

@@ -9,7 +9,7 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, expression
 from reach.expression.conditions import Condition, condition
-from reach.model.events import Event
+from reach.model.events import FLAGS, Event
 from reach.model.modes import Mode
 from reach.model.system import Range, Steps, entry
 from stlset.logic.formula import Formula
@@ -255,7 +255,7 @@ _EVENT: dict[str, Any] = {
     "to": _mode_name,
     "set": _expressions,
     "priority": _expression,
-    **dict.fromkeys(("persistent", "already_true", "values_from_trigger"), _flag),
+    **dict.fromkeys(FLAGS, _flag),
 }
 _OVERRIDES: dict[str, Any] = {"constants": partial(_named, _value), "inputs": partial(_named, _steps)}
 _SCENARIO: dict[str, Any] = {

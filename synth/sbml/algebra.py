@@ -77,6 +77,21 @@ def kink(test: Expr, yes: Expr, no: Expr) -> Expr | None:
     return None
 
 
+def as_sign(node: Expr) -> Expr | None:
+    """sign(a), if the node is MathML's spelling of that: 1 if a > 0, -1 if a < 0, and otherwise 0."""
+    inner = node.args[1] if node.op == "where" else node
+    if inner.op != "where":
+        return None
+    for a in node.args[0], inner.args[0]:
+        above, below = negation(at_least(ZERO, a)), negation(at_least(a, ZERO))
+        if node in (
+            choose(above, ONE, choose(below, -ONE, ZERO)),
+            choose(below, -ONE, choose(above, ONE, ZERO)),
+        ):
+            return apply("sign", a)
+    return None
+
+
 def _ratio(a: Expr, b: Expr) -> Fraction | None:
     """The rational r with a = r*b, if their terms show one."""
     first, second = linear(a), linear(b)

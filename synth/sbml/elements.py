@@ -11,6 +11,7 @@ from typing import Any
 
 from reach.errors import InputError
 from reach.expression import ONE, ZERO, Expr, name, number
+from reach.expression.conditions import Condition
 from synth.sbml.mathml import Translator
 from synth.sbml.source import Source
 
@@ -39,13 +40,14 @@ class Reaction:
 
 @dataclass(frozen=True)
 class Trigger:
-    """An SBML event. `already_true` is the condition's value before the start.
+    """An SBML event. `condition` is 0 unless `when` holds, and `already_true` is its value before the start.
 
     `sizes` are the states on which the compartments depend in which it sets a concentration.
     """
 
     title: str
     condition: Expr
+    when: Condition
     already_true: bool
     persistent: bool
     delay: Expr
@@ -61,7 +63,7 @@ def inside(title: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"In {title}: {error}") from None
+        raise type(error)(f"In {title}: {error}") from None
 
 
 class Elements:
@@ -238,6 +240,7 @@ class Elements:
             return Trigger(
                 title,
                 condition,
+                self._translator.conditions.of(condition),
                 trigger.getInitialValue(),
                 trigger.getPersistent(),
                 self._math(event.getDelay()) or ZERO,

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 from reach.errors import InputError
 from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name, names, substitute, walk
+from reach.model.events import FIRST, Event
 from reach.model.system import resolved
 from synth.sbml import events
-from synth.sbml.algebra import cancelled, dependents, kink, product, replaced, weighted_sum, without_factor
+from synth.sbml.algebra import (
+    as_sign,
+    cancelled,
+    dependents,
+    kink,
+    product,
+    replaced,
+    weighted_sum,
+    without_factor,
+)
 from synth.sbml.elements import Elements, Trigger, inside
+from synth.sbml.events import NotTimed
 
 Table = dict[str, Expr]
 MAX_NAMED_SETTINGS = 8  # of one quantity; comparing their instants takes a term for each pair
@@ -21,8 +32,8 @@ MAX_NAMED_SETTINGS = 8  # of one quantity; comparing their instants takes a term
 class Equations:
     """Sorts a model's quantities into states, constants, definitions and inputs, and derives their equations.
 
-    `pinned` are the constants that set the instants of jumps, which must be numbers. `overrides` may give
-    them other values; anything there that is not an expression counts as a value that is not fixed.
+    `pinned` are the constants that set the instants of timed jumps, which must be numbers. `overrides` may
+    give them other values; anything there that is not an expression counts as a value that is not fixed.
     """
 
     def __init__(self, model: Elements, overrides: Mapping[str, Any]) -> None:
@@ -37,7 +48,7 @@ class Equations:
         self._add_reactions()
         self._write_out_rates()
         self._split_values()
-        self.jumps = self._jumps()
+        self.events = self._events()
         self._rewrite_kinks()
 
     def sections(self) -> dict[str, Any]:
@@ -45,9 +56,7 @@ class Equations:
         def table(entries: Mapping[str, Expr]) -> Table:
             return replaced(entries, self.pinned)
 
-        instants: dict[tuple[tuple[str, Expr], ...], list[Fraction]] = {}
-        for time, assignments in self.jumps.items():
-            instants.setdefault(tuple(table(assignments).items()), []).append(time)
+        events = [event.rewritten(lambda roots: substitute(roots, self.pinned)) for event in self.events]
         constants = {k: v for k, v in self.constants.items() if k not in self.pinned or k in self.overrides}
         inputs = {k: s | {"values": substitute(s["values"], self.pinned)} for k, s in self.inputs.items()}
         return {
@@ -56,7 +65,7 @@ class Equations:
             "definitions": table(self.rules),
             "dynamics": table(self.dynamics),
             "inputs": inputs,
-            "events": [{"at": times, "set": dict(items)} for items, times in instants.items() if items],
+            "events": [event.written() for event in events],
         }
 
     def _name_used_rates(self) -> None:
@@ -64,7 +73,7 @@ class Equations:
         model = self.model
         roots = [*self.values.values(), *self.rules.values(), *model.rates.values()]
         roots += [root for r in model.reactions.values() for root in (r.rate, *r.changes.values())]
-        roots += [root for t in self.triggers for root in (*events.timing(t), *t.assignments.values())]
+        roots += [root for t in self.triggers for root in (*events.deciding(t), *t.assignments.values())]
         self.rules |= {key: model.reactions[key].rate for key in names(*roots) if key in model.reactions}
 
     def _find_states(self) -> None:
@@ -130,9 +139,12 @@ class Equations:
                 return derivative(substitute(args, meanings), self.dynamics | {"t": ONE})[0]
             return apply(node.op, *args) if args else node
 
-        tables = [self.dynamics, self.rules, self.values, *(t.assignments for t in self.triggers)]
+        sides = {root: root for t in self.triggers for root in events.deciding(t)}
+        tables: list[dict[Any, Expr]] = [self.dynamics, self.rules, self.values, sides]
+        tables += [t.assignments for t in self.triggers]
         for _ in range(10):
             if all(node.op != "rate" for node in walk(root for table in tables for root in table.values())):
+                self.triggers = [events.rewritten(t, sides) for t in self.triggers]
                 return
             meanings = resolved(self.rules, "definitions")
             for table in tables:
@@ -162,6 +174,54 @@ class Equations:
     def _states_in(self, roots: Iterable[Expr]) -> list[str]:
         return [key for key in names(*self._written_out(roots)) if key in self.dynamics]
 
+    def _events(self) -> list[Event]:
+        """Timed jumps if all instants are known, since those are the cheapest to prove. Otherwise guards."""
+        before = [dict(table) for table in (self.dynamics, self.starts, self.rules)], self.triggers
+        try:
+            jumps = self._jumps()
+            return _timed({time: replaced(jump, self.pinned) for time, jump in jumps.items()})
+        except NotTimed:
+            (self.dynamics, self.starts, self.rules), self.triggers = before
+        self._pin([self._checked(trigger) for trigger in self.triggers if trigger.delay is not ZERO])
+        return [event for trigger in self.triggers for event in self._guarded(trigger)]
+
+    def _guarded(self, trigger: Trigger) -> Iterator[Event]:
+        """The event by itself. Of SBML's flags, it keeps those that another event can make matter."""
+        others = {self.amounts.get(k, k) for t in self.triggers if t is not trigger for k in t.assignments}
+        others |= {k for k, size in self._ruled_sizes().items() if others & set(self._states_in([size]))}
+
+        def is_disturbed(roots: Iterable[Expr]) -> bool:
+            return not others.isdisjoint(self._states_in(roots))
+
+        if trigger.delay is not ZERO:
+            jumps = events.jumps([self._checked(trigger)], self.pinned, self._written_out)
+            yield from _timed({t: v | self._diluted(v) for t, v in jumps.items()}, trigger.priority)
+            return
+        timing = events.guard(trigger, persistent=trigger.persistent and is_disturbed(trigger.when.margins()))
+        if timing is None:
+            return
+        values, early = trigger.assignments, trigger.sees_old_values
+        changes = self._as_amounts(values)
+        diluted = self._diluted(changes)
+        sizes = [
+            *self._sizes(values.keys() & self.amounts.keys()),
+            *self._sizes(diluted),
+            *map(name, diluted),
+        ]
+        if early and is_disturbed(sizes):
+            # Its values are read when it becomes due, but its compartments when it fires.
+            held = {key: self.model.fresh(f"{key}_pending") for key in values}
+            for table in self.dynamics, self.starts:
+                table |= dict.fromkeys(held.values(), ZERO)
+            yield Event({held[key]: value for key, value in values.items()}, **timing, priority=FIRST)
+            changes, early = self._as_amounts({key: name(held[key]) for key in values}), False
+        yield Event(
+            changes | self._diluted(changes),
+            **timing,
+            priority=trigger.priority,
+            values_from_trigger=early and is_disturbed(values.values()),
+        )
+
     def _jumps(self) -> dict[Fraction, Table]:
         self.triggers = [self._checked(trigger) for trigger in self.triggers]
         switches = self._switches()
@@ -182,32 +242,38 @@ class Equations:
         condition, delay, priority = timing = self._written_out(events.timing(trigger))
         with inside(trigger.title):
             if states := self._states_in(timing):
-                raise InputError(
-                    f"Events that a state triggers ('{states[0]}') are not supported, only events at known "
-                    "times. Use a steep smooth switch in the rates, or [[events]] in the problem file."
+                raise NotTimed(
+                    f"A delay is not supported in an event that depends on a state ('{states[0]}'). "
+                    "Let the event start a timer, and trigger another by that."
                 )
             for key in self.rules.keys() & self.overrides.keys():
                 if dependents(self.rules, [key]).intersection(names(*events.timing(trigger))):
-                    raise InputError(f"'{key}' decides when this event fires, so it cannot be overridden.")
+                    raise NotTimed(f"'{key}' decides when this event fires, so it cannot be overridden.")
             values = trigger.assignments
             if delay is not ZERO and trigger.sees_old_values:
                 values = replaced(values, self._meanings)
                 if self._states_in(values.values()):
                     raise InputError("A delay between reading a state and assigning it is not supported.")
-        # A concentration is set in the compartment as it is before the event.
-        species = self.model.species
-        sizes = {key: size for key in values if key in species and (size := species[key].size)}
         return replace(
             trigger,
             condition=condition,
             delay=delay,
             priority=trigger.priority and priority,
-            assignments={
-                self.amounts.get(key, key): value * sizes[key] if key in self.amounts else value
-                for key, value in values.items()
-            },
-            sizes=frozenset(self._states_in(sizes.values())),
+            assignments=self._as_amounts(values),
+            sizes=frozenset(self._states_in(self._sizes(values))),
         )
+
+    def _sizes(self, keys: Iterable[str]) -> list[Expr]:
+        """The compartments of those that are concentrations."""
+        species = self.model.species
+        return [size for key in keys if key in species and (size := species[key].size)]
+
+    def _as_amounts(self, values: Table) -> Table:
+        """A concentration is set in the compartment as it is before the event."""
+        return {
+            self.amounts.get(key, key): value * self._sizes([key])[0] if key in self.amounts else value
+            for key, value in values.items()
+        }
 
     def _switches(self) -> list[str]:
         """What only events change, to values that are known beforehand, and what no jump reads."""
@@ -243,8 +309,8 @@ class Equations:
         while stack:
             if (key := stack.pop()) != "t" and key not in needed:
                 if not isinstance(given.get(key), Expr):
-                    raise InputError(
-                        f"'{key}' sets an event's instant, so it needs one fixed value in all scenarios."
+                    raise NotTimed(
+                        f"'{key}' times a delayed event, so it needs one fixed value in all scenarios."
                     )
                 own = {key: self.constants[key]} if key in self.constants else {}
                 (needed[key],) = substitute([given[key]], own)  # "2*k" doubles the model's k
@@ -270,20 +336,17 @@ class Equations:
         moving = dependents(self.rules, self.dynamics)
 
         def visit(node: Expr, *args: Expr) -> Expr:
-            deciders = (
-                [key for key in names(args[0]) if key in moving] if node.op in ("where", "floor") else []
-            )
-            if not deciders:
-                return apply(node.op, *args) if args else node
-            if node.op == "where" and (found := kink(*args)):
-                return found
-            what = "piecewise or a comparison" if node.op == "where" else "floor, ceiling or rem"
-            raise InputError(
-                f"Here {what} switches on a state ('{deciders[0]}'). That is supported only where it equals "
-                "min, max or abs. Use those, or a steep smooth function."
-            )
+            node = apply(node.op, *args) if args else node
+            if node.op == "where" and not moving.isdisjoint(names(node.args[0])):
+                return as_sign(node) or kink(*node.args) or node
+            return node
 
-        for table in self.rules, self.dynamics, *self.jumps.values():
-            for key, value in table.items():
-                with inside(f"the equation for '{key}'"):
-                    (table[key],) = evaluate([value], visit)
+        for table in self.rules, self.dynamics, *(event.set for event in self.events):
+            table.update(zip(list(table), evaluate(table.values(), visit), strict=True))
+
+
+def _timed(jumps: Mapping[Fraction, Table], priority: Expr | None = None) -> list[Event]:
+    instants: dict[tuple[tuple[str, Expr], ...], list[Fraction]] = {}
+    for time, assignments in jumps.items():
+        instants.setdefault(tuple(assignments.items()), []).append(time)
+    return [Event(dict(items), times, priority=priority) for items, times in instants.items() if items]

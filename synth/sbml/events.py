@@ -1,11 +1,13 @@
-"""SBML events, whose triggers depend on time alone, as jumps at known instants."""
+"""When SBML events fire. Those whose triggers depend on time alone become jumps at known instants."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 from reach.errors import InputError
 from reach.expression import ONE, TIME, ZERO, Expr, apply, names, number, substitute, walk
@@ -16,9 +18,38 @@ Assignments = dict[str, Expr]
 WriteOut = Callable[[Iterable[Expr]], list[Expr]]
 
 
+class NotTimed(InputError):
+    """The instants of an event are not known beforehand. Unless it has a delay, it can be a guard instead."""
+
+
 def timing(trigger: Trigger) -> list[Expr]:
     """The expressions that decide when it fires."""
     return [trigger.condition, trigger.delay, trigger.priority or ZERO]
+
+
+def deciding(trigger: Trigger) -> list[Expr]:
+    """Its `timing`, and the sides of its comparisons."""
+    return [*timing(trigger), *(side for c in trigger.when.comparisons() for side in (c.small, c.large))]
+
+
+def rewritten(trigger: Trigger, new: Mapping[Expr, Expr]) -> Trigger:
+    """The event with something new for each expression that is `deciding`."""
+    return replace(
+        trigger,
+        condition=new[trigger.condition],
+        when=trigger.when.rewritten(lambda sides: [new[side] for side in sides]),
+        delay=new[trigger.delay],
+        priority=trigger.priority and new[trigger.priority],
+    )
+
+
+def guard(trigger: Trigger, persistent: bool) -> dict[str, Any] | None:
+    """The fields of an `Event` that fires when this one, which has no delay, does. None if that is never."""
+    if set(names(trigger.condition)) <= {"t"}:
+        with suppress(NotTimed):
+            times = firings(trigger, trigger.condition, Fraction(0))
+            return {"at": times} if times else None
+    return {"when": trigger.when, "already_true": trigger.already_true, "persistent": persistent}
 
 
 def jumps(
@@ -31,7 +62,7 @@ def jumps(
             condition, delay, priority = substitute(timing(trigger), known)
             if not delay.is_number or delay.value < 0:
                 raise InputError("The delay of an event must be a fixed number, 0 or more.")
-            for fired in _firings(trigger, condition, delay.value):
+            for fired in firings(trigger, condition, delay.value):
                 time = fired + delay.value
                 seen = number(fired if trigger.sees_old_values else time)
                 values = substitute(trigger.assignments.values(), {"t": seen})
@@ -41,7 +72,7 @@ def jumps(
     return {time: _composed(due[time], time, written_out) for time in sorted(due)}
 
 
-def _firings(trigger: Trigger, condition: Expr, delay: Fraction) -> list[Fraction]:
+def firings(trigger: Trigger, condition: Expr, delay: Fraction) -> list[Fraction]:
     """The instants at which the condition turns true: `time > 5` counts from 5 itself."""
     edges = sorted({Fraction(0), *(time for time in _thresholds(condition) if time > 0)})
     fired: list[Fraction] = []
@@ -84,9 +115,9 @@ def _is_stepwise(node: Expr) -> bool:
 
 
 def _inexact() -> InputError:
-    return InputError(
-        "The instants of this event are not exact numbers. Compare time with fixed values, as in time >= 10, "
-        "or move the event to the problem file, where `every` repeats it."
+    return NotTimed(
+        "It has a delay, and the instants of its trigger are not exact numbers. Compare time with fixed "
+        "values, as in time >= 10."
     )
 
 
@@ -96,7 +127,7 @@ def _composed(together: list[Trigger], time: Fraction, written_out: WriteOut) ->
     ranks = [t.priority.value if t.priority and t.priority.is_number else None for t in together]
     for (a, first), (b, second) in itertools.permutations(zip(together, ranks, strict=True), 2):
         if resized := b.sizes & a.assignments.keys():
-            raise InputError(
+            raise NotTimed(
                 f"At t = {float(time):g}, {a.title} changes '{min(resized)}' while {b.title} sets a "
                 "concentration that depends on it. Join them into one event."
             )

@@ -12,6 +12,7 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import ONE, PI, TIME, ZERO, Expr, apply, number
 from synth.sbml.algebra import UNDEFINED, at_least, choose, negation, product, where
+from synth.sbml.conditions import Conditions
 from synth.sbml.extra import library
 from synth.sbml.source import Source
 
@@ -157,7 +158,8 @@ class Translator:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.libsbml = library("libsbml")
-        self.meanings = {getattr(self.libsbml, f"AST_{key}"): value for key, value in _MEANINGS.items()}
+        self.kinds = {getattr(self.libsbml, f"AST_{key}"): key for key in _MEANINGS}
+        self.conditions = Conditions()
         self.functions = {f.getId(): f for f in source.document.getModel().getListOfFunctionDefinitions()}
         self.calls: dict[tuple[str, tuple[Expr, ...]], Expr] = {}
 
@@ -193,12 +195,14 @@ class Translator:
         if kind == libsbml.AST_FUNCTION:
             return self._called(node.getName(), args, depth)
         label = node.getName() or node.getOperatorName()
-        if kind not in self.meanings:
+        if kind not in self.kinds:
             raise InputError(f"The function '{label}' is not supported.")
         try:
-            return self.meanings[kind](*args)
+            value = _MEANINGS[self.kinds[kind]](*args)
         except TypeError:
             raise InputError(f"'{label}' cannot take {len(args)} arguments.") from None
+        self.conditions.note(value, self.kinds[kind], args)
+        return value
 
     def _called(self, key: str, args: tuple[Expr, ...], depth: int) -> Expr:
         if (key, args) not in self.calls:

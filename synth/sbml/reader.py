@@ -16,7 +16,7 @@ def read_model(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None
 
     Constants keep their names, so that what is computed from one follows an override. Those that
     set the instant of a state's jump are the exception: they are written out as numbers. To change one, pass
-    its `Expr` in `overrides`. Any other value there, such as a range, is refused for such a constant.
+    its `Expr` in `overrides`. Any other value there, such as a range, keeps its name and makes a guard.
     """
     return read_equations(Path(path), overrides or {}).sections()
 

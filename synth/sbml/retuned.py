@@ -28,7 +28,7 @@ def retuned(problem: Statement, parameters: Mapping[str, Fraction], scenario: st
         return None
     try:
         elements = Elements(source := read_source(problem.model_file))
-        model = schema.sections(Equations(elements, problem.sections.get("constants", {})).sections())
+        model = schema.sections(Equations(elements, _overrides(problem.sections)).sections())
     except InputError:
         return None
     changes = problem.sections["scenarios"][scenario] if scenario else {}
@@ -44,6 +44,14 @@ def retuned(problem: Statement, parameters: Mapping[str, Fraction], scenario: st
     if not all(_set(elements, key, source.double(value)) for key, value in values.items()):
         return None
     return source.text().replace("?>\n", "?>\n<!-- Exported by stlsynth. -->\n", 1)
+
+
+def _overrides(problem: Sections) -> dict[str, Expr | None]:
+    varied = [*problem.get("parameters", {}), *problem.get("disturbances", {})]
+    varied += [
+        key for scenario in problem.get("scenarios", {}).values() for key in scenario.get("constants", {})
+    ]
+    return problem.get("constants", {}) | dict.fromkeys(varied)
 
 
 def _same_structure(problem: Sections, model: Sections, elements: Elements) -> bool:

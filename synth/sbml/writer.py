@@ -9,8 +9,11 @@ from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
 from reach.errors import InputError, suggestion
-from reach.expression import ONE, TIME, ZERO, Expr, evaluate, name, number
+from reach.expression import FUNCTIONS, ONE, TIME, ZERO, Expr, evaluate, name, number
+from reach.expression.conditions import AllOf, Condition, Junction
+from reach.expression.spelling import written_call
 from reach.model.ensemble import Ensemble
+from reach.model.events import FIRST, Transition
 from reach.model.system import Range
 from synth.formats import schema
 from synth.formats.document import document
@@ -22,7 +25,7 @@ from synth.sbml.retuned import retuned
 
 _OPERATORS = {
     "add": "plus", "sub": "minus", "neg": "minus", "mul": "times", "div": "divide", "pow": "power",
-    "log": "ln", "sqrt": "root", "atan": "arctan",
+    **{key: function.mathml for key, function in FUNCTIONS.items() if function.mathml},
 }  # fmt: skip
 _TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbols/time">time</csymbol>'
 
@@ -33,7 +36,7 @@ def export(
     """The central run as an SBML model: each range is at its middle, and each parameter at the given value.
 
     If the problem changes only the values of its `model`, this is that model with those values. Otherwise
-    states are species with rate rules, definitions are assignment rules, and inputs are set by events.
+    states are species with rate rules, definitions are assignment rules, and events set inputs and the mode.
     With [prepare], the model's time 0 is the start of the preparation.
     """
     problem.claim(scenario)
@@ -92,16 +95,15 @@ class _Writer:
             "Compartments", [f'<compartment id="{cell}" spatialDimensions="3" size="1" constant="true"/>']
         )
         place = f'compartment="{cell}" hasOnlySubstanceUnits="false" boundaryCondition="false"'
-        species = (
-            f"<species {self._quantity(key, 'initialConcentration')} {place}/>" for key in system.states
-        )
+        rates = {key: rate for key, rate in system.dynamics.items() if key not in system.mode_states}
+        species = (f"<species {self._quantity(key, 'initialConcentration')} {place}/>" for key in rates)
         yield from _listed("Species", species)
-        others = (key for key in (*self.values, *self.rules) if key not in system.dynamics)
+        others = (key for key in (*self.values, *self.rules) if key not in rates)
         yield from _listed("Parameters", (f"<parameter {self._quantity(key, 'value')}/>" for key in others))
         computed = {key: value for key, value in self.values.items() if _decimal(value) is None}
         yield from _listed("InitialAssignments", self._equations("initialAssignment", "symbol", computed))
         rules = self._equations("assignmentRule", "variable", self.rules)
-        yield from _listed("Rules", rules + self._equations("rateRule", "variable", system.dynamics))
+        yield from _listed("Rules", rules + self._equations("rateRule", "variable", rates))
         yield from _listed("Events", self.events)
         yield "  </model>"
         yield "</sbml>"
@@ -110,6 +112,9 @@ class _Writer:
         yield "Exported by stlsynth."
         for key, span in self.ranges.items():
             yield f"{key} is at the middle of its range, {_span(span)}."
+        for key, modes in self.ensemble.system.mode_states.items():
+            meanings = ", ".join(f"{i} is {mode}" for i, mode in enumerate(modes.names))
+            yield f"{self.ids[key]} holds the mode: {meanings}."
         if self.ensemble.start:
             yield f"The preparation lasts until time {exact_text(-self.ensemble.start)}, the problem's t = 0."
 
@@ -128,26 +133,52 @@ class _Writer:
 
     def _events(self) -> Iterator[str]:
         """Priorities keep our order at a shared instant, where each event sees what the last one left."""
-        events = self.ensemble.equations.transitions
-        for rank, event in zip(range(len(events), 0, -1), events, strict=True):
-            instants, changes = [number(time) for time in event.at], event.set
-            if event.every:
-                count = self._fresh("firings")
-                self.ids[count], self.values[count] = count, ZERO
-                self.changing.add(count)
-                # One division of whole numbers gives the same double as the instant written as a decimal.
-                instants = [name(count) * event.every.numerator / event.every.denominator]
-                changes = changes | {count: name(count) + ONE}
+        jumps = self.ensemble.equations.transitions
+        ranked = any(jump.priority for jump in jumps)
+        for place, jump in enumerate(jumps):
+            triggers, changes = self._triggers(jump)
+            if not ranked:
+                priority = number(len(jumps) - place)
+            else:
+                priority = FIRST if jump.event is None else jump.priority or -FIRST
+            early, already_true, persistent = (
+                str(flag).lower()
+                for flag in (
+                    jump.values_from_trigger,
+                    jump.already_true,
+                    jump.persistent or not jump.condition,
+                )
+            )
             assignments = "".join(self._equations("eventAssignment", "variable", changes))
-            for instant in instants:
-                own_time = instant - self.ensemble.start if self.ensemble.start else instant
-                trigger = _math(_applied("geq", _TIME, self._content(own_time)))
+            for trigger in triggers:
                 yield (
-                    f'<event useValuesFromTriggerTime="false">'
-                    f'<trigger initialValue="false" persistent="true">{trigger}</trigger>'
-                    f"<priority>{_math(f'<cn>{rank}</cn>')}</priority>"
+                    f'<event useValuesFromTriggerTime="{early}">'
+                    f'<trigger initialValue="{already_true}" persistent="{persistent}">'
+                    f"{_math(trigger)}</trigger><priority>{_math(self._content(priority))}</priority>"
                     f"<listOfEventAssignments>{assignments}</listOfEventAssignments></event>"
                 )
+
+    def _triggers(self, jump: Transition) -> tuple[list[str], dict[str, Expr]]:
+        """The trigger of each SBML event that a transition takes, and their assignments."""
+        if jump.condition:
+            return [self._condition(jump.condition)], jump.set
+        instants, changes, start = [number(time) for time in jump.at], jump.set, self.ensemble.start
+        if jump.every:
+            count = self._fresh("firings")
+            self.ids[count], self.values[count] = count, ZERO
+            self.changing.add(count)
+            # One division of whole numbers gives the same double as the instant written as a decimal.
+            instants = [name(count) * jump.every.numerator / jump.every.denominator]
+            changes = changes | {count: name(count) + ONE}
+        own_times = [instant - start if start else instant for instant in instants]
+        return [_applied("geq", _TIME, self._content(time)) for time in own_times], changes
+
+    def _condition(self, condition: Condition) -> str:
+        if isinstance(condition, Junction):
+            word = "and" if isinstance(condition, AllOf) else "or"
+            return _applied(word, *map(self._condition, condition.parts))
+        (part,) = condition.comparisons()
+        return _applied("lt" if part.strict else "leq", self._content(part.small), self._content(part.large))
 
     def _equations(self, tag: str, attribute: str, table: Mapping[str, Expr]) -> list[str]:
         # A start is written as it is: the rule that it equals may well read that start.
@@ -164,6 +195,8 @@ class _Writer:
             if node is TIME:
                 start = self.ensemble.start
                 return _applied("plus", _TIME, _literal(start)) if start else _TIME
+            if (call := written_call(node)) and (word := FUNCTIONS[call[0]].mathml):
+                return _applied(word, *(self._content(a, owner, fold) for a in call[1]))
             match node.op:
                 case "number":
                     return _literal(node.value)
@@ -174,15 +207,21 @@ class _Writer:
                 case "where":
                     piece = f"<piece>{args[1]}{_applied('geq', args[0], '<cn>0</cn>')}</piece>"
                     return f"<piecewise>{piece}<otherwise>{args[2]}</otherwise></piecewise>"
+                case "sign":
+                    pieces = "".join(
+                        f"<piece><cn>{value}</cn>{_applied(order, args[0], '<cn>0</cn>')}</piece>"
+                        for value, order in ((1, "gt"), (-1, "lt"))
+                    )
+                    return f"<piecewise>{pieces}<otherwise><cn>0</cn></otherwise></piecewise>"
                 case "add" | "mul" if args[0].startswith(f"<apply><{_OPERATORS[node.op]}/>"):
                     return f"{args[0].removesuffix('</apply>')}{args[1]}</apply>"
-            return _applied(_OPERATORS.get(node.op, node.op), *args)
+            return _applied(_OPERATORS[node.op], *args)
 
         return evaluate([root], visit)[0]
 
 
 def _identifier(key: str) -> str:
-    return re.sub(r"\W|^(?=\d)", "_", key, flags=re.ASCII)
+    return re.sub(r"\W|^(?=\d)", "_", key.strip("()"), flags=re.ASCII)
 
 
 def _span(span: Range) -> str:

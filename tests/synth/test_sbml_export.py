@@ -8,6 +8,7 @@ import pytest
 import synth
 from reach.errors import InputError
 from reach.expression import number
+from reach.model.modes import MODE
 from reach.simulation.accurate import simulate
 from synth.sbml import export, read_model
 
@@ -37,13 +38,51 @@ SAMPLED = {
 }
 PREPARED = PLAIN | {"prepare": {"duration": 3, "constants": {"dose": 2}}}
 MUTANT = PLAIN | {"scenarios": {"mutant": {"constants": {"k": "0.1*k", "dose": 3}}}}
+SWITCHED = {
+    "horizon": 6,
+    "start_mode": "off",
+    "initial": {"x": [1, 1.2], "mode": 0, "y": 0},
+    "constants": {"tau": "1.7"},
+    "parameters": {"k": [0, 4]},
+    "definitions": {"push": 0},
+    "dynamics": {
+        "x": "push - k*x",
+        "y": "sign(cos(t)) + asin(x/9) + sinh(x) + interp(x, [0, 1, 2], [0, 3, 1])",
+    },
+    "modes": {"off": {}, "on": {"definitions": {"push": 4}}},
+    "events": [
+        {"from": "off", "when": "x < 0.5 or y > 99", "to": "on", "set": {"mode": "mode + 1"}},
+        {"from": "on", "when": "x >= 2", "to": "off"},
+        {"every": "tau", "from": "off", "set": {"y": "y/2"}},
+        {"at": ["2*k"], "to": "on"},
+    ],
+    "prepare": {"duration": 2},
+}
+RANKED = {
+    "horizon": 6,
+    "initial": {"x": 0, "y": 0},
+    "parameters": {"k": [0, 4]},
+    "dynamics": {"x": "k"},
+    "events": [
+        {
+            "when": "x >= 1",
+            "set": {"y": "y + x"},
+            "priority": 1,
+            "persistent": True,
+            "values_from_trigger": True,
+        },
+        {"when": "x >= 1", "set": {"x": 0, "y": "y/2"}, "priority": "2*x"},
+        {"when": "y >= 0", "set": {"y": 50}, "priority": 0, "already_true": True},
+    ],
+}
 K = {"k": Fraction("1.3")}
 
 
 @pytest.mark.parametrize(
-    "sections, scenario", [(PLAIN, None), (SAMPLED, None), (PREPARED, None), (MUTANT, "mutant")]
+    "sections, scenario",
+    [(MUTANT, "mutant"), *((sections, None) for sections in (PLAIN, SAMPLED, PREPARED, SWITCHED, RANKED))],
 )
-def test_libroadrunner_repeats_the_central_run(sections, scenario):
+def test_libroadrunner_and_the_reader_repeat_the_central_run(sections, scenario, tmp_path):
     roadrunner = pytest.importorskip("roadrunner")
     problem = synth.Problem(**sections)
     text = export(problem, K, scenario)
@@ -53,12 +92,17 @@ def test_libroadrunner_repeats_the_central_run(sections, scenario):
 
     ensemble = problem.claim(scenario).bind(K).ensemble
     times = np.array([ensemble.start, *np.arange(0.013, 6, 0.5)], float)
-    keys = [*ensemble.system.states, *ensemble.system.definitions]
+    keys = [key for key in (*ensemble.system.states, *ensemble.system.definitions) if key != MODE]
     peer = roadrunner.RoadRunner(text)
     peer.integrator.relative_tolerance, peer.integrator.absolute_tolerance = 1e-10, 1e-12
     theirs = peer.simulate(times=list(times - times[0]), selections=[key.replace("α", "_") for key in keys])
     ours = simulate(ensemble, times, columns=keys)
     np.testing.assert_allclose(np.transpose(list(ours.values())), theirs, rtol=1e-6, atol=1e-7)
+
+    (path := tmp_path / "out.xml").write_text(text, encoding="utf-8")
+    columns = [key.replace("α", "_") for key in keys]
+    again = simulate(synth.load(path, horizon=6).claims[0].ensemble, times - times[0], columns=columns)
+    np.testing.assert_allclose(list(again.values()), list(ours.values()), rtol=1e-7, atol=1e-8)
 
 
 def test_an_export_reads_back_with_its_names_and_digits(tmp_path):
@@ -97,6 +141,7 @@ RETUNINGS = [
     {"constants": {"V": [3, 5], "wait": "2*wait", "limit": 9}, "definitions": {"total": "A + B - limit"}},
     {"constants": {"loss": "exp(-1)", "gain": "1/3"}, "disturbances": {"F": [1, 2]}},
     {"initial": {"A": [0, 1], "B": "A/2", "N": "2*N", "F": 4, "C_amount": 5}},
+    {"constants": {"wait": [1, 2]}},
     {"scenarios": {"weak": {"constants": {"k": "0.1*k"}, "initial": {"A": 1}}}},
 ]
 LONG = {"k": Fraction("1.234567890123456789")}

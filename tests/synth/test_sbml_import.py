@@ -65,6 +65,11 @@ MODELS = {
     "priorities": "x = 1; x' = 0; at time > 1.2, priority=1, fromTrigger=false: x = x + 1\n"
     "at time > 1.2, priority=2, fromTrigger=false: x = 5*x",
     "swap": "x = 1; y = 2; x' = 1; y' = 0; at time > 1.2: x = y; at time > 1.2: y = x",
+    "cell cycle": "compartment a = 1; a' = 0.6*a; species X in a = 2; -> X; 1; at a > 2: a = a/2, X = X",
+    "dose counter": "x = 0; x' = -x; next = 0.3; at time >= next: x = x + 1, next = next + 0.77",
+    "compound trigger": "x = 0; x' = cos(2*time); n = 0; at xor(x > 0.2, time > 2.9) && !(n > 2): n = n + 1",
+    "cascade": "x = 0; x' = 1; y = 0; at x > 1.1: y = 2; at y > 1: x = 0, y = 0",
+    "switch on a state": "x = 1; x' = piecewise(0.3*x, x > 2, 1) + floor(x)/9",
     "submodels": "model part(s)\nspecies s; s -> ; k*s; k = 0.3\nend\nmodel *whole()\n"
     "species X = 2; one: part(X); two: part(X); two.k = 1\nend",
 }
@@ -166,13 +171,12 @@ def test_switches_at_numbers_become_inputs(saved):
     assert not model["events"]
 
 
-def test_the_instant_of_a_jump_changes_only_through_overrides(saved):
+def test_the_instant_of_a_jump_follows_overrides(saved):
     path = saved("x = 0; x' = -x; first = 1; second := 2*first; at time >= second: x = x + first")
     assert read_model(path)["events"] == [{"at": [2], "set": {"x": expression("x + 1")}}]
     assert not read_model(path)["constants"]
     assert read_model(path, {"first": number(3)})["events"][0]["at"] == [6]
-    with pytest.raises(InputError, match="'first' sets an event's instant"):
-        read_model(path, {"first": Range.of([1, 2])})
+    assert str(read_model(path, {"first": Range.of([1, 2])})["events"][0]["when"]) == "second <= t"
 
 
 @pytest.mark.parametrize(
@@ -180,12 +184,13 @@ def test_the_instant_of_a_jump_changes_only_through_overrides(saved):
     [
         ("piecewise(x, x < k, k)", "min(k, x)"),
         ("piecewise(x, x >= 0, -x)", "abs(x)"),
+        ("piecewise(1, x > 0, -1, x < 0, 0)", "sign(x)"),
         ("piecewise(x - 1, x > 1, 0, x <= 1)", "max(0, x - 1)"),
         ("piecewise(k*(x - 1), x > 1, 0)", "k*max(x - 1, 0)"),
         ("piecewise(0, x > 1, k*(x - 1))", "k*min(x - 1, 0)"),
     ],
 )
-def test_piecewise_that_is_a_kink(formula, same, saved):
+def test_piecewise_that_is_a_function_of_ours(formula, same, saved):
     assert read_model(saved(f"x = 1; k = 2; x' = {formula}"))["dynamics"]["x"] is expression(same)
 
 
@@ -195,9 +200,11 @@ def test_an_event_sets_a_concentration_in_the_old_compartment(rule, run):
     assert run(model, "X", [0, 2]) == pytest.approx([1, 6])
 
 
-def test_a_definition_that_times_an_event_cannot_be_overridden(run):
+def test_an_event_follows_a_definition_that_is_overridden(run):
+    model = "x = 0; x' = 1; age := time + 1; at age > 2: x = 0"
+    assert run(model, "x", [3], definitions={"age": "t"}) == pytest.approx([1])
     with pytest.raises(InputError, match="'age' decides when"):
-        run("x = 0; x' = 1; age := time + 1; at age > 2: x = 0", "x", [3], definitions={"age": "t"})
+        run(model.replace("at ", "at 1 after "), "x", [3], definitions={"age": "t"})
 
 
 def test_a_trigger_that_holds_for_one_instant_fires(saved):
@@ -205,12 +212,54 @@ def test_a_trigger_that_holds_for_one_instant_fires(saved):
     assert read_model(path)["events"][0]["at"] == [2, 7]
 
 
-def test_the_problem_moves_a_dose(run):
+def test_the_problem_moves_a_dose(run, saved):
     model = "x = 0; x' = -x; due = 1; at time >= due: x = x + 1"
     assert run(model, "x", [1.5, 3], constants={"due": 2}) == pytest.approx([0, 1 / math.e])
     assert run(model, "x", [1.5, 3], constants={"due": "2*due"}) == pytest.approx([0, 1 / math.e])
-    with pytest.raises(InputError, match="'due' sets an event's instant"):
-        run(model, "x", [3], scenarios={"late": {"constants": {"due": 2}}})
+    both = synth.Problem(model=saved(model), horizon=3, scenarios={"late": {"constants": {"due": 2}}})
+    ends = [synth.simulate(both, scenario=title)["x"][-1] for title in (None, "late")]
+    assert ends == pytest.approx([math.exp(-2), math.exp(-1)])
+    with pytest.raises(InputError, match="'due' times a delayed event"):
+        run(model.replace("at ", "at 1 after ").replace("x + 1", "1"), "x", [3], constants={"due": [1, 2]})
+
+
+@pytest.mark.parametrize(
+    "events, value",
+    [
+        ("at x > 0: y = y + 1", 1),
+        ("at x >= 0: y = y + 1", 0),
+        ("at x >= 0, t0=false: y = y + 1", 1),
+        ("at x == 2: y = time", 2),
+        ("at x > 1: y = y + 1; at time >= 2: x = 1", 2),
+        ("at time % 2 < 1, t0=false: y = y + 1", 3),
+        ("at x > 1, priority=2: x = -9; at x > 1, priority=1: y = 1", 1),
+        ("at x > 1, priority=2: x = -9; at x > 1, priority=1, persistent=false: y = 1", 0),
+        ("at x > 1, priority=2: x = -9; at x > 1, priority=1: y = x", 1),
+        ("at x > 1, priority=2: x = -9; at x > 1, priority=1, fromTrigger=false: y = x", -9),
+        ("at x > 1, priority=2*x: y = 3; at x > 1, priority=1.5: y = 4", 4),
+        ("at x > 1: x = -9; at 1 after time > 1: y = 7", 7),
+        ("at rateOf(x) > 0.5 && x > 3: y = time", 3),
+        ("high := x > 3; at high: y = time", 3),
+    ],
+)
+def test_the_rules_of_events(events, value, saved):
+    problem = synth.Problem(model=saved(f"x = 0; x' = 1; y = 0; {events}"), horizon=4.5)
+    for version in problem, synth.Problem(**problem.document):
+        assert synth.simulate(version, points=2)["y"][-1] == pytest.approx(value)
+
+
+def test_a_pending_concentration_is_set_in_the_compartment_as_it_is_by_then(run):
+    model = "compartment V = 1; species $X in V = 4; c = 0; c' = 1\n"
+    model += "at c > 1, priority=2: V = 2; at c > 1, priority=1: X = X + 1"
+    assert run(model, "X", [2]) == pytest.approx([5])
+
+
+def test_a_problem_switches_a_constant_of_the_model(run):
+    model = "x = 0; x' = k; k = 1"
+    assert run(model, "x", [3], events=[{"when": "x >= 1", "set": {"k": "2*k"}}]) == pytest.approx([5])
+    modes = {"slow": {}, "fast": {"definitions": {"k": 3}}}
+    switch = {"start_mode": "slow", "modes": modes, "events": [{"when": "x >= 1", "to": "fast"}]}
+    assert run(model, "x", [3], **switch) == pytest.approx([7])
 
 
 def test_rate_of_as_older_files_spell_it(run):
@@ -239,15 +288,10 @@ def test_reserved_ids_get_an_underscore(saved):
     [
         ("x = 1; x' = -delay(x, 1)", r"rule for 'x': delay\(\)"),
         ("x = 1; y = 1; x' = 1; 0 = x - y", "Algebraic rules"),
-        ("x = 1; x' = 1; E: at x > 2: x = 0", "event 'E': Events that a state triggers"),
-        ("x = 1; x' = 1; at sin(time) > 0: x = 0", "not exact numbers"),
-        ("x = 1; x' = 1; at time % 12 == 0: x = 0", "not exact numbers"),
-        ("x = 1; x' = 1; at piecewise(time, time < 9, 0) > 3: x = 0", "not exact numbers"),
+        ("x = 1; x' = 1; E: at 1 after x > 2: x = 0", "event 'E': A delay .* state"),
+        ("x = 1; x' = 1; at 1 after sin(time) > 0: x = 0", "not exact numbers"),
         ("x = 1; x' = 1; at 1 after time > 1: x = 2*x", "delay between reading"),
         ("x = 1; x' = 1; at time > 1: x = 2; at time >= 1: x = 3", "different priorities"),
-        ("x = 1; x' = piecewise(1, x > 2, 0)", "piecewise .* state"),
-        ("x = 1; x' = piecewise(x, x > 2, 1)", "piecewise .* state"),
-        ("x = 1; y := 2*x; x' = floor(y)", "floor.* state"),
         ("x = 1; x' = normal(0, 1)", "normal"),
         ("x = 1; x' = inf", "not a finite number"),
         ("R: A -> B; ; A = 1", "no kinetic law"),

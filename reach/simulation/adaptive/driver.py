@@ -79,7 +79,7 @@ def _begin(solver: Solver, job: Job) -> None:
         surface.arrival, surface.sliding, surface.has_slid = NAN, False, False
     for i in range(model.events):
         jump = solver.transitions[i]
-        jump.holds, jump.due = jump.already_true, False
+        jump.holds, jump.holds_now, jump.due = jump.already_true, jump.already_true, False
 
 
 @helper(inline=True)

@@ -32,7 +32,7 @@ def resolve_instant(solver: Solver, job: Job) -> int:
         chosen = _next_event(solver)
         if chosen < 0:
             for i in range(model.events):
-                transitions[i].holds = transitions[i].holds_after
+                transitions[i].holds, transitions[i].holds_now = transitions[i].holds_after, False
             return FINE if chosen == -1 else BAD_CONDITION
         _fire(solver, job, chosen)
     return ACCUMULATES
@@ -57,7 +57,10 @@ def _next_event(solver: Solver) -> int:
     chosen = -1
     for i in range(model.events):
         jump = solver.transitions[i]
-        holds = jump.holds_after or memory[model.conditions + i] > 0
+        holds_now = memory[model.conditions + i] > 0
+        if jump.holds_now and not holds_now:
+            jump.holds = False  # a jump or the start has put it on the edge of a strict comparison
+        holds, jump.holds_now = jump.holds_after or holds_now, holds_now
         if not holds and memory[model.conditions + i] == 0:
             return -2
         turns = holds and not jump.holds  # for a timed one, only when it has just become due

@@ -36,7 +36,7 @@ SURFACE = _record("side offset slack heading arrival", "", "switches of_floor to
 
 # `values` computes the right-hand sides, and `reset` assigns them. The events come first, then the inputs.
 TRANSITION = _record(
-    flags="guarded persistent already_true values_from_trigger holds holds_after due",
+    flags="guarded persistent already_true values_from_trigger holds holds_now holds_after due",
     segments="values reset",
 )
 
