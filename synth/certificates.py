@@ -77,6 +77,7 @@ def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progr
         bounds = {label: _bounds(ends) for label, ends in stated.items()}
         problem, plan = Problem(source, **_sections(record)), _plan(record)
         problem.require_spec()
+        problem.require_weights()
         from stlset.core.plan import repeat, repeat_infeasible
         from stlset.crosscheck import cross_checked, cross_checked_infeasible
 
@@ -142,8 +143,16 @@ def _check_shape(record: Mapping[str, Any]) -> None:
         raise InputError(f"Its '{damaged[0]}' is missing or damaged. {_ADVICE}")
     if strange := record.keys() - {"kind", "format", "verdict", "robustness", "tolerance", *_SHAPE}:
         raise InputError(f"It states {min(strange)!r}, which cannot be checked. {_ADVICE}")
+    if _names_file(record["problem"], "neural", None, "file"):
+        raise InputError(f"Its problem names an ONNX file in place of the weights. {_ADVICE}")
     if any(key.lower() == "model" for key in record["problem"]):
         raise InputError(f"Its problem names a model file in place of the equations. {_ADVICE}")
+
+
+def _names_file(data: Any, *path: str | None) -> bool:
+    """Whether these keys lead to an entry. None stands for any key."""
+    entries = data.items() if isinstance(data, dict) else ()
+    return not path or any(path[0] in (None, k.lower()) and _names_file(v, *path[1:]) for k, v in entries)
 
 
 def _bounds(ends: Any) -> tuple[Decimal, Decimal]:

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from reach.arithmetic.ends import OPERATIONS, operate
+from reach.arithmetic.layers import network_bounds
 from reach.arithmetic.rounding import ROUNDING, UNDERFLOW, down, floor_float, quietly, up
 from reach.expression import Expr, Real, evaluate, exact
+from reach.expression.network import Output
 from reach.kernels import Matrix, kernel
 
 Array = Any
@@ -178,6 +180,10 @@ def _lifted(value: Any) -> Interval:
 def enclose_node(node: Expr, *operands: Interval) -> Interval:
     """Enclose one node, given enclosures of its operands."""
     match node.op:
+        case Output(network=network, place=place):
+            ends = np.broadcast_arrays(*(x.lo for x in operands), *(x.hi for x in operands))
+            lo, hi = network_bounds(network, *np.split(np.stack(ends, axis=-1), 2, axis=-1))
+            return Interval(lo[..., place], hi[..., place])
         case "number":
             return Interval.of(node.value)
         case "pi":

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from reach.expression.functions import PRIMITIVES
+from reach.expression.layers import output_rates
+from reach.expression.network import Network, Output
 from reach.expression.tree import ONE, ZERO, Expr, apply, evaluate
 
 
@@ -12,10 +14,18 @@ def derivative(roots: Iterable[Expr], direction: Mapping[str, Expr]) -> list[Exp
     At a kink it is the right-hand derivative. The jumps of `floor`, `sign` and `where` count as nothing.
     """
 
+    by_network: dict[tuple[Network, tuple[Expr, ...]], list[Expr]] = {}
+
     def visit(node: Expr, *rates: Expr) -> Expr:
         if node.op == "name":
             return direction.get(node.value, ZERO)
-        return ZERO if all(rate is ZERO for rate in rates) else _chain(node, *rates)
+        if all(rate is ZERO for rate in rates):
+            return ZERO
+        if not isinstance(node.op, Output):
+            return _chain(node, *rates)
+        if (call := (node.op.network, node.args)) not in by_network:
+            by_network[call] = output_rates(*call, rates, derivative)
+        return by_network[call][node.op.place]
 
     return evaluate(roots, visit)
 

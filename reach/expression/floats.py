@@ -11,17 +11,19 @@ import numpy as np
 
 from reach.errors import InputError, suggestion
 from reach.expression.functions import PARTIAL, PRIMITIVES
+from reach.expression.network import Network, Output
 from reach.expression.tree import Expr, walk
 
 _MAY_BLOW_UP = PARTIAL | {"exp"}
 
 
 def values(
-    roots: Iterable[Expr], env: Mapping[str, Any], xp: Any = np, known: Mapping[Expr, Any] | None = None
+    roots: Iterable[Expr], env: Mapping[Any, Any], xp: Any = np, known: Mapping[Expr, Any] | None = None
 ) -> list[Any]:
     """The value of each root. `env` gives the names, and `known` whole nodes such as rate(x).
 
-    A root keeps the shape that its own names give it, so a literal is a plain float.
+    A root keeps the shape that its own names give it, so a literal is a plain float. Under the key of a
+    `Network`, `env` may give weights that stand in for its own.
     """
     return evaluator(roots, xp, known or ())({**env, **known} if known else env)
 
@@ -35,11 +37,22 @@ def evaluator(roots: Iterable[Expr], xp: Any = np, given: Iterable[Expr] = ()) -
     literals = [nearest(n.value) if n.is_number else math.pi if n.op == "pi" else None for n in order]
     computed = [node for node in order if node.args and node not in given]
     guarded = set() if xp is np else _may_poison_a_branch(computed)
-    steps = [(slot[n], _operation(n, xp, n in guarded), [slot[a] for a in n.args]) for n in computed]
+    steps = []
+    calls: dict[tuple[Network, tuple[Expr, ...]], int] = {}
+    for node in computed:
+        operands = [slot[a] for a in node.args]
+        if not isinstance(node.op, Output):
+            steps.append((slot[node], _operation(node, xp, node in guarded), operands))
+            continue
+        # All outputs of a network come from one evaluation. Its slot holds the weights until then.
+        if (call := (node.op.network, node.args)) not in calls:
+            calls[call] = at = len(literals) + len(calls)
+            steps.append((at, partial(_network, xp, node.op.network), [at, *operands]))
+        steps.append((slot[node], operator.itemgetter((..., node.op.place)), [calls[call]]))
     outputs = [slot[root] for root in roots]
 
     def run(env: Any) -> list[Any]:
-        memory: list[Any] = literals.copy()
+        memory: list[Any] = [*literals, *(env.get(network) for network, _ in calls)]
         for i, key in inputs:
             if key not in env:
                 hint = suggestion(str(key), (other for other in env if isinstance(other, str)))
@@ -59,6 +72,10 @@ def nearest(value: Fraction) -> float:
         return float(value)
     except OverflowError:
         return math.inf if value > 0 else -math.inf
+
+
+def _network(xp: Any, network: Network, weights: Any, *inputs: Any) -> Any:
+    return network(xp.stack(xp.broadcast_arrays(*inputs), axis=-1), xp, weights)
 
 
 def _operation(node: Expr, xp: Any, guarded: bool) -> Callable[..., Any]:

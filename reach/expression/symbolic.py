@@ -12,6 +12,7 @@ from sympy.core.function import AppliedUndef
 from reach.errors import InputError
 from reach.expression.functions import FUNCTIONS
 from reach.expression.kinks import with_kinks
+from reach.expression.network import Output
 from reach.expression.tree import ONE, PI, Expr, apply, evaluate, name, number
 
 _FUNCTIONS = {key: getattr(sympy, function.sympy) for key, function in FUNCTIONS.items() if function.sympy}
@@ -115,6 +116,8 @@ def to_sympy(root: Expr) -> Any:
     def visit(node: Expr, *operands: Any) -> Any:
         if node.is_number:
             return sympy.Rational(node.value.numerator, node.value.denominator)
+        if isinstance(node.op, Output):
+            return sympy.Function(f"network_{node.op.network.digest[:8]}_{node.op.place}")(*operands)
         return sympy.Symbol(node.value) if node.op == "name" else _TO_SYMPY[node.op](*operands)
 
     return evaluate([root], visit)[0]

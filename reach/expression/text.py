@@ -15,6 +15,7 @@ from platformdirs import user_cache_path
 
 from reach.errors import InputError, suggestion
 from reach.expression.functions import FUNCTIONS, MAX_KNOTS
+from reach.expression.network import Output
 from reach.expression.spelling import written_call
 from reach.expression.tree import PI, Expr, apply, name, number
 
@@ -239,7 +240,7 @@ _INFIX = {
 
 
 def show(root: Expr) -> str:
-    """Text that parses back to the same expression."""
+    """Text that parses back to the same expression, unless it holds a network."""
     # A stack, since a long sum is deeper than recursion allows. It holds text, and nodes with the tightness
     # that their places need.
     stack: list[Any] = [(root, _SUM)]
@@ -271,7 +272,7 @@ def _pieces(node: Expr) -> tuple[int, list[Any]]:
     if op == "interp":
         pieces[1], pieces[len(args)] = ", [", "], ["
         pieces.append("]")
-    return _ATOM, [op, "(", *pieces, ")"]
+    return _ATOM, [f"{op.network!r}[{op.place}]" if isinstance(op, Output) else op, "(", *pieces, ")"]
 
 
 def _literal(value: Fraction) -> str:

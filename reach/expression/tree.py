@@ -37,7 +37,8 @@ class Expr:
     """A node. `op` is "number" or "name" (see `value`), "pi", an operator or a primitive function.
 
     The operators are add, sub, mul, div, neg and pow. A power with an integer literal exponent takes any
-    base; any other needs base >= 0. Formulas also hold the nodes rate(x) and at(x, time).
+    base; any other needs base >= 0. Formulas also hold the nodes rate(x) and at(x, time). The `op` of a
+    network's output is a `network.Output`.
     """
 
     __slots__ = ("__weakref__", "args", "op", "value")

@@ -79,6 +79,7 @@ def _whole(roots: list[Expr], states: set[str]) -> list[bool]:
     return [whole for _, whole in evaluate(roots, visit)]
 
 
+_HIGHEST = number(10**300)
 _FOLDING = {"add", "sub", "mul", "div", "neg", "abs", "min", "max", *SWITCHES}
 
 
@@ -100,6 +101,11 @@ def lowered(
     if all(jump.priority is None or jump.priority.is_number for jump in jumps):
         jumps.sort(key=lambda jump: -jump.priority.value if jump.priority else math.inf)
         jumps = [replace(jump, priority=None) if jump.priority else jump for jump in jumps]
+    samplings = [i for i, event in enumerate(system.events) if event.samples]
+    if samplings:
+        first = _HIGHEST if any(jump.priority for jump in jumps) else None
+        others = [jump for jump in jumps if jump.event not in samplings]
+        jumps = [replace(jump, priority=first) for jump in jumps if jump.event in samplings] + others
     start |= {_count(i): ZERO for i, event in enumerate(system.events) if isinstance(event.every, Expr)}
     dynamics = {key: system.dynamics.get(key, ZERO) for key in start}
     return Equations(dynamics, start, (*inputs, *jumps), system.disturbances)
@@ -116,6 +122,11 @@ def _transitions(
     plain = Transition(
         event.set, place, priority=event.priority, values_from_trigger=event.values_from_trigger
     )
+    if event.samples and begin < 0:
+        if not isinstance(event.every, Fraction):
+            raise InputError("With [prepare], a network's period 'every' must be a fixed number.")
+        earlier = replace(plain, every=event.every).times(Fraction(0), -begin)[1:]
+        yield replace(plain, at=tuple(sorted({begin, *(-time for time in earlier)})))
     if event.when:
         yield replace(
             plain, condition=event.when, persistent=event.persistent, already_true=event.already_true

@@ -30,6 +30,9 @@ class Event:
     `persistent` one fires even if an earlier jump of that instant has made its condition false again. If
     `already_true`, the condition counts as true before the start. With `values_from_trigger`, the right-hand
     sides see the values from when it became due, before the other jumps of that instant.
+
+    A controller's event `samples`: it fires before the others, and also at the start of runs that begin
+    before 0 and at the multiples of its period after that.
     """
 
     set: dict[str, Expr]
@@ -42,6 +45,7 @@ class Event:
     persistent: bool
     already_true: bool
     values_from_trigger: bool
+    samples: bool
 
     def __init__(
         self,
@@ -56,6 +60,7 @@ class Event:
         persistent: bool = False,
         already_true: bool = False,
         values_from_trigger: bool = False,
+        samples: bool = False,
     ) -> None:
         times = dict.fromkeys(map(_time, [at] if isinstance(at, str | Expr) else at))
         literal = sorted(time for time in times if isinstance(time, Fraction))
@@ -70,6 +75,7 @@ class Event:
             persistent=persistent,
             already_true=already_true,
             values_from_trigger=values_from_trigger,
+            samples=samples,
         )
         if bool(self.at) + (self.every is not None) + (self.when is not None) != 1:
             raise InputError(

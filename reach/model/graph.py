@@ -9,20 +9,35 @@ from functools import reduce
 
 from reach.arithmetic.interval import enclosed
 from reach.expression import ONE, ZERO, Expr, apply, name, number
-from reach.model.linear import CONSTANT, Form, constant_of, scaled, summed
+from reach.expression.layers import activated
+from reach.expression.network import Layer, Network, Output
+from reach.model.linear import CONSTANT, Form, constant_of, linearise, scaled, summed
 
 SMOOTH = ("reciprocal", "power", "exp", "log", "sin", "cos", "tanh", "atan")
 _DEEPEST_FACTOR = 6
+_SOFTPLUS = apply("max", name("z"), 0) + apply("log", 1 + apply("exp", -abs(name("z"))))  # cannot overflow
+
+
+@dataclass(eq=False)
+class Dense:
+    """The weighted sums of a layer, which stay arrays."""
+
+    layer: Layer
+    reads: list[Form]
 
 
 @dataclass
 class Node:
+    """A node of the kind "sum" is row `row` of `dense`."""
+
     kind: str
     first: Form
     second: Form
     source: Expr | None  # None if only a slope uses it
     exponent: Expr = ONE
     nonnegative: bool = False
+    dense: Dense | None = None
+    row: int = 0
 
 
 class Graph:
@@ -32,6 +47,32 @@ class Graph:
         self.slots: dict = {key: 1 + i for i, key in enumerate(variables)}
         self.nodes: dict[int, Node] = {}
         self.source: Expr | None = None
+        self._networks: dict[tuple[Network, tuple[Expr, ...]], list[Form]] = {}
+
+    def forms(self, roots: Sequence[Expr]) -> list[Form]:
+        return linearise(roots, self.variable, self._operation)
+
+    def _operation(self, node: Expr, *operands: Form) -> Form:
+        if not isinstance(node.op, Output):
+            return self.nonlinear(node, *operands)
+        if (call := (node.op.network, node.args)) not in self._networks:
+            values = [list(operands)]
+            for layer in node.op.network.layers:
+                dense = Dense(layer, [form for i in layer.sources for form in values[i]])
+                values.append([self._neuron(dense, row, node) for row in range(len(layer.bias))])
+            self._networks[call] = values[-1]
+        return self._networks[call][node.op.place]
+
+    def _neuron(self, dense: Dense, row: int, source: Expr) -> Form:
+        slot = self.slots[dense, row] = 1 + len(self.slots)
+        self.nodes[slot] = Node("sum", {}, {}, source, dense=dense, row=row)
+        (form,) = linearise([self.activation(dense.layer, row)], lambda _: slot, self.nonlinear)
+        for later in range(slot + 1, 1 + len(self.slots)):
+            self.nodes[later].source = source
+        return form
+
+    def activation(self, layer: Layer, row: int) -> Expr:
+        return _SOFTPLUS if layer.activation == "softplus" else activated(layer, row)
 
     def variable(self, key: str) -> int:
         """A name that is no variable is a disturbance."""
@@ -68,6 +109,7 @@ class Graph:
     def used_by(self, outputs: list[Form], complete: Callable[[int], None] | None = None) -> list[int]:
         """The nodes that the outputs reach, in order of creation. `complete` may add to each first."""
         found, stack = set(), [slot for form in outputs for slot in form]
+        layers = set()
         while stack:
             slot = stack.pop()
             if slot not in found and (node := self.nodes.get(slot)):
@@ -75,6 +117,9 @@ class Graph:
                 if complete:
                     complete(slot)
                 stack += [*node.first, *node.second]
+                if node.dense and node.dense not in layers:
+                    layers.add(node.dense)
+                    stack += [slot for form in node.dense.reads for slot in form]
         return sorted(found)
 
 
@@ -87,6 +132,9 @@ class RewrittenGraph(Graph):
     def __init__(self, variables: Sequence[str], nonnegative: Callable[[Expr], bool]) -> None:
         super().__init__(variables)
         self.nonnegative = nonnegative
+
+    def activation(self, layer: Layer, row: int) -> Expr:
+        return activated(layer, row)
 
     def nonlinear(self, node: Expr, a: Form, b: Form | None = None, c: Form | None = None) -> Form:
         self.source, b, c = node, b or {}, c or {}

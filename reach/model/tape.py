@@ -16,10 +16,10 @@ import numpy as np
 from reach.arithmetic.ends import OPERATIONS
 from reach.arithmetic.interval import Interval, enclosed
 from reach.arithmetic.rounding import UNDERFLOW, quietly, roundoff
-from reach.expression import ONE, ZERO, Expr
+from reach.expression import ONE, ZERO, Expr, number
 from reach.kernels import Flags, Indices, Matrix, Vector
-from reach.model.graph import SMOOTH, Graph, Node, RewrittenGraph
-from reach.model.linear import CONSTANT, Form, linearise
+from reach.model.graph import SMOOTH, Dense, Graph, Node, RewrittenGraph
+from reach.model.linear import CONSTANT, Form
 from reach.model.system import Range
 
 # POWER has a constant exponent. STEP is 1 from 0 on, and else 0. NOISE is a disturbance. IF is `second` where
@@ -84,7 +84,7 @@ def lower(
 ) -> Program:
     """The rewritten tape of `roots`, for proofs. Without `slopes` it serves for ranges only."""
     graph = RewrittenGraph(variables, nonnegative)
-    outputs = linearise(roots, graph.variable, graph.nonlinear)
+    outputs = graph.forms(roots)
     used = graph.with_slopes(outputs) if slopes else graph.used_by(outputs)
     return _Packing(variables, disturbances).program({i: graph.nodes[i] for i in used}, outputs, slopes)
 
@@ -92,7 +92,7 @@ def lower(
 def lower_as_written(roots: Sequence[Expr], variables: Sequence[str]) -> Program:
     """The tape of `roots` with each operation as it is written, for floats. Every name is a variable."""
     graph = Graph(variables)
-    outputs = linearise(roots, graph.variable, graph.nonlinear)
+    outputs = graph.forms(roots)
     return _Packing(variables, {}).program(
         {i: graph.nodes[i] for i in graph.used_by(outputs)}, outputs, False
     )
@@ -113,9 +113,14 @@ class _Packing:
         self.place = {1 + i: i for i in range(len(variables))}
         self.forms: dict[frozenset, int] = {}
         self.terms: list[tuple[int, Expr, int]] = []  # slot, coefficient, length of its form
+        self.reads: dict[Dense, np.ndarray] = {}
+        self.sums: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # a neuron's row: its slots and weights
 
     def program(self, nodes: dict[int, Node], outputs: list[Form], slopes: bool) -> Program:
         for key, node in nodes.items():
+            if node.dense:
+                self.place[key] = self._weighted_sum(node.dense, node.row)
+                continue
             first = 0 if node.kind == "noise" else self._slot(node.first)
             binary = node.second and not (slopes and node.kind in SMOOTH)
             second = self._slot(node.second) if binary else first
@@ -127,7 +132,7 @@ class _Packing:
                 second, at = self._slot(node.second), self.place[key]
                 self.rows[at] = self.rows[at]._replace(second=second)
         sources = [row.node and row.node.source for row in self.rows]
-        kinds = frozenset(node.kind for node in nodes.values())
+        kinds = frozenset(node.kind for node in nodes.values() if not node.dense)
         return Program(self._tape(results, sources), outputs, sources, self._switches(), kinds)
 
     def _slot(self, form: Form) -> int:
@@ -140,6 +145,16 @@ class _Packing:
             self.rows.append(_Row("linear", start, len(self.terms), form.get(CONSTANT, ZERO)))
         return self.forms[key]
 
+    def _weighted_sum(self, dense: Dense, row: int) -> int:
+        if dense not in self.reads:
+            self.reads[dense] = np.array([self._slot(form) for form in dense.reads], np.uint32)
+        weights = dense.layer.matrix[row]
+        # A weight of 0 stays where it reads an input of the network, which may be undefined.
+        used = slice(None) if 0 in dense.layer.sources else np.flatnonzero(weights)
+        self.sums[len(self.rows)] = self.reads[dense][used], weights[used]
+        self.rows.append(_Row("linear", constant=number(float(dense.layer.bias[row]))))
+        return len(self.rows) - 1
+
     @quietly
     def _tape(self, outputs: list[int], sources: list[Expr | None]) -> Tape:
         rows, count = self.rows, len(self.rows)
@@ -150,8 +165,19 @@ class _Packing:
         values = [row.constant for row in rows] + [value for _, value, _ in self.terms]
         ends = enclosed(values)
         mid = _nearest(values, ends)
+        # The neurons' terms follow the others. Their weights are floats, and so exact.
+        sizes = np.array([len(slots) for slots, _ in self.sums.values()], np.uint32)
+        second[list(self.sums)] = len(self.terms) + np.cumsum(sizes)
+        first[list(self.sums)] = second[list(self.sums)] - sizes
+        term_slot = np.array([slot for slot, *_ in self.terms], np.uint32)
+        term_slot = np.concatenate([term_slot, *(slots for slots, _ in self.sums.values())])
+        lo, hi, mid = (
+            np.concatenate([x, *(w for _, w in self.sums.values())]) for x in (ends.lo, ends.hi, mid)
+        )
+        ends = Interval(lo, hi)
         # A sum of n terms has n roundings, and the radius two more.
         lengths = np.append(second - first + 1.0, [length for *_, length in self.terms])
+        lengths = np.append(lengths, np.repeat(sizes + 1, sizes))
         radius = np.maximum(ends.hi - mid, mid - ends.lo)
         error = (radius + abs(mid) * roundoff(lengths)) * (1 + roundoff(lengths)) + UNDERFLOW * (mid != 0)
         padded = Interval.around(mid[:count], error[:count]).where(error[:count] != 0, ends[:count])
@@ -169,7 +195,7 @@ class _Packing:
             constant,
             np.array([source is not None for source in sources], bool),
             np.array([bool(row.node and row.node.nonnegative) for row in rows], bool),
-            np.array([slot for slot, *_ in self.terms], np.uint32),
+            term_slot,
             mid[count:].copy(),
             error[count:].copy(),
             np.array(outputs, np.uint32),

@@ -42,6 +42,7 @@ def simulate(
         raise InputError(f"The number of points must be an integer from 2 to {MAX_POINTS:,}.")
     problem = problem_of(problem)
     own, end = problem.scenario(scenario), horizon_of(horizon, problem.horizon)
+    problem.require_weights()
     values = complete(problem, parameters)
     if run:
         # A counterexample under a tolerance gives the parameters values of its own.

@@ -35,6 +35,7 @@ def verify(
     share = None if tolerance is None else _share(tolerance)
     problem.require_spec()
     problem.require_model()
+    problem.require_weights()
     values = complete(problem, parameters)
     claims, warnings = problem.bound(values)
     with stopping(time_limit) as deadline, problem.locating():
@@ -73,6 +74,7 @@ def reach(
     check_options(gap)
     problem = problem_of(problem)
     runs, end = problem.scenario(scenario).ensemble, horizon_of(horizon, problem.horizon)
+    problem.require_weights()
     values = complete(problem, parameters)
     with stopping(time_limit) as deadline, problem.locating():
         ensemble = runs.bind(values)

@@ -12,16 +12,18 @@ from typing import Any
 
 from reach.expression import Expr, evaluate, name, walk
 from reach.expression.conditions import Condition
+from reach.expression.network import Network
 from reach.model.events import Event
 from reach.model.system import Steps
 from stlset.logic.printer import show
+from synth.formats import neural
 from synth.formats.numbers import exact_text
 from synth.problem.sections import defined_by_some, mentioned
 
 _ORDER = (
     "horizon", "after_horizon", "start_mode", "minimize", "observations", "initial", "constants",
     "parameters", "disturbances", "inputs", "definitions", "dynamics", "modes", "network", "events",
-    "prepare", "spec", "scenarios",
+    "neural", "prepare", "spec", "scenarios",
 )  # fmt: skip
 _LONG, _SHORT = 2000, 8  # nodes: of an expression worth shortening, and of a term not worth a name
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?")
@@ -105,6 +107,8 @@ def _plain(value: Any) -> Any:
             return _plain({"times": value.times, "values": value.values})
         case Event():
             return _plain(value.written())
+        case Network():
+            return neural.to_text(value)
         case Condition():
             return repr(value)
         case Fraction():
@@ -127,7 +131,7 @@ def to_toml(data: Mapping[str, Any]) -> str:
     for key, value in data.items():
         if key == "events" and value:
             tables += [("[[events]]", event) for event in value]
-        elif key in ("modes", "scenarios"):
+        elif key in ("modes", "neural", "scenarios"):
             tables += [(f"[{key}.{_key(name)}]", table) for name, table in value.items()]
         elif isinstance(value, Mapping):
             tables.append((f"[{key}]", value))

@@ -13,6 +13,7 @@ from reach.model.events import FLAGS, Event
 from reach.model.modes import Mode
 from reach.model.system import Range, Steps, entry
 from stlset.logic.formula import Formula
+from synth.formats import neural
 from synth.formats.numbers import quantity
 from synth.problem.sections import Sections, Where
 
@@ -22,6 +23,7 @@ LIMITS = {
     "spec": 1_000,
     "events": 10_000,
     "modes": 1_000,
+    "neural": 200,
     "dynamics": 5_000,
     "initial": 5_000,
 }
@@ -242,6 +244,23 @@ def _network(value: Any, where: Where, depth: int = 0) -> Any:
         return value if isinstance(value, str | bool) else _expression(value)
 
 
+def _output_name(value: Any) -> str:
+    if not (isinstance(value, str) and _NAME.fullmatch(value) and len(value) <= 500):
+        raise InputError(f"'{value}' cannot be a name. Use letters, digits and _, a letter first, in quotes.")
+    return value
+
+
+def _neural(value: Any, where: Where) -> Sections:
+    networks = {}
+    for key, section in _table(value, where).items():
+        if not isinstance(section, Mapping):
+            raise InputError("Give the network a name in its heading: [neural.controller].", where)
+        if not _PLAIN_NAME.fullmatch(key):  # it also names a file
+            raise InputError(f"'{key}' cannot name a network. Use letters, digits and _.", (*where, key))
+        networks[key] = neural.checked(_record(section, (*where, key), _NEURAL), (*where, key))
+    return networks
+
+
 def _as_given(value: Any, where: Where) -> Any:
     return value
 
@@ -256,6 +275,16 @@ _EVENT: dict[str, Any] = {
     "set": _expressions,
     "priority": _expression,
     **dict.fromkeys(FLAGS, _flag),
+}
+_NEURAL: dict[str, Any] = {
+    "file": neural.file_name,
+    "inputs": partial(_list, _expression),
+    "outputs": partial(_list, _output_name),
+    "every": _period,
+    "layers": neural.hidden_layers,
+    "activation": neural.activation,
+    "train": _flag,
+    "network": neural.from_text,
 }
 _OVERRIDES: dict[str, Any] = {"constants": partial(_named, _value), "inputs": partial(_named, _steps)}
 _SCENARIO: dict[str, Any] = {
@@ -277,6 +306,7 @@ _PROBLEM: dict[str, Any] = {
     "definitions": _expressions,
     "dynamics": _expressions,
     "modes": _modes,
+    "neural": _neural,
     "network": _network,
     **_SCENARIO,
     "scenarios": _scenarios,

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reach.errors import InputError
+from reach.expression.network import Network
 from reach.model.system import System, entry
-from synth.formats import document, schema
+from synth.formats import document, neural, schema
 from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
 from synth.loading import models
@@ -40,9 +41,11 @@ class Problem(Statement):
                 sections["dynamics"] = models.traced(sections.pop("dynamics"), sections)
             if isinstance(sections.get("dynamics"), System):
                 sections["model"] = sections.pop("dynamics")
-            own = self._own = schema.sections(sections)
+            own, weights = neural.with_files_read(schema.sections(sections), folder)
+            self._own = own
             # The files that it is read from, which no output may replace.
             self.files = [path.absolute() for path in (self._source.path, *_named_files(own, folder)) if path]
+            self.files += [path.absolute() for path in weights]
             super().__init__(models.inlined(own, folder) if "model" in own else own, self._source.path)
             if isinstance(own.get("model"), str | Path):
                 self.model_file = models.location(own["model"], folder).absolute()
@@ -82,6 +85,11 @@ class Problem(Statement):
         copy = Problem(self._source, **old | sections | merged)
         copy.files += self.files
         return copy
+
+    def with_networks(self, networks: Mapping[str, Network]) -> Problem:
+        """A copy in which the neural networks of these names have these weights."""
+        old = self.sections["neural"]
+        return self.changed(neural={key: old[key] | {"network": value} for key, value in networks.items()})
 
     def locating(self) -> AbstractContextManager[None]:
         """Input errors raised inside this context get the file and line of the entry at fault."""

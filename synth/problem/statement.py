@@ -8,8 +8,10 @@ from typing import Any
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, names, substitute
+from reach.expression.network import Network
 from reach.model.system import Range, resolved
 from stlset.claim import Claim
+from synth.problem import neural
 from synth.problem.claims import lowered
 from synth.problem.review import reviewed
 from synth.problem.scenario import Scenario
@@ -28,7 +30,9 @@ class Statement:
         self.parameters: dict[str, Range] = sections.get("parameters", {})
         self.minimize: Expr | None = sections.get("minimize")
         self._check_goal()
-        self._scenarios, self._claims = ({}, []) if "network" in sections else lowered(sections)
+        self._scenarios, self._claims = (
+            ({}, []) if "network" in sections else lowered(neural.written_out(sections))
+        )
         self.warnings: list[str] = self._unused() + reviewed(sections, self._claims)
 
     @property
@@ -36,6 +40,16 @@ class Statement:
         """The problem itself, then each scenario, with parameters still free. Some require nothing."""
         self.require_model()
         return self._claims
+
+    @property
+    def networks(self) -> dict[str, Network]:
+        """The neural networks in the claims, by name. One with `layers` alone has random weights."""
+        return neural.networks(self.sections)
+
+    @property
+    def trained_networks(self) -> list[str]:
+        """The names of those that `solve` trains."""
+        return [key for key, section in self.sections.get("neural", {}).items() if neural.is_trained(section)]
 
     def bound(self, parameters: Mapping[str, Any]) -> tuple[list[Claim], list[str]]:
         """The claims with these parameters, and the warnings about their requirements."""
@@ -65,6 +79,14 @@ class Statement:
                 message = "The network is still to be found. Use `stlsynth discover`, or write [dynamics]."
                 raise InputError(message, ("network",))
 
+    def require_weights(self) -> None:
+        """Refuse a problem with a neural network that has no weights yet."""
+        for key, section in self.sections.get("neural", {}).items():
+            if "network" not in section:
+                with self.locating():
+                    message = "This network is still to be trained. Use `stlsynth solve`, or name its 'file'."
+                    raise InputError(message, ("neural", key, "layers"))
+
     def require_spec(self) -> None:
         """Refuse a problem with nothing to prove."""
         if not any("spec" in layer for layer in layers(self.sections).values()):
@@ -91,12 +113,12 @@ def _check_complete(sections: Sections) -> None:
     if "horizon" not in sections:
         raise InputError("The horizon is missing. Say how long runs last, on the first line: horizon = 10.")
     if "network" in sections:
-        for other in "dynamics", "parameters":
+        for other in "dynamics", "parameters", "neural":
             if other in sections:
                 raise InputError(f"[network] takes the place of [{other}]. Keep one of them.", (other,))
         if "initial" not in sections:
             raise InputError(
                 "The network has no species. List them with their starts in [initial].", ("network",)
             )
-    elif not any(sections.get(key) for key in ("dynamics", "definitions", "modes", "events")):
+    elif not any(sections.get(key) for key in ("dynamics", "definitions", "modes", "events", "neural")):
         raise InputError('There are no equations. Add [dynamics], or name an SBML file: model = "cell.xml".')

@@ -11,6 +11,7 @@ from xml.sax.saxutils import escape, quoteattr
 from reach.errors import InputError, suggestion
 from reach.expression import FUNCTIONS, ONE, TIME, ZERO, Expr, evaluate, name, number
 from reach.expression.conditions import AllOf, Condition, Junction
+from reach.expression.layers import networks
 from reach.expression.spelling import written_call
 from reach.model.ensemble import Ensemble
 from reach.model.events import FIRST, Transition
@@ -40,6 +41,8 @@ def export(
     With [prepare], the model's time 0 is the start of the preparation.
     """
     problem.claim(scenario)
+    if problem.networks or networks(value for _, value in problem.claims[0].ensemble.system.entries()):
+        raise InputError("SBML has no neural networks. Export a problem that has none.")
     given = {key: quantity(value) for key, value in (parameters or {}).items()}
     for key in given.keys() - problem.parameters.keys():
         raise InputError(f"'{key}' is not a parameter.{suggestion(key, problem.parameters)}")
