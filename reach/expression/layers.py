@@ -59,6 +59,13 @@ def activated(layer: Layer, neuron: int, z: Expr = _SUM) -> Expr:
     return z
 
 
+def activated_in_floats(layer: Layer, neuron: int) -> Expr:
+    """`activated`, written so that it cannot overflow."""
+    if layer.activation == "softplus":
+        return apply("max", _SUM, ZERO) + apply("log", 1 + apply("exp", -abs(_SUM)))
+    return activated(layer, neuron)
+
+
 def output_rates(
     network: Network, inputs: Sequence[Expr], rates: Sequence[Expr], derivative: Callable[..., list[Expr]]
 ) -> list[Expr]:

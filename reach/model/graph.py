@@ -15,7 +15,6 @@ from reach.model.linear import CONSTANT, Form, constant_of, linearise, scaled, s
 
 SMOOTH = ("reciprocal", "power", "exp", "log", "sin", "cos", "tanh", "atan")
 _DEEPEST_FACTOR = 6
-_SOFTPLUS = apply("max", name("z"), 0) + apply("log", 1 + apply("exp", -abs(name("z"))))  # cannot overflow
 
 
 @dataclass(eq=False)
@@ -66,13 +65,10 @@ class Graph:
     def _neuron(self, dense: Dense, row: int, source: Expr) -> Form:
         slot = self.slots[dense, row] = 1 + len(self.slots)
         self.nodes[slot] = Node("sum", {}, {}, source, dense=dense, row=row)
-        (form,) = linearise([self.activation(dense.layer, row)], lambda _: slot, self.nonlinear)
+        (form,) = linearise([activated(dense.layer, row)], lambda _: slot, self.nonlinear)
         for later in range(slot + 1, 1 + len(self.slots)):
             self.nodes[later].source = source
         return form
-
-    def activation(self, layer: Layer, row: int) -> Expr:
-        return _SOFTPLUS if layer.activation == "softplus" else activated(layer, row)
 
     def variable(self, key: str) -> int:
         """A name that is no variable is a disturbance."""
@@ -132,9 +128,6 @@ class RewrittenGraph(Graph):
     def __init__(self, variables: Sequence[str], nonnegative: Callable[[Expr], bool]) -> None:
         super().__init__(variables)
         self.nonnegative = nonnegative
-
-    def activation(self, layer: Layer, row: int) -> Expr:
-        return activated(layer, row)
 
     def nonlinear(self, node: Expr, a: Form, b: Form | None = None, c: Form | None = None) -> Form:
         self.source, b, c = node, b or {}, c or {}

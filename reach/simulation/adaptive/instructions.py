@@ -6,6 +6,7 @@ guard's margin must be exact where floats can hold them.
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -32,16 +33,20 @@ from reach.arithmetic.ends import (
     TAN,
     TANH,
     UNDEFINED,
+    add,
+    multiply,
     operate,
 )  # fmt: skip
 from reach.arithmetic.rounding import INFINITY, NAN, least, most
 from reach.errors import InputError
-from reach.expression import Expr, floats, walk
+from reach.expression import Expr, evaluate, floats, walk
+from reach.expression.layers import activated_in_floats
+from reach.expression.network import Network, Output
 from reach.kernels import IndexTable, Matrix, Vector, helper
 
-# KNOWN turns NaN into 0.
-_KINDS = (*OPERATIONS, "neg", "where", "copy", "known")
-NEG, WHERE, COPY, KNOWN = range(len(OPERATIONS), len(_KINDS))
+# KNOWN turns NaN into 0. NEURON takes its first input, its first weight and their count. Its bias follows.
+_KINDS = (*OPERATIONS, "neg", "where", "copy", "known", "neuron")
+NEG, WHERE, COPY, KNOWN, NEURON = range(len(OPERATIONS), len(_KINDS))
 _CODES = {kind: code for code, kind in enumerate(_KINDS)}
 _LONGEST_PRODUCT = 1024
 DIRECTIONS = 8  # of the tangents that one pass carries
@@ -61,14 +66,17 @@ class Assembler:
         self._fixed = {self.variables[key] for key in fixed}
         self._slots: dict[Expr, int] = {}
         self._steps: dict[Expr, list[Row]] = {}
+        self._networks: dict[tuple[Network, tuple[Expr, ...]], tuple[list[Row], list[int]]] = {}
 
     def segment(self, roots: Sequence[Expr], targets: Iterable[int]) -> Segment:
         """Instructions that write each root to its target, in order."""
-        first = len(self.rows)
+        first, steps = len(self.rows), {}
         for node in walk(roots, stop=lambda node: self._slots.get(node) in self._fixed):
             if node not in self._slots:
                 self._lower(node)
-            self.rows += self._steps.get(node, ())
+            if rows := self._steps.get(node):
+                steps[id(rows)] = rows  # the outputs of a network share theirs
+        self.rows += [row for rows in steps.values() for row in rows]
         self.copies([self._slots[root] for root in roots], targets)
         return first, len(self.rows)
 
@@ -93,9 +101,53 @@ class Assembler:
             self.memory[slot] = floats.nearest(node.value) if node.is_number else math.pi
             self._fixed.add(slot)
             return
+        operands = [self._slots[a] for a in node.args]
+        if isinstance(node.op, Output):
+            if (call := (node.op.network, node.args)) not in self._networks:
+                self._networks[call] = self._network(node.op.network, operands)
+            self._steps[node], results = self._networks[call]
+            self._slots[node] = results[node.op.place]
+            return
+        rows: list[Row] = []
+        self._slots[node] = self._operation(node, operands, rows)
+        if self._fixed.issuperset(operands):
+            self._fixed.add(self._slots[node])
+            self.once += rows
+        else:
+            self._steps[node] = rows
+
+    def _network(self, network: Network, inputs: list[int]) -> tuple[list[Row], list[int]]:
+        """The instructions of a network, and the slots of its outputs."""
+        rows: list[Row] = []
+        values = [inputs]
+
+        def lowered(total: int, node: Expr, *operands: int) -> int:
+            if node.is_number and node not in self._slots:
+                self._lower(node)
+            return (
+                self._operation(node, operands, rows)
+                if operands
+                else self._slots[node]
+                if node.is_number
+                else total
+            )
+
+        for layer in network.layers:
+            read = [slot for i in layer.sources for slot in values[i]]
+            copied, sums, weights = self.reserve(len(read)), self.reserve(len(layer.bias)), len(self.memory)
+            self.memory += np.column_stack([layer.matrix, layer.bias]).ravel().tolist()
+            rows += [(COPY, target, a, a, a) for a, target in zip(read, copied, strict=True)]
+            rows += [
+                (NEURON, z, copied[0], weights + i * (len(read) + 1), len(read)) for i, z in enumerate(sums)
+            ]
+            patterns = ((activated_in_floats(layer, i), partial(lowered, z)) for i, z in enumerate(sums))
+            values.append([evaluate([pattern], visit)[0] for pattern, visit in patterns])
+        return rows, values[-1]
+
+    def _operation(self, node: Expr, operands: Sequence[int], rows: list[Row]) -> int:
+        """Add the instructions of one node to `rows`, and return its slot."""
         if node.op not in _CODES:
             raise InputError(f"{node.op}() belongs in a requirement, and has no value here.")
-        operands, rows = [self._slots[a] for a in node.args], []
 
         def emit(kind: int, *slots: int) -> int:
             rows.append((kind, self.reserve(1)[0], slots[0], slots[len(slots) // 2], slots[-1]))
@@ -107,14 +159,8 @@ class Assembler:
             for bit in bin(abs(int(power)))[3:]:
                 result = emit(SQUARE, result)
                 result = emit(MUL, result, operands[0]) if bit == "1" else result
-            self._slots[node] = emit(RECIPROCAL, result) if power < 0 else result
-        else:
-            self._slots[node] = emit(_CODES[node.op], *operands)
-        if self._fixed.issuperset(operands):
-            self._fixed.add(self._slots[node])
-            self.once += rows
-        else:
-            self._steps[node] = rows
+            return emit(RECIPROCAL, result) if power < 0 else result
+        return emit(_CODES[node.op], *operands)
 
 
 @helper(rounding="strict")
@@ -137,9 +183,19 @@ def execute(code: IndexTable, memory: Vector, first: int, stop: int) -> None:
             value = -a
         elif kind == WHERE:
             value = b if a >= 0 else memory[code[i, 4]] if a < 0 else NAN
+        elif kind == NEURON:
+            value = _weighted_sum(memory, code[i, 2], code[i, 3], code[i, 4])
         else:
             value = _function(kind, a, b)
         memory[code[i, 1]] = value
+
+
+@helper(rounding="any order")
+def _weighted_sum(memory: Vector, inputs: int, weights: int, count: int) -> float:
+    total = memory[weights + count]
+    for n in range(np.uint64(count)):
+        total += memory[np.uint64(inputs) + n] * memory[np.uint64(weights) + n]
+    return total
 
 
 @helper(rounding="strict", inline=True)
@@ -191,6 +247,12 @@ def enclose(code: IndexTable, bounds: Matrix, first: int, stop: int) -> None:
             c = bounds[last, 0], bounds[last, 1]
             either = (least(b[0], c[0]), most(b[1], c[1])) if a[0] == a[0] else UNDEFINED
             a = b if a[0] >= 0 else c if a[1] < 0 else either
+        elif kind == NEURON:
+            a = bounds[k + last, 0], bounds[k + last, 1]
+            for n in range(last):
+                a = add(
+                    a, multiply((bounds[j + n, 0], bounds[j + n, 1]), (bounds[k + n, 0], bounds[k + n, 1]))
+                )
         bounds[code[i, 1], 0], bounds[code[i, 1], 1] = a
 
 
@@ -200,6 +262,13 @@ def differentiate(code: IndexTable, memory: Vector, tangents: Matrix, first: int
     for i in range(first, stop):
         kind, result, j, k = code[i, 0], code[i, 1], code[i, 2], code[i, 3]
         a, b = memory[j], memory[k]
+        if kind == NEURON:
+            for direction in range(DIRECTIONS):
+                tangents[result, direction] = 0.0
+            for n in range(code[i, 4]):
+                for direction in range(DIRECTIONS):
+                    tangents[result, direction] += memory[k + n] * tangents[j + n, direction]
+            continue
         if kind == WHERE:
             j = k if a >= 0 else code[i, 4]
         p, q = _slopes(kind, a, b, memory[result])

@@ -48,7 +48,8 @@ class Model:
         held = {node: name(f"#switch {i}") for i, node in enumerate(self._deciding)}
         drivers = [*held.values(), *map(name, [*system.inputs, *system.disturbances])]
         self._moving = [*map(name, self.states), TIME, *drivers]
-        jumps = [[event.set.get(key, name(key)) for key in self.states] for event in system.events]
+        events = [jump for jump in ensemble.equations.transitions if jump.event is not None]
+        jumps = [[event.set.get(key, name(key)) for key in self.states] for event in events]
         rates = evaluate(with_signs(system.dynamics.values()), rebuilt, held)
         groups = [rates, self.outputs, *jumps]
         self._constants = _constant_parts([root for group in groups for root in group], set(self._moving))

@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from reach.expression import Expr, name, walk
 from reach.expression.floats import evaluator, nearest, values
+from reach.expression.network import Output
 
 Rows = Callable[..., Array]
 _OPERANDS = ("a", "b", "c")
@@ -29,7 +30,8 @@ def on_rows(roots: Sequence[Expr], inputs: Sequence[Expr], inline_up_to: float) 
     given = set(inputs)
     order = walk(roots, stop=given.__contains__)
     nodes = [node for node in order if node not in given]
-    if sum(bool(node.args) for node in nodes) + len(roots) > inline_up_to:
+    is_neural = any(isinstance(node.op, Output) for node in nodes)  # its matrix products must stay whole
+    if sum(bool(node.args) for node in nodes) + len(roots) > inline_up_to and not is_neural:
         return _Tape(roots, inputs, nodes).differentiable()
     evaluate, used = evaluator(roots, jnp, given), set(order)
 
