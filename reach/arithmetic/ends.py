@@ -41,6 +41,8 @@ def magnitude(a: Ends) -> float:
 
 @strict_inline
 def around(mid: float, radius: float) -> Ends:
+    """A middle that overflowed may have been a partial sum, and then says nothing."""
+    radius = radius if abs(mid) < INFINITY else INFINITY
     return below(mid - radius, ROUNDING), above(mid + radius, ROUNDING)
 
 

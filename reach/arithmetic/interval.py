@@ -192,6 +192,8 @@ def enclose_node(node: Expr, *operands: Interval) -> Interval:
             return operands[0]
         case "neg":
             return -operands[0]
+        case "mul" if node.args[0] is node.args[1]:
+            return operands[0] ** 2
         case "where":
             return operands[0].choose(*operands[1:])
         case "pow" if node.args[1].is_integer:

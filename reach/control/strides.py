@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from reach.arithmetic.rounding import INFINITY
-from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNDEFINED_ON_SET
+from reach.core.status import ENCLOSED, ESCAPED, UNDEFINED_ON_SET
 from reach.kernels import Vector, helper
 
 SHORTEST = 2.0**-48
@@ -36,12 +36,6 @@ class Progress(NamedTuple):
     culprit: int
 
 
-@helper(inline=True)
-def is_unfinished(stretch: Stretch, progress: Progress, room: int) -> bool:
-    within = progress.steps < room and progress.attempts < 8 * room
-    return within and progress.position < stretch.pause and progress.stride >= SHORTEST
-
-
 @helper
 def propose_stride(stretch: Stretch, progress: Progress, rough: bool) -> float:
     if len(stretch.stops):
@@ -62,9 +56,10 @@ def is_accurate(stretch: Stretch, stride: float, excess: float) -> bool:
 
 
 @helper
-def after_attempt(
-    stretch: Stretch, progress: Progress, stride: float, status: int, culprit: int, excess: float, kept: bool
-) -> Progress:
+def plan_next(
+    stretch: Stretch, progress: Progress, stride: float, status: int, excess: float, kept: bool
+) -> tuple[float, int]:
+    """The stride to try after this attempt, and the listed stop to aim for."""
     position, stop = progress.position + (stride if kept else 0.0), progress.stop
     measured = status in (ENCLOSED, ESCAPED) and excess < INFINITY
     if len(stretch.stops):
@@ -78,7 +73,4 @@ def after_attempt(
         following = following * 1.05 if kept else min(following, 0.8 * stride)
     else:
         following = stride if kept else 0.4 * stride
-    if status == UNDEFINED_ON_SET:
-        following = 0.0
-    counts = progress.steps + kept, progress.attempts + 1, 0 if kept else progress.refusals + 1
-    return Progress(position, following, counts[0], counts[1], counts[2], stop, NO_SLOT if kept else culprit)
+    return 0.0 if status == UNDEFINED_ON_SET else following, stop

@@ -4,7 +4,7 @@ sets of nonlinear control systems, 2013).
 While a run stays in a box B, x_i' >= F + D (x_i - l_i), where F bounds f_i on the face x_i = l_i of B and D
 is the worse end of df_i/dx_i over B. That comparison equation is Lipschitz, so x_i stays above its solution
 l_i + F h (exp(D h) - 1)/(D h), however stiff it is. The upper side is alike. If both stay strictly inside B,
-no run can leave B first.
+no run can leave B first. It needs f_i to be continuous in x_i on B.
 """
 
 import math
@@ -12,18 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reach.arithmetic.ends import Ends, around, ball, is_finite, magnitude, meet
-from reach.arithmetic.rounding import NAN, ROUNDING, TINY, below, least, most
+from reach.arithmetic.ends import FLOOR, Ends, around, ball, is_finite, magnitude, meet
+from reach.arithmetic.rounding import INFINITY, NAN, ROUNDING, TINY, below, least, most
 from reach.core.ranges import ends_of, slot_range
 from reach.core.sets import Channels
 from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNBOUNDED, UNDEFINED_ON_BOX
 from reach.core.tube import CENTRE, HI, LO, RADIUS
 from reach.kernels import Indices, Matrix, Stack, helper
-from reach.model.tape import LINEAR, NOISE, Tape
+from reach.model.tape import LINEAR, NOISE, STEP, Tape
 
 
 class Faces(NamedTuple):
-    """The tape has each f_i, then each df_i/dx_i. `slots` lists those between x_i and f_i, from `starts[i]`."""
+    """The tape has each f_i, then each df_i/dx_i. `slots` has those between x_i and f_i from `starts[i]`."""
 
     tape: Tape
     starts: Indices
@@ -67,8 +67,8 @@ def new_box_work(tape: Tape) -> BoxWork:
 def _lowest(start: float, rate: float, slope: Ends, step: float) -> float:
     """Bound from below the end of y' = rate + slope (y - start)."""
     z = (slope[0] if rate > 0 else slope[1]) * step
-    # An overflow of z would lose the whole change.
-    if not -1e300 < z < 700:
+    # An overflow of z would lose the whole change, and one of rate*step would stay whatever the growth.
+    if not (-1e300 < z < 700 and abs(rate * step) < INFINITY):
         return NAN
     # Either form is good to 2^-34.
     growth = 1 + z * (0.5 + z / 6) if abs(z) < 1e-3 else (math.exp(z) - 1) / z
@@ -98,7 +98,10 @@ def check_step(faces: Faces, old: Matrix, step: float, work: BoxWork, new: Matri
             new[state, side] = sign * _lowest(sign * old[state, side], sign * face[rate, side], slope, step)
         face[state, 0], face[state, 1] = ends_of(whole, state)
         for i in range(faces.starts[state], faces.starts[state + 1]):
-            face[faces.slots[i], 0], face[faces.slots[i], 1] = ends_of(whole, faces.slots[i])
+            slot = np.int64(faces.slots[i])
+            face[slot, 0], face[slot, 1] = ends_of(whole, slot)
+            if tape.kind[slot] in (STEP, FLOOR) and whole[slot, 0] != whole[slot, 1]:
+                return UNBOUNDED, NO_SLOT  # no slope accounts for a jump
         lo, hi = new[state, 0], new[state, 1] = meet(ends_of(new, state), ends_of(faces.invariant, state))
         if not (is_finite((lo, hi)) and is_finite(slope) and is_finite(ends_of(whole, rate))):
             return UNBOUNDED, NO_SLOT

@@ -36,6 +36,7 @@ def compare(system: LinearSystem, starts: Matrix, axes: Matrix) -> tuple[Matrix,
     # W^-1 = W^T (W W^T)^-1, and the rows of |I - W W^T| sum to at most `skew`.
     slack = 2 * skew if skew < 0.1 else NAN
 
+    # Each entry of M is raised by the rounding of its two products, and by what W^T misses of W^-1.
     once, once_size = product(axes, system.slopes), product(sizes, absolute(system.slopes))
     metzler, twice = product(once, back), product(once, system.slopes)
     for i in range(states):

@@ -8,10 +8,11 @@ So z = x - centre obeys z' = A z + c + sum d_j b_j with constant A, c and b_j, w
 without d is solved exactly, and the rest is bounded in `comparison.py`. If all that stays strictly inside B,
 no run can leave B first.
 
-The caller writes any `scale`, and calls `linearise`. It then writes any box B into `far` and any `axes`, and
+The caller writes a `scale`, and calls `linearise`. It then writes any box B into `far` and any `axes`, and
 `check_step` gives the status. The set has degree 1, and the tape lists every node as rough.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -124,6 +125,8 @@ def node_error(tape: Tape, lines: Lines, slot: int, over: Ranges, centre: Ranges
     """A bound on the node's d."""
     if lines.active[slot] or tape.kind[slot] == LINEAR:  # a switch may have become a constant
         return over.deviation[slot]
+    # A product has d = (a - a0) (b - b0). A function has d = (a - a0) (w - w0), with its slope w taken
+    # between a0 and a, where it lies in the range of its slot, since B holds the centre.
     a, b = tape.first[slot], slot if tape.kind[slot] == RECIPROCAL else np.int64(tape.second[slot])
     first = magnitude(subtract(ends_of(over.ends, a), ends_of(centre.ends, a)))
     second = magnitude(subtract(ends_of(over.ends, b), ends_of(centre.ends, b)))
@@ -153,15 +156,26 @@ def _write_inputs(tape: Tape, old: Set, work: LinearWork) -> None:
         system.noise[of] = padded(padded(noise, states + 2 * nodes) / work.scale[of], 0)
 
 
+@helper
+def _is_exact(scale: Vector) -> bool:
+    """Scaling by powers of 2 only rounds where it underflows, and within these limits TINY covers that."""
+    exact = True
+    for unit in scale:
+        exact &= math.frexp(unit)[0] == 0.5 and 1e-120 < unit < 1e120 and 1e-60 < unit / scale[0] < 1e60
+    return exact
+
+
 @helper(allocates=True, inline=True)
 def check_step(
     tape: Tape, channels: Channels, old: Set, work: LinearWork, curve: Curve, new: Set
 ) -> tuple[int, int, int]:
-    """The status, the slot at fault and the basis used. If it is ENCLOSED, `new` and `curve` hold every run."""
+    """The status, the slot at fault and the basis used. If ENCLOSED, `new` and `curve` hold every run."""
     states, scale, terms, used = tape.variables, work.scale, old.polynomial.shape[1], old.used[0]
     culprit = enclose_slots(tape, work.lines, work.far, KEEP)
     if culprit != NO_SLOT:
         return UNDEFINED_ON_BOX, culprit, 0
+    if not _is_exact(scale):
+        return UNBOUNDED, NO_SLOT, 0
     _write_inputs(tape, old, work)
     starts = zeros(states, terms - 1 + used)
     for state in range(states):
@@ -178,6 +192,7 @@ def check_step(
             for row in range(3):
                 work.bounds[basis, row, i] = bounds[row, i]
         new_errors, away = _in_states(work, basis, False), _in_states(work, basis, True)
+        # z = W^-1 y is W^T y, which those generators hold, plus at most `loose` sum(|y|) in each state.
         loose = padded(slack + roundoff(states), 0)
         rest = padded(size(bounds[ADDED], states) + size(bounds[STRAYED], states), 2 * states) * loose
         if rest < INFINITY:
@@ -264,7 +279,7 @@ def _write_curve(
         path, box = ends_of(work.path, state), ends_of(work.far.ends, state)
         curve.bulge[state] = padded(2 * ROUNDING * magnitude(path), 0)  # the middle point's rounding
         needed = work.needed[state] = padded(most(old.spread[state], new.spread[state]) + beside[state], 1)
-        if not (is_finite(box) and needed < INFINITY and 1e-120 < work.scale[state] < 1e120):
+        if not (is_finite(box) and needed < INFINITY):
             return UNBOUNDED
         if not (box[0] < below(path[0] - needed, ROUNDING) and above(path[1] + needed, ROUNDING) < box[1]):
             status = ESCAPED

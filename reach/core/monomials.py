@@ -64,16 +64,21 @@ def basis(variables: int, degree: int) -> Basis:
 
 
 @helper(rounding="any order")
-def quick_ball(even: Vector, coefficients: Vector) -> tuple[float, float]:
-    """A middle and a radius of a polynomial, from 0 <= even monomials <= 1 and |others| <= 1."""
+def _varying_part(even: Vector, coefficients: Vector) -> tuple[float, float]:
     shift = radius = 0.0
     for m in range(1, len(even)):
         shift += 0.5 * even[m] * coefficients[m]
         radius += (1 - 0.5 * even[m]) * abs(coefficients[m])
-    # Both sums have `len(even)` roundings, and the last addition one.
-    return coefficients[0] + shift, radius + (
-        3 * roundoff(len(even)) * radius + ROUNDING * abs(coefficients[0])
-    )
+    return shift, radius
+
+
+@helper(inline=True)
+def quick_ball(even: Vector, coefficients: Vector) -> tuple[float, float]:
+    """A middle and a radius of a polynomial, from 0 <= even monomials <= 1 and |others| <= 1."""
+    shift, radius = _varying_part(even, coefficients)
+    # Both sums have `len(even)` roundings. The constant has one, since it is added where no order may change.
+    rounding = 3 * roundoff(len(even)) * radius + ROUNDING * abs(coefficients[0])
+    return coefficients[0] + shift, radius + rounding
 
 
 def new_scratch(basis: Basis, lanes: int) -> Stack:

@@ -2,7 +2,8 @@
 
 A Taylor model is a polynomial on [-1, 1]^n and a radius that holds throughout (Makino and Berz, Taylor models
 and other validated functional inclusion methods, 2003). Each is addressed by a slot and the order k of its
-term in time. A product has u_k = sum a_j b_(k-j), and a function with slope w has u_k = sum (j/k) a_j w_(k-j).
+term in time. A product has u_k = sum a_j b_(k-j), and a function with slope w has
+u_k = sum (j/k) a_j w_(k-j) for k >= 1, which reads only earlier terms of w.
 """
 
 from typing import NamedTuple

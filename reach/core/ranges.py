@@ -23,7 +23,7 @@ from reach.arithmetic.ends import (
     power,
     subtract,
 )
-from reach.arithmetic.rounding import TINY, least, most
+from reach.arithmetic.rounding import INFINITY, TINY, least, most
 from reach.core.status import NO_SLOT
 from reach.kernels import Flags, Matrix, Vector, helper
 from reach.model.tape import LINEAR, NOISE, POWER, RELU, STEP, Tape
@@ -77,7 +77,8 @@ def slot_range(tape: Tape, slot: int, ends: Matrix, clip: bool) -> Ends:
             (x, y), c, e = ends_of(ends, tape.term_slot[term]), tape.coefficient[term], tape.error[term]
             lo += least(c * x - e * abs(x), c * y - e * abs(y))
             hi += most(c * x + e * abs(x), c * y + e * abs(y))
-        return lo - TINY, hi + TINY
+        # A partial sum that overflowed stays infinite, even if later terms would have brought it back.
+        return -INFINITY if lo == INFINITY else lo - TINY, INFINITY if hi == -INFINITY else hi + TINY
     if kind == NOISE:
         return ends_of(tape.constant, slot)
     a = _argument(tape, slot, ends, clip)

@@ -7,6 +7,7 @@ Let T(x, s) be the Taylor polynomial of the flow over a step, 0 <= s <= 1. While
 by the mean value theorem and Lagrange's remainder, where z is what the stand-ins' signals add. If that lies
 strictly inside B, no run can leave B first, so every run exists over the step and is enclosed (Nedialkov,
 Jackson and Corliss, Validated solutions of initial value problems for ODEs, 1999).
+The run from the same start without signals is one of them, so it stays in B, as the remainder needs.
 
 `expand` comes first. The caller then writes any box B into `far`, and `check_step` gives the status.
 """
@@ -198,7 +199,7 @@ def _bound_drift(signals: Balls, speed: Vector, drift: Vector) -> bool:
 
 @helper
 def add_signals(tape: Tape, ranges: Ranges, signals: Balls, new: Set) -> None:
-    """After `carry_errors`: the mean of b d lies in mid(b) [-1, 1], a new generator, plus the box radius(b)."""
+    """After `carry_errors`: the mean of b d is in the new generator mid(b), plus the box radius(b)."""
     states, gradient = tape.variables, signals.gradient
     box = new.used[0] - states
     for signal in range(len(tape.rough)):

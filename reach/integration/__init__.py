@@ -1,1 +1,1 @@
-"""Trusted: the loops that take proposals from `reach.control`, and keep only what `reach.core` has checked."""
+"""Trusted: loops that take proposals from `reach.control`, and keep only what `reach.core` has checked."""

@@ -1,10 +1,11 @@
 """Propose, check and keep the steps of a box."""
 
 from reach.control.box_accuracy import BoxHints, propose_box, review_step
-from reach.control.strides import Progress, Stretch, after_attempt, is_accurate, is_unfinished, propose_stride
+from reach.control.strides import Progress, Stretch, is_accurate, propose_stride
 from reach.core.box_step import BoxWork, Faces, check_step, record_box
 from reach.core.sets import Channels
 from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNBOUNDED, is_exact_step
+from reach.integration.progress import after_attempt, is_unfinished
 from reach.kernels import Matrix, Stacks, Vector, kernel
 
 

@@ -1,7 +1,7 @@
 """Propose, check and keep linearised steps."""
 
 from reach.control.linear_accuracy import excess_length, guess_avoidable, propose_axes, propose_scale
-from reach.control.strides import Progress, Stretch, after_attempt, is_accurate, is_unfinished, propose_stride
+from reach.control.strides import Progress, Stretch, is_accurate, propose_stride
 from reach.control.trial_boxes import Hints, note_influence, propose_box, remember_margin
 from reach.core.linear_step import LinearWork, check_step, linearise
 from reach.core.monomials import Basis
@@ -9,6 +9,7 @@ from reach.core.ranges import CHOOSE, KEEP, enclose_slots
 from reach.core.recording import Curve, record
 from reach.core.sets import Channels, Set, measure, measure_channels, write_hull
 from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNBOUNDED, UNDEFINED_ON_SET, is_exact_step
+from reach.integration.progress import after_attempt, is_unfinished
 from reach.kernels import Stacks, Vector, kernel
 from reach.model.tape import Tape
 

@@ -1,6 +1,6 @@
 """Propose, check and keep Taylor steps."""
 
-from reach.control.strides import Progress, Stretch, after_attempt, is_accurate, is_unfinished, propose_stride
+from reach.control.strides import Progress, Stretch, is_accurate, propose_stride
 from reach.control.taylor_accuracy import adapt_degrees, excess_length
 from reach.control.trial_boxes import Hints, note_influence, propose_box, remember_margin
 from reach.core.jumps import JumpWork, map_set
@@ -10,6 +10,7 @@ from reach.core.recording import Curve, record
 from reach.core.sets import Channels, Set, measure, measure_channels, write_hull
 from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNBOUNDED, UNDEFINED_ON_SET, is_exact_step
 from reach.core.taylor_step import TaylorWork, check_step, expand
+from reach.integration.progress import after_attempt, is_unfinished
 from reach.kernels import Stack, Stacks, Vector, kernel
 from reach.model.tape import Tape
 
@@ -29,7 +30,7 @@ def advance(
     ends: Vector,
     segments: Stacks,
 ) -> Progress:
-    """Take steps while there is room for their `ends` and `segments`. Each swaps the roles of the two sets."""
+    """Take steps while there is room for their `ends` and `segments`. Each swaps the two sets' roles."""
     measure(old)
     measure_channels(channels, old)
     while is_unfinished(stretch, progress, len(ends)):

@@ -30,10 +30,10 @@ def load(function: FunctionType, dispatcher: Any) -> bool:
     from numba.core import compiler, runtime
 
     try:
-        data = _path(function, dispatcher).read_bytes()
+        data = (path := _path(function, dispatcher)).read_bytes()
     except OSError:
         return False
-    if hashlib.sha256(data[_CHECKSUM:]).digest() != data[:_CHECKSUM]:
+    if _checksum(path, data[_CHECKSUM:]) != data[:_CHECKSUM]:
         return False
     # Numba's loader would first import all that a compilation needs, which takes longer than most proofs.
     if function.kernel_options["_nrt"]:  # type: ignore[attr-defined]
@@ -52,9 +52,13 @@ def save(function: FunctionType, dispatcher: Any) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
-            partial.write(hashlib.sha256(data).digest() + data)
+            partial.write(_checksum(path, data) + data)
         os.chmod(partial.name, 0o644)
         os.replace(partial.name, path)
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
 
 
 def _path(function: FunctionType, dispatcher: Any) -> Path:
@@ -63,7 +67,9 @@ def _path(function: FunctionType, dispatcher: Any) -> Path:
 
     machine = sys.version, numba.__version__, llvmlite.__version__, np.__version__
     settings = sorted((key, value) for key, value in os.environ.items() if key.startswith("NUMBA_"))
-    key = repr([machine, settings, dispatcher.targetctx.codegen().magic_tuple(), fingerprint(function)])
+    compiler = [source.read_bytes() for source in sorted(Path(__file__).parent.glob("*.py"))]
+    processor = dispatcher.targetctx.codegen().magic_tuple()
+    key = repr([machine, settings, compiler, processor, fingerprint(function)])
     return folder() / f"{function.__name__}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
 
@@ -88,7 +94,7 @@ def _parts(value: Any, seen: set[Any]) -> Iterator[str | bytes]:
         yield from (value.co_code, repr(value.co_names))
         yield from _parts(value.co_consts, seen)
     elif isinstance(value, tuple):
-        yield f"tuple of {len(value)}"
+        yield f"tuple of {len(value)} {getattr(value, '_fields', '')}"
         for item in value:
             yield from _parts(item, seen)
     elif isinstance(value, set | frozenset):
@@ -102,13 +108,14 @@ def _parts(value: Any, seen: set[Any]) -> Iterator[str | bytes]:
 
 
 def _definition(owner: Any, seen: set[Any]) -> Iterator[str | bytes]:
-    scope = vars(sys.modules[owner.__module__])
+    scope = owner.__globals__ if isinstance(owner, FunctionType) else vars(sys.modules[owner.__module__])
     for key, hint in owner.__annotations__.items():
         text = getattr(hint, "__forward_arg__", hint)
         yield key
         yield from _parts(scope.get(text, text) if isinstance(text, str) else hint, seen)
     if isinstance(owner, FunctionType):
         yield from _parts((owner.__code__, owner.__defaults__, *vars(owner)["kernel_options"].items()), seen)
+        yield from _parts(tuple(cell.cell_contents for cell in owner.__closure__ or ()), seen)
         for key in _global_names(owner.__code__):
             if key in scope:
                 yield from _parts(scope[key], seen)
