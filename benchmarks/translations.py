@@ -107,7 +107,7 @@ LEAVES = {
     "wraps": lambda v: v + ((v > 0).astype(jnp.uint8) - 2) / 256 + ((v < 1).astype(jnp.int8) * 100 * 2) / 64,
     "unsigned": lambda v: v * (jnp.where(v > 0, np.uint64(2**64 - 1), np.uint64(2**63)) / 2.0**63),
     "solve": lambda v: jnp.linalg.solve(mass(v), v),
-    "inv": lambda v: jnp.linalg.inv(mass(v))[1] * jnp.linalg.det(mass(v)) / 16,
+    "inv": lambda v: jnp.linalg.inv(mass(v))[1] * jnp.linalg.det(lax.stop_gradient(mass(v))) / 16,
     "cholesky": lambda v: jax.scipy.linalg.solve(gram(v), v, assume_a="pos"),
     "triangular": lambda v: lax.linalg.triangular_solve(gram(v) + ROWS / 4, jnp.outer(v, ROWS[0]))[1],
 }
@@ -183,7 +183,7 @@ def trial(seed, depth=2):
     function, text = program(rng, depth, leaves)
     try:
         with jax.enable_x64(True):
-            jax.eval_shape(function, np.ones(3))
+            jax.jit(function).lower(np.ones(3))
     except (TypeError, ValueError, NotImplementedError):  # such as the gradient of a while loop
         return text, "not valid in JAX"
     return text, judged(function, total, seed=seed)

@@ -13,6 +13,7 @@ from reach.expression import Expr, evaluate, floats, name, names, walk
 
 POINTS = 16
 _TRIALS, _NOISES = 12, 61
+_ROOTS_AT_ONCE = 100_000  # bounds the memory
 
 
 def compare(
@@ -70,8 +71,9 @@ def _points(keys: list[str], typical: Mapping[str, float]) -> dict[str, np.ndarr
 def _values(roots: Iterable[Expr], env: Mapping[str, Any], count: int) -> np.ndarray:
     roots = list(roots)
     table = np.empty((len(roots), count))
-    for row, value in zip(table, floats.values(roots, env), strict=True):
-        row[:] = value
+    for start in range(0, len(roots), _ROOTS_AT_ONCE):
+        for i, value in enumerate(floats.values(roots[start : start + _ROOTS_AT_ONCE], env), start):
+            table[i] = value
     return table
 
 
