@@ -170,7 +170,7 @@ def read_expression(text: str, _: Path) -> None:
 
 def read_formula(text: str, _: Path) -> None:
     found = logic.parse(text)
-    _same(found, lambda: logic.parse(logic.show(found)))
+    _same(found, lambda: logic.parse(str(found)))
 
 
 def read_problem(text: str, file: Path) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, floats, names, number, walk
+from reach.expression.text import is_mode_test
 from stlset.logic.formula import Formula, Predicate, Temporal, Window
 
 
@@ -32,9 +33,15 @@ def stamps(times: Any) -> np.ndarray:
     return times
 
 
+def refuse_modes(formula: Formula) -> None:
+    if test := next(filter(is_mode_test, walk(formula.expressions())), None):
+        raise InputError(f"A trace has no modes. In place of {test}, compare a signal: heater >= 0.5.")
+
+
 def used(formula: Formula, signals: Mapping[str, Any], count: int) -> dict[str, Any]:
     """The signals that the predicates name. Each has `count` samples on its last axis, or is constant."""
     margins = [part.margin for part in formula.subformulas() if isinstance(part, Predicate)]
+    refuse_modes(formula)
     found = {}
     for key in names(*margins):
         if key in signals:

@@ -10,12 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 from reach.expression import name
 from reach.model.ensemble import Ensemble
+from reach.model.modes import MODE
 from stlset.outcome import Bounds
 from synth.answers.base import Answer
 from synth.formats import RESULT_FORMAT
 
 if TYPE_CHECKING:
     from synth.loading import Problem
+
+
+def possible_modes(pipe: Any, start: Any, end: Any, state: str = MODE) -> list[str]:
+    """No run is in another mode at any time from `start` to `end`."""
+    lo, hi = pipe.bounds(name(state), start, end) if end >= 0 else (-math.inf, math.inf)
+    names = pipe.ensemble.system.mode_states[state].names
+    return [mode for i, mode in enumerate(names) if not (i < lo or i > hi)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,9 +61,17 @@ class Enclosure(Answer):
             lo, hi = self.pipe.bounds(name(key), start, end) if end >= 0 else (-math.inf, math.inf)
             return float(lo), float(hi)
 
-        keys = [*system.states, *system.definitions]
+        keys = [key for key in (*system.states, *system.definitions) if key not in system.mode_states]
         return {key: {"overall": between(key, 0), "final": between(key, end)} for key in keys}
 
+    @cached_property
+    def modes(self) -> dict[str, list[str]] | None:
+        """The modes in which runs may be, `overall` and `final`. None if the problem has no modes."""
+        if MODE not in self.ensemble.system.mode_states:
+            return None
+        end = self.pipe.reached
+        return {"overall": possible_modes(self.pipe, 0, end), "final": possible_modes(self.pipe, end, end)}
+
     def record(self) -> dict[str, Any]:
-        keys = ("complete", "reached", "reason", "parameters", "bounds")
+        keys = ("complete", "reached", "reason", "parameters", "bounds", "modes")
         return {"format": RESULT_FORMAT} | {key: getattr(self, key) for key in keys}

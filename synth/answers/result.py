@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from reach.model.ensemble import Run
 from stlset.outcome import Bounds, Counterexample, Outcome, Verdict
 from synth.answers.base import Answer
+from synth.answers.jumps import listed
 from synth.formats import RESULT_FORMAT
 
 if TYPE_CHECKING:
@@ -57,6 +59,16 @@ class Result(Answer):
     def warnings(self) -> list[str]:
         return list(dict.fromkeys([*self.problem.warnings, *self.outcome.warnings]))
 
+    @cached_property
+    def jumps(self) -> list[dict[str, Any]]:
+        """Those of the counterexample, from simulating it for as long as the requirements look."""
+        if not (example := self.counterexample):
+            return []
+        # Under a tolerance, the run gives the parameters values of its own.
+        values = {key: example.run.values.get(key, value) for key, value in self.parameters.items()}
+        end = self.problem.claim(example.scenario).bind(values).last_read
+        return listed(self.problem.scenario(example.scenario).ensemble.bind(values), example.run, end)
+
     def record(self) -> dict[str, Any]:
         outcome, example = self.outcome, self.outcome.counterexample
         scenarios = {}
@@ -80,7 +92,8 @@ class Result(Answer):
             "requirements": outcome.requirements,
             "counterexample": example
             and {"scenario": example.scenario, "requirement": example.requirement}
-            | self._run(example.run, example.scenario),
+            | self._run(example.run, example.scenario)
+            | {"jumps": self.jumps},
             "left_out": outcome.left_out,
             "warnings": self.warnings,
             "explanations": explanations,

@@ -8,8 +8,11 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from reach.errors import InputError
-from reach.expression import expression, names
+from reach.expression import expression, name, names
 from reach.model.ensemble import Run
+from reach.model.modes import MODE
+from reach.model.system import System
+from synth.answers.jumps import described
 from synth.calls.options import TimeLimit, horizon_of, stopping
 from synth.calls.parameters import complete
 from synth.loading import Problem, problem_of
@@ -32,11 +35,14 @@ def simulate(
     scenario: str | None = None,
     horizon: Any = None,
     run: Run | None = None,
+    jumps: bool = False,
     time_limit: TimeLimit = None,
 ) -> dict[str, np.ndarray]:
     """The central run, or `run`, as arrays: "time" first, then each column. Nothing here is proved.
 
-    Columns are expressions; by default they are the states, definitions, inputs and disturbances.
+    Columns are expressions; by default they are the states, definitions, inputs and disturbances, and
+    "mode", which holds names. With `jumps`, the table has a row for each jump instead: its time, the number
+    of its event, the mode after it, and the new values, with NaN for a state that it does not set.
     """
     if not (isinstance(points, Integral) and 2 <= points <= MAX_POINTS):
         raise InputError(f"The number of points must be an integer from 2 to {MAX_POINTS:,}.")
@@ -47,12 +53,18 @@ def simulate(
     if run:
         # A counterexample under a tolerance gives the parameters values of its own.
         values = {key: run.values.get(key, value) for key, value in values.items()}
+    if jumps and columns:
+        raise InputError("A list of jumps has fixed columns. Ask for the jumps or for columns.")
     with problem.locating():
-        ensemble = problem.claim(scenario).ensemble.bind(values)
+        ensemble = (own if jumps else problem.claim(scenario)).ensemble.bind(values)
+    system = ensemble.system
     known = {"t", *ensemble.system.declared, *ensemble.fixed, *ensemble.uncertain}
+    # A mode state is headed "mode", unless the problem has given that word a meaning.
+    headings = {key: key.replace(MODE, "mode") for key in system.mode_states}
+    modes = {key if heading in known else heading: key for key, heading in headings.items()}
     wanted = {}
     for column in [columns] if isinstance(columns, str) else columns or ():
-        (value,) = own.localised([expression(column)])
+        (value,) = [name(modes[column])] if column in modes else own.localised([expression(column)])
         if strangers := [key for key in names(value) if key not in known]:
             raise unknown_name(strangers[0], known)
         wanted[str(column)] = value
@@ -70,14 +82,37 @@ def simulate(
         # Rounded once each, so that 0.3 is printed as 0.3.
         steps = (points - 1) * end.denominator
         times = np.fromiter((i * end.numerator / steps for i in range(points)), float, points)
-    clock = {"time": np.asarray(times, dtype=float)}
+    shown = {state: heading for heading, state in modes.items()}
+    wanted = wanted or {shown.get(key, key): name(key) for key in system.declared}
 
-    def timed(table: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return clock | {"(time)" if key == "time" else key: column for key, column in table.items()}
+    def table(found: accurate.Trajectory | accurate.SimulationError) -> dict[str, np.ndarray]:
+        if jumps:
+            return _jump_table(system, found.jumps, shown.get(MODE))
+        result = {"time": np.asarray(times, dtype=float)}
+        for key, column in found.values.items():
+            if wanted[key].value in system.mode_states:
+                words = np.array([*system.mode_states[wanted[key].value].names, ""])
+                column = words[np.nan_to_num(column, nan=-1).round().astype(int)]
+            result["(time)" if key == "time" else key] = column
+        return result
 
     with stopping(time_limit) as deadline, problem.locating():
         try:
-            return timed(accurate.simulate(ensemble, times, run, wanted or None, deadline=deadline))
+            return table(accurate.trajectory(ensemble, times, run, wanted, deadline=deadline))
         except accurate.SimulationError as error:
-            error.values = timed(error.values)
+            error.values = table(error)
             raise
+
+
+def _jump_table(system: System, jumps: Iterable[Any], mode_heading: str | None) -> dict[str, np.ndarray]:
+    import numpy as np
+
+    rows = list(described(system, jumps))
+    table = {
+        key: np.array([row[key] for row in rows], kind) for key, kind in (("time", float), ("event", int))
+    }
+    if mode_heading:
+        table[mode_heading] = np.array([row["to"] for row in rows], str)
+    for key in dict.fromkeys(key for event in system.events for key in event.set if key != MODE):
+        table[f"({key})" if key in table else key] = np.array([row["set"].get(key, np.nan) for row in rows])
+    return table

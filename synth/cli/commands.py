@@ -142,6 +142,7 @@ def reach(
 @o.option(
     "--column", "columns", shown="EXPRESSION", multiple=True, help="A column to print. Repeat it for more."
 )
+@click.option("--jumps", is_flag=True, help="Print a row for each jump instead.")
 @o.time_limit
 @o.quiet
 def simulate(

@@ -36,7 +36,7 @@ def answer(verdict: str, text: str) -> Exit:
 
 
 def csv_text(columns: Mapping[str, Any]) -> Iterator[str]:
-    """Columns of floats. A heading that a spreadsheet would run as a formula is put in parentheses."""
+    """Numbers and names. A heading that a spreadsheet would run as a formula is put in parentheses."""
     import csv
     import io
 
@@ -46,7 +46,7 @@ def csv_text(columns: Mapping[str, Any]) -> Iterator[str]:
     writer = csv.writer(first, lineterminator="\n")
     writer.writerow(f"({heading})" if heading.startswith(tuple("=+-@")) else heading for heading in headings)
     yield first.getvalue()
-    row, count = ",".join(["%r"] * len(columns)) + "\n", 1 + _VALUES_AT_ONCE // len(columns)
+    row, count = ",".join(["%s"] * len(columns)) + "\n", 1 + _VALUES_AT_ONCE // len(columns)
     for start in range(0, max(map(len, columns.values())), count):
-        block = np.column_stack([column[start : start + count] for column in columns.values()])
-        yield row * len(block) % tuple(block.ravel().tolist())
+        block = [np.asarray(column[start : start + count]).tolist() for column in columns.values()]
+        yield "".join(map(row.__mod__, zip(*block, strict=True)))

@@ -9,7 +9,9 @@ from reach.lazy import exports
 __all__, __getattr__, __dir__ = exports(
     __name__,
     {
-        "synth.report.figures": "plot_margins plot_robustness plot_runs plot_trace plot_training plot_truth",
+        "synth.report.figures": (
+            "plot_margins plot_modes plot_robustness plot_runs plot_trace plot_training plot_truth"
+        ),
         "synth.report.graph": "plot_graph",
         "synth.report.overview": "fragment",
         "synth.report.pages": "page",

@@ -8,6 +8,8 @@ from synth.loading import Problem
 from synth.report.equations import equations
 from synth.report.markup import chips, table, tag
 
+_MOST_MODES = 20  # the problem file on the page has all
+
 
 def model_sections(problem: Problem, left_out: list[str]) -> Iterator[Element]:
     document = problem.document
@@ -34,6 +36,10 @@ def model_sections(problem: Problem, left_out: list[str]) -> Iterator[Element]:
 def equation_section(problem: Problem, heading: str) -> Iterator[Element]:
     yield tag(heading, "Equations")
     yield from equations(problem.document)
+    for mode, changes in list(problem.document.get("modes", {}).items())[:_MOST_MODES]:
+        if changes:
+            yield tag("p", "In the mode ", tag("code", mode), ":")
+            yield from equations(changes)
     yield tag("details", tag("summary", "The whole problem file"), tag("pre", problem.to_toml()))
 
 
@@ -51,9 +57,15 @@ def _assumptions(layer: dict[str, Any]) -> Iterator[tuple[str, Element]]:
     for section, title in titles.items():
         if section in layer:
             yield title, chips([stated(*entry) for entry in layer[section].items()])
+    if "start_mode" in layer:
+        yield "First mode", chips([layer["start_mode"]])
     for event in layer.get("events", ())[:20]:
-        when = f"at t = {listed(event['at'])}" if "at" in event else f"every {event['every']}"
-        yield f"Jump {when}", chips([f"{key} ← {value}" for key, value in event["set"].items()])
+        key = next(key for key in ("at", "every", "when") if key in event)
+        when = f"at t = {listed(event['at'])}" if key == "at" else f"{key} {event[key]}"
+        if origin := event.get("from"):
+            when += f", in {origin if isinstance(origin, str) else listed(origin)}"
+        changes = [f"mode ← {event['to']}"] if "to" in event else []
+        yield f"Jump {when}", chips(changes + [f"{k} ← {value}" for k, value in event.get("set", {}).items()])
     if before := layer.get("prepare"):
         entries = before.get("constants", {}) | before.get("inputs", {})
         length = [f"duration = {before['duration']}"] if "duration" in before else []

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, expression, floats, name, names, walk
+from reach.model.modes import MODE
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
 from synth.problem.claims import unknown_name
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from synth.answers.scored_trace import ScoredTrace
 
 MOST_POINTS = 4000
+MOST_MARKS = 60
 
 
 def plot_runs(
@@ -48,11 +50,17 @@ def draw_scene(scene: scenes.Scene, quantity: Expr, ax: Axes | None) -> Axes:
     own = scene.limits.get(quantity, [])
     seen = [np.array([limit.level for limit in own])]
     for run in scene.runs:
-        ax.plot(scene.times, run[quantity], color=BLUE, lw=0.7 if len(scene.runs) > 1 else 1.4, alpha=0.75)
-        seen.append(run[quantity])
-    if scene.counterexample:
-        ax.plot(scene.times, scene.counterexample[quantity], color=RED, lw=2, zorder=4)
-        seen.append(scene.counterexample[quantity])
+        ax.plot(
+            run.times, run.values[quantity], color=BLUE, lw=0.7 if len(scene.runs) > 1 else 1.4, alpha=0.75
+        )
+        seen.append(run.values[quantity])
+    if witness := scene.counterexample:
+        ax.plot(witness.times, witness.values[quantity], color=RED, lw=2, zorder=4)
+        seen.append(witness.values[quantity])
+    if (marked := witness or next(iter(scene.runs), None)) and 0 < len(marked.jumps) <= MOST_MARKS:
+        after = np.minimum(np.searchsorted(marked.times, marked.jumps, "right"), len(marked.times) - 1)
+        style: dict[str, Any] = {"ms": 4, "mfc": "white", "mec": RED if witness else INK, "zorder": 4.5}
+        ax.plot(marked.jumps, marked.values[quantity][after], "o", **style)
     if quantity.op == "name" and (cells := scene.observed.get(quantity.value)) is not None:
         spread = scene.observed.get(f"sigma_{quantity.value}")
         ax.errorbar(scene.observed["time"], cells, spread, fmt="o", color=INK, ms=3.5, lw=1, zorder=5)
@@ -68,6 +76,37 @@ def draw_scene(scene: scenes.Scene, quantity: Expr, ax: Axes | None) -> Axes:
         )
         lo, hi = max(min(lo, bounds.min()), lo - room), min(max(hi, bounds.max()), hi + room)
     _frame(ax, (0, float(scene.end)), (lo, hi), own)
+    return ax
+
+
+def plot_modes(
+    answer: Result | Enclosure, ax: Axes | None = None, *, scenario: str | None = None, seed: int = 0
+) -> Axes:
+    """When sampled runs and any counterexample are in each mode, and when any run may be."""
+    scene = scenes.scene(answer, scenario, [], seed)
+    if MODE not in scene.modes:
+        raise InputError("The problem has no modes.")
+    return draw_modes(scene, MODE, ax)
+
+
+def draw_modes(scene: scenes.Scene, state: str, ax: Axes | None) -> Axes:
+    ax, modes = axes(ax, "time", state.replace(MODE, "mode")), scene.modes[state].names
+    slices = list(scene.possible_modes(state))
+    for i, mode in enumerate(modes):
+        spans = [(start, end - start) for start, end, possible in slices if mode in possible]
+        ax.broken_barh(spans, (i - 0.42, 0.84), color=SKY, lw=0, zorder=0.9, antialiased=False)
+    lanes = [(run, RED, 2.0) for run in [scene.counterexample] if run] + [
+        (run, BLUE, 1.0) for run in scene.runs
+    ]
+    for lane, (run, colour, width) in enumerate(lanes):
+        mode = run.values[name(state)]
+        firsts = np.flatnonzero(np.diff(mode, prepend=np.nan) != 0)
+        ends = run.times[np.append(firsts[1:], -1)]
+        ax.hlines(
+            mode[firsts] + 0.8 * ((lane + 0.5) / len(lanes) - 0.5), run.times[firsts], ends, colour, lw=width
+        )
+    ax.set_yticks(range(len(modes)), [clipped(mode, 20) for mode in modes], **LITERAL)
+    ax.set(xlim=(0, float(scene.end)), ylim=(len(modes) - 0.5, -0.5))
     return ax
 
 
@@ -197,7 +236,7 @@ def _thinned(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def _extent(arrays: Sequence[np.ndarray]) -> tuple[float, float]:
     values = np.concatenate(arrays)
-    values = values[np.abs(values) < 1e300]
+    values = values[np.abs(values) < 1e299]  # mode() has the margin 1e300, less rounding
     return (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)
 
 

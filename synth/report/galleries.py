@@ -90,6 +90,10 @@ class Galleries:
     def _scene(self, scene: scenes.Scene, most: int) -> Iterator[Element]:
         scene.deadline = self.deadline
         drawings = [
+            Drawing(partial(figures.draw_modes, scene, state), "The mode against time")
+            for state in scene.modes
+        ]
+        drawings += [
             Drawing(partial(figures.draw_scene, scene, quantity), f"{quantity} against time")
             for quantity in scene.quantities
         ]
@@ -99,6 +103,11 @@ class Galleries:
         ]
         drawn = not self.deadline.passed
         yield from self._gallery(drawings, most)
+        if drawn and scene.ensemble.system.events and scene.runs:
+            marked = "counterexample" if scene.witness else "central run"
+            lanes = " Each run has a line of its own across the modes." * bool(scene.modes)
+            if 0 < len((scene.counterexample or scene.runs[0]).jumps) <= figures.MOST_MARKS:
+                yield tag("p.note", f"Circles mark the jumps of the {marked}.{lanes}")
         if drawn and scene.with_tubes and scene.pipe and not scene.pipe.complete:
             yield tag("p.note", f"The band in these figures ends at t = {float(scene.pipe.reached):g}.")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from reach.expression import ZERO, Expr, floats, names
+from reach.expression.text import is_mode_test
 from stlset.logic.formula import (
     Always,
     And,
@@ -48,7 +49,7 @@ def limits(
     def visit(
         part: Formula, label: str, start: float, end: float, positive: bool, firm: bool
     ) -> Iterator[Limit]:
-        if isinstance(part, Predicate):
+        if isinstance(part, Predicate) and not (is_mode_test(part.large) or is_mode_test(part.small)):
             for quantity, level, upper, alone in _levels(part, positive, constant):
                 yield Limit(label, quantity, level, upper, start, end, firm and alone)
         if isinstance(part, Temporal):

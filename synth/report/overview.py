@@ -83,6 +83,9 @@ def result_overview(result: Result, heading: str) -> Iterator[Element]:
         yield tag(heading, "Counterexample")
         yield tag("p", f"{text.counterexample_title(result)}.")
         yield chips(f"{key} = {value}" for key, value in text.counterexample_rows(result))
+        if result.jumps:
+            yield tag("p", f"{text.jumps_title(result)}:")
+            yield table((), text.jump_rows(result))
     if len(text.networks(result)) > 1:
         titles, *networks = text.network_rows(result)
         yield tag(heading, "Networks")

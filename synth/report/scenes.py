@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import itertools
 import random
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reach.deadline import Deadline
+from reach.errors import InputError
 from reach.expression import Expr, name, names, walk
+from reach.expression.functions import SWITCHES
 from reach.model.ensemble import Ensemble, Run
-from reach.model.system import Range, Steps, System
-from reach.simulation.accurate import SimulationError, simulate
-from synth.answers.enclosure import Enclosure
+from reach.model.system import Range, Steps
+from reach.simulation.accurate import SimulationError, Trajectory, trajectory
+from synth.answers.enclosure import Enclosure, possible_modes
 from synth.answers.result import Result
 from synth.problem.tolerance import tolerance_box
 from synth.report.limits import Limit, limits
@@ -26,6 +29,15 @@ SLICES = 300
 SECONDS = 15  # for a scene's tube, and again for its runs: a picture must not cost more than the proof
 _GAP = 1.0  # tighter final widths take longer, and hardly show
 _SWITCHES = 12
+_MOST_JUMPS = 300  # more would not show
+
+
+class Sample(NamedTuple):
+    """One run, also just before and after each of its `jumps`. `values` has the quantities and modes."""
+
+    times: np.ndarray
+    values: dict[Expr, np.ndarray]
+    jumps: np.ndarray
 
 
 class Scene:
@@ -36,7 +48,7 @@ class Scene:
     ) -> None:
         self.ensemble, self.end, self.seed, self._pipe = ensemble, end, seed, pipe
         self.quantities = dict(zip(quantities, ensemble.written_out(quantities), strict=True))
-        self.times = np.linspace(0, float(end), POINTS)
+        self.modes = ensemble.system.mode_states
         self.limits: dict[Expr, list[Limit]] = {}
         self.witness: Run | None = None
         self.with_tubes, self.deadline = True, Deadline()
@@ -44,7 +56,7 @@ class Scene:
 
     @cached_property
     def pipe(self) -> Any:
-        """None if there was no time for it."""
+        """None if there was no time for it, or if the model is one that cannot be enclosed."""
         if self._pipe is not None or self.deadline.passed:
             return self._pipe
         from reach.search.enclose import enclose
@@ -53,27 +65,33 @@ class Scene:
         shown = {
             f"shown.{i}": root for i, root in enumerate(filter(self._has_tube, self.quantities.values()))
         }
-        part = self.ensemble.influencing(shown.values())
-        old = part.system
-        system = System(old.dynamics, shown, old.disturbances, old.inputs, old.events)
-        return enclose(
-            Ensemble(system, part.initial, part.uncertain, part.start),
-            self.end,
-            gap=_GAP,
-            deadline=self._share_of_time(),
-        )
+        part = self.ensemble.influencing([*shown.values(), *map(name, self.modes)])
+        ensemble = Ensemble(part.system.replaced(definitions=shown), part.initial, part.uncertain, part.start)
+        try:
+            return enclose(ensemble, self.end, gap=_GAP, deadline=self._share_of_time())
+        except InputError:
+            return None
 
     def tube(self, quantity: Expr) -> tuple[np.ndarray, np.ndarray] | None:
         """Slice edges, and proved (lower, upper) on each slice."""
         root = self.quantities[quantity]
-        if not self.with_tubes or not self._has_tube(root) or not (self.pipe and self.pipe.reached > 0):
+        if not (self._has_tube(root) and (edges := self._edges())):
             return None
-        edges = [Fraction(self.pipe.reached) * i / SLICES for i in range(SLICES + 1)]
         bounds = [self.pipe.bounds(root, a, b) for a, b in itertools.pairwise(edges)]
         return np.array(edges, dtype=float), np.array(bounds, dtype=float)
 
+    def possible_modes(self, state: str) -> Iterator[tuple[float, float, list[str]]]:
+        """Each slice's ends, and the modes outside which no run is there."""
+        for start, end in itertools.pairwise(self._edges()):
+            yield float(start), float(end), possible_modes(self.pipe, start, end, state)
+
+    def _edges(self) -> list[Fraction]:
+        if not (self.with_tubes and self.pipe and self.pipe.reached > 0):
+            return []
+        return [Fraction(self.pipe.reached) * i / SLICES for i in range(SLICES + 1)]
+
     @cached_property
-    def runs(self) -> list[dict[Expr, np.ndarray]]:
+    def runs(self) -> list[Sample]:
         deadline = self._share_of_time()
         return [
             self._run(run, deadline)
@@ -82,7 +100,7 @@ class Scene:
         ]
 
     @cached_property
-    def counterexample(self) -> dict[Expr, np.ndarray] | None:
+    def counterexample(self) -> Sample | None:
         return self._run(self.witness, self._share_of_time()) if self.witness else None
 
     def _share_of_time(self) -> Deadline:
@@ -92,18 +110,27 @@ class Scene:
     def _has_tube(self, root: Expr) -> bool:
         """A flowpipe cannot look at other times, nor follow the rate of a state across a kink."""
         nodes, system = walk([root]), self.ensemble.system
-        deciding = names(*(node.args[0] for node in nodes if node.op in ("where", "floor")))
-        return all(node.op != "at" for node in nodes) and {*system.states, *system.disturbances}.isdisjoint(
-            deciding
-        )
+        deciding = names(*(node.args[0] for node in nodes if node.op in SWITCHES))
+        moving = {*system.states, *system.disturbances} - self.modes.keys()
+        return all(node.op != "at" for node in nodes) and moving.isdisjoint(deciding)
 
-    def _run(self, run: Run, deadline: Deadline) -> dict[Expr, np.ndarray]:
-        columns = {str(i): root for i, root in enumerate(self.quantities.values())}
-        try:
-            values = simulate(self.ensemble, self.times, run, columns, deadline=deadline)
-        except SimulationError as error:
-            values = error.values
-        return dict(zip(self.quantities, values.values(), strict=True))
+    def _run(self, run: Run, deadline: Deadline) -> Sample:
+        roots = self.quantities | {name(state): name(state) for state in self.modes}
+        columns = {str(i): root for i, root in enumerate(roots.values())}
+
+        def simulated(times: np.ndarray) -> Trajectory | SimulationError:
+            try:
+                return trajectory(self.ensemble, times, run, columns, deadline=deadline)
+            except SimulationError as error:
+                return error
+
+        end = float(self.end)
+        found = simulated(times := np.linspace(0, end, POINTS))
+        jumps = np.unique([jump.time for jump in found.jumps if jump.time >= 0])[:_MOST_JUMPS]
+        if jumps.size and not deadline.passed:
+            around = np.clip([jumps - 1e-7 * end, jumps + 1e-7 * end], 0, end)
+            found = simulated(times := np.union1d(times, around))
+        return Sample(times, dict(zip(roots, found.values.values(), strict=True)), jumps)
 
 
 def _drawn(ensemble: Ensemble, end: Fraction, seed: int) -> list[Run]:

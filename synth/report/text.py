@@ -22,6 +22,7 @@ _MEANINGS = {
     Verdict.UNKNOWN: "Nothing is proved either way.",
 }
 _MOST_ROWS = 60
+_MOST_JUMPS = 12
 
 
 def meaning(result: Result) -> str:
@@ -65,6 +66,21 @@ def counterexample_rows(result: Result) -> list[tuple[str, str]]:
         steps = [f"{exact_text(v)} from t = {exact_text(t)}" for t, v in zip(*signal.values(), strict=True)]
         rows.append((key, ", ".join(steps[:6]) + f", and {len(steps) - 6} more steps" * (len(steps) > 6)))
     return rows
+
+
+def jump_rows(result: Result) -> list[tuple[str, str, str]]:
+    """The counterexample's first jumps: when, by which event, and what changed."""
+    rows = []
+    for jump in result.jumps[:_MOST_JUMPS]:
+        changes = [f"{jump['from']} -> {jump['to']}"] * (jump["from"] != jump["to"])
+        changes += [f"{key} = {value:.6g}" for key, value in jump["set"].items()]
+        rows.append((f"t = {jump['time']:.6g}", f"event {jump['event']}", ", ".join(changes)))
+    return rows
+
+
+def jumps_title(result: Result) -> str:
+    which = f"first {_MOST_JUMPS} jumps" if len(result.jumps) > _MOST_JUMPS else "jumps"
+    return f"Its {which}, as simulated"
 
 
 def counterexample_title(result: Result) -> str:
@@ -132,6 +148,8 @@ def result_summary(result: Result) -> str:
     if result.counterexample:
         lines = [(key, "=", value) for key, value in counterexample_rows(result)]
         blocks.append(f"{counterexample_title(result)}:\n{table(lines) or '  the only run there is'}")
+        if result.jumps:
+            blocks.append(f"{jumps_title(result)}:\n{table(jump_rows(result))}")
     if result.outcome.left_out:
         blocks.append(f"Left out, since no requirement depends on them: {', '.join(result.outcome.left_out)}")
     return _joined([*blocks, warnings_block(result.warnings)])
@@ -153,6 +171,8 @@ def enclosure_rows(enclosure: Enclosure) -> list[tuple[str, str, str]]:
         (key, outward(both["overall"], 6), outward(both["final"], 6))
         for key, both in enclosure.bounds.items()
     ]
+    if modes := enclosure.modes:
+        rows.append(("(mode)", ", ".join(modes["overall"]), ", ".join(modes["final"])))
     return [("name", "overall", "final"), *rows]
 
 

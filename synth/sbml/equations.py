@@ -183,6 +183,9 @@ class Equations:
         except NotTimed:
             (self.dynamics, self.starts, self.rules), self.triggers = before
         self._pin([self._checked(trigger) for trigger in self.triggers if trigger.delay is not ZERO])
+        ranked = [trigger for trigger in self.triggers if trigger.priority]
+        fixed = {k: v for k, v in self.constants.items() if v.is_number and k not in self.overrides}
+        events.check_priorities(ranked, fixed, lambda roots: {*names(*roots), *self._states_in(roots)})
         return [event for trigger in self.triggers for event in self._guarded(trigger)]
 
     def _guarded(self, trigger: Trigger) -> Iterator[Event]:

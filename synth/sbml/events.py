@@ -52,6 +52,33 @@ def guard(trigger: Trigger, persistent: bool) -> dict[str, Any] | None:
     return {"when": trigger.when, "already_true": trigger.already_true, "persistent": persistent}
 
 
+def check_priorities(
+    triggers: Sequence[Trigger], constants: Mapping[str, Expr], read: Callable[[list[Expr]], set[str]]
+) -> None:
+    """Refuse those events with priorities whose runs a fixed order, with one firing pending, cannot give."""
+    ranks = substitute([trigger.priority or ZERO for trigger in triggers], constants)
+    margins = [trigger.when.margins() for trigger in triggers]
+    for i, (b, rank) in enumerate(zip(triggers, ranks, strict=True)):
+        watched = read(margins[i])
+        matters = set() if b.persistent else set(watched)
+        matters |= set() if b.sees_old_values else read(list(b.assignments.values()))
+        earlier = []
+        for j, (a, other) in enumerate(zip(triggers, ranks, strict=True)):
+            if a is not b and other is rank and not set(margins[i]).isdisjoint(margins[j]):
+                if any(k in matters or b.assignments.get(k, v) is not v for k, v in a.assignments.items()):
+                    raise InputError(
+                        f"The order of {a.title} and {b.title} matters, and SBML draws it at random. "
+                        "Give them different priorities."
+                    )
+            elif a is not b and rank.is_number and other.is_number and other.value > rank.value:
+                earlier += [a] * (not watched.isdisjoint(a.assignments))
+        if b.persistent and len(earlier) > 2:
+            raise InputError(
+                f"In {b.title}: Events of higher priority may trigger it again before it has fired. "
+                "Raise its priority, or make it not persistent."
+            )
+
+
 def jumps(
     triggers: Sequence[Trigger], known: Mapping[str, Expr], written_out: WriteOut
 ) -> dict[Fraction, Assignments]:

@@ -292,6 +292,12 @@ def test_reserved_ids_get_an_underscore(saved):
         ("x = 1; x' = 1; at 1 after sin(time) > 0: x = 0", "not exact numbers"),
         ("x = 1; x' = 1; at 1 after time > 1: x = 2*x", "delay between reading"),
         ("x = 1; x' = 1; at time > 1: x = 2; at time >= 1: x = 3", "different priorities"),
+        ("x = 1; x' = 1; at x > 2, priority=1: x = 0; at x > 2, priority=1: x = 1", "at random"),
+        (
+            "x = 1; x' = 1; u = 0; at u > 1, priority=0: x = x + 1\n"
+            + "; ".join(f"at x > 2, priority={i}: u = {i % 2 * 2}" for i in (1, 2, 3)),
+            "trigger it again",
+        ),
         ("x = 1; x' = normal(0, 1)", "normal"),
         ("x = 1; x' = inf", "not a finite number"),
         ("R: A -> B; ; A = 1", "no kinetic law"),
