@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from reach.arithmetic.interval import EVERYTHING, Interval
+from reach.core.cells import Cell, Node
 from reach.core.outputs import Outputs
 from reach.core.tube import Tube
 from reach.errors import InputError
 from reach.expression import Expr, Real, exact, expression, name
 from reach.integration.integrate import integrate
-from reach.integration.settings import Cell, Settings
+from reach.integration.settings import Settings
 from reach.model.ensemble import Ensemble
 from reach.model.prepared import Model
 from reach.search.pool import spread
@@ -26,12 +27,32 @@ if TYPE_CHECKING:
 _SLICES = 400  # into which a long window is cut, at least
 
 
+class Enclosed(NamedTuple):
+    """One tube of a cell."""
+
+    settings: Settings
+    tube: Tube
+
+    failure = property(lambda self: self.tube.failure)
+    reached = property(lambda self: self.tube.reached)
+    work = property(lambda self: self.tube.work)
+    influence = property(lambda self: self.tube.influence)
+
+
 class Part(NamedTuple):
-    """A cell, and one tube of it for each of the settings."""
+    """A leaf's cell, and the tubes that bound it, each with the cell that it was made for."""
 
     cell: Cell
-    settings: Sequence[Settings]
+    sources: Sequence[tuple[Cell, Settings]]
     tubes: Sequence[Tube]
+
+
+def _part(leaf: Node[Enclosed]) -> Part:
+    """For boxes and for sets, the latest of the tubes that got furthest."""
+    found = [(node.cell, each) for node in leaf.lineage() for each in reversed(node.evidence)]
+    kinds = ([pair for pair in found if (pair[1].settings.method == "box") == box] for box in (False, True))
+    best = [max(kind, key=lambda pair: (pair[1].reached, not pair[1].failure)) for kind in kinds if kind]
+    return Part(leaf.cell, [(cell, each.settings) for cell, each in best], [each.tube for _, each in best])
 
 
 def all_outputs(ensemble: Ensemble, extra: Sequence[Expr] = ()) -> Outputs:
@@ -45,7 +66,9 @@ class Flowpipe:
     `reason` says why, and `complete` is false.
     """
 
-    def __init__(self, outputs: Outputs, horizon: Fraction, parts: Sequence[Part]) -> None:
+    def __init__(self, outputs: Outputs, horizon: Fraction, root: Node[Enclosed]) -> None:
+        parts = [_part(leaf) for leaf in root.leaves()]
+        self.outputs, self.cuts = outputs, [node.cut for node in root.nodes()]
         self.ensemble, self.horizon, self.parts = outputs.model.ensemble, horizon, parts
         furthest = [max(part.tubes, key=lambda tube: (tube.reached, not tube.failure)) for part in parts]
         first_to_fail = min(furthest, key=lambda tube: (tube.reached, not tube.failure))
@@ -113,9 +136,10 @@ class Flowpipe:
         if root not in self._views and root is not None:
             outputs, old, parts = all_outputs(self.ensemble, [root]), self._views[None][0], self.parts
             if outputs.combinations != old.combinations or outputs.model.states != old.model.states:
-                jobs = [(outputs, part.cell, each, self.horizon) for part in parts for each in part.settings]
-                tubes = iter(spread(integrate, jobs))
-                parts = [part._replace(tubes=[next(tubes) for _ in part.settings]) for part in parts]
+                distinct = {id(t): (*s, t) for p in parts for s, t in zip(p.sources, p.tubes, strict=True)}
+                jobs = [(outputs, c, s, self.horizon, None, None, t.strides) for c, s, t in distinct.values()]
+                again = dict(zip(distinct, spread(integrate, jobs), strict=True))
+                parts = [part._replace(tubes=[again[id(tube)] for tube in part.tubes]) for part in parts]
             self._views[root] = outputs, parts
         return self._views[root]
 

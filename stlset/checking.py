@@ -25,10 +25,11 @@ def check(
 ) -> Outcome:
     """Prove or refute a formula, or several by name, for every run of the flowpipe.
 
-    The runs are enclosed again as the formula needs: in smaller cells, or past the flowpipe's horizon.
+    Its tubes are read first. Runs are enclosed again only where the formula needs more: smaller cells, a new
+    sum of states, or time past the horizon.
     """
     named = formulas if isinstance(formulas, Mapping) else {"formula": formulas}
     claim = Claim(pipe.ensemble, {key: formula_of(value) for key, value in named.items()}, pipe.horizon, hold)
     warnings = [text for formula in claim.formulas.values() for text in review(formula, pipe.horizon, hold)]
-    outcome = prove([claim], gap=gap, effort=effort, seed=seed, deadline=Deadline(time_limit))
+    outcome = prove([claim], gap=gap, effort=effort, seed=seed, deadline=Deadline(time_limit), pipe=pipe)
     return replace(outcome, warnings=warnings + outcome.warnings)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from reach.deadline import Deadline
 from reach.model.ensemble import Run
 from reach.model.system import Range
+from reach.pipe import Flowpipe
 from stlset.claim import Claim
 from stlset.crosscheck import cross_checked, cross_checked_infeasible
 from stlset.outcome import Outcome
@@ -22,13 +23,21 @@ def prove(
     hints: Iterable[tuple[str | None, Run]] = (),
     deadline: Deadline | None = None,
     progress: Progress = None,
+    pipe: Flowpipe | None = None,
 ) -> Outcome:
     """Prove or refute claims whose parameters have values, then tighten until upper - lower <= gap |upper|.
 
     `effort` scales the budget. `hints` are runs, by scenario, that may be the worst.
     """
     outcome = prover.prove(
-        claims, gap=gap, effort=effort, seed=seed, hints=hints, deadline=deadline, progress=progress
+        claims,
+        gap=gap,
+        effort=effort,
+        seed=seed,
+        hints=hints,
+        deadline=deadline,
+        progress=progress,
+        pipe=pipe,
     )
     return cross_checked(claims, outcome, deadline)
 

@@ -11,6 +11,7 @@ from typing import cast
 import numpy as np
 
 from reach.control.strides import SHORTEST, Progress, Stretch
+from reach.core.cells import Cell
 from reach.core.outputs import Outputs
 from reach.core.status import NO_SLOT, SHORTEST_TIME, TICKS, Cause, Failure
 from reach.core.tube import Tube
@@ -18,7 +19,7 @@ from reach.deadline import Deadline
 from reach.integration.clocks import Clocks, in_real_time, with_lag
 from reach.integration.methods import METHODS, TaylorMethod
 from reach.integration.recorder import Recorder
-from reach.integration.settings import Cell, Settings
+from reach.integration.settings import Settings
 from reach.kernels import Vector
 
 CALL_WORK = 5e-5  # of one call of a kernel
@@ -71,7 +72,9 @@ class _Integration:
         self.jumps, self.times, self.unit = self.model.remembered(key, self._schedule)
         self.time, self.step, self.longest = float(ensemble.start), self.span / 256, 0.0
         self.steps, self.work, self.next_look = 0, 4 * CALL_WORK, _FIRST_LOOK
-        self.recorder = Recorder(self.unit, self.method.now())
+        # A box takes far more steps than its bounds deserve segments.
+        most = min(max(2 * settings.segments, 512), 8192) if settings.method == "box" else 8192
+        self.recorder = Recorder(self.unit, self.method.now(), most)
         self.taken: list[Vector] = [_NO_STOPS]
 
     def _schedule(self) -> tuple[dict[Fraction, list[int]], list[Fraction], int]:

@@ -15,9 +15,11 @@ from reach.control.strides import FLOOR, Progress, Stretch
 from reach.control.trial_boxes import RESOLVED, new_hints
 from reach.core import monomials
 from reach.core.box_step import faces_of, new_box_work
+from reach.core.cells import Cell
 from reach.core.generators import fold
 from reach.core.jumps import JumpWork, new_jump_work
 from reach.core.linear_step import new_linear_work, with_node_signals
+from reach.core.outputs import Outputs
 from reach.core.recording import new_curve
 from reach.core.sets import Channels, new_set
 from reach.core.status import NO_SLOT
@@ -25,12 +27,27 @@ from reach.core.taylor_step import new_taylor_work
 from reach.core.tube import RADIUS, SLOPES
 from reach.expression import ZERO, Expr, name, names
 from reach.integration import box_loop, linear_loop, taylor_loop
-from reach.integration.settings import Cell, Settings
+from reach.integration.settings import Settings
 from reach.kernels import Matrix, Stacks, Vector
 from reach.model.prepared import LAG, SKEW, Model
 from reach.model.tape import LINEAR, Tape
 
 _BATCH_WORK = 0.1  # between two looks at the clock
+
+
+def _series_cost(tape: Tape, channels: int, variables: int, degree: int, order: int) -> float:
+    """The work of one Taylor step, fitted to timings."""
+    size, pairs = (math.comb(count + degree, degree) for count in (variables, 2 * variables))
+    products = int((tape.kind[tape.variables :] != LINEAR).sum())
+    series = products * (2.5 * pairs + order**2 * (15 + tape.variables / 4))
+    series += (len(tape.term_slot) + len(tape.kind)) * order * (15 + (size + tape.variables) / 5)
+    return 1e-6 + 1e-9 * (series + order * size * (tape.variables + 3 * channels))
+
+
+def taylor_cost(outputs: Outputs, variables: int, settings: Settings) -> float:
+    return _series_cost(
+        outputs.model.flow.tape, len(outputs.conserved), variables, settings.degree, settings.order
+    )
 
 
 class TaylorMethod:
@@ -53,7 +70,7 @@ class TaylorMethod:
         self._jumps: dict[int, JumpWork] = {}
         moving = np.array([rate is not ZERO for rate in model.dynamics.values()])
         self.hints = new_hints(moving, len(basis.even), np.full(self.order, basis.degree))
-        self.cost = 1e-6 * (self._step_cost() + capacity * states * (4 + states) / 30_000)
+        self.cost = self._step_cost() + 5e-11 * capacity * states * (4 + states)
 
         constant = {key: value for key, value in model.start.items() if not names(value)}
         starts = enclosed(constant.get(key, ZERO) for key in model.states)
@@ -76,13 +93,7 @@ class TaylorMethod:
         return new_taylor_work(tape, self.basis, self.order)
 
     def _step_cost(self) -> float:
-        """In microseconds."""
-        tape, size, order = self.program.tape, len(self.basis.even), self.order
-        products = int((tape.kind[tape.variables :] != LINEAR).sum())
-        pairs = math.comb(2 * self.basis.variables + self.basis.degree, self.basis.degree)
-        series = products * (2.5 * pairs + order**2 * (15 + tape.variables / 4))
-        series += (len(tape.term_slot) + len(tape.kind)) * order * (15 + (size + tape.variables) / 5)
-        return 1 + (series + order * size * (2 * tape.variables + 6 * len(self.channels.mid))) / 1500
+        return _series_cost(self.program.tape, len(self.channels.mid), *self.basis[:2], self.order)
 
     def _steps(self, stretch: Stretch, progress: Progress, ends: Vector, segments: Stacks) -> Progress:
         sets, work = (self.set, self._spare), (self.work, self._curve, self.hints)
@@ -198,7 +209,7 @@ class LinearMethod(TaylorMethod):
     def _step_cost(self) -> float:
         tape = self.program.tape
         states, slots = tape.variables, len(tape.kind)
-        return 20 + (len(tape.term_slot) + slots) * slots / 2000 + states**2 * (0.6 + states / 40)
+        return 1e-6 * (20 + (len(tape.term_slot) + slots) * slots / 2000 + states**2 * (0.6 + states / 40))
 
     def _steps(self, stretch: Stretch, progress: Progress, ends: Vector, segments: Stacks) -> Progress:
         sets, work = (self.set, self._spare), (self.work, self._curve, self.hints)
@@ -209,14 +220,14 @@ class LinearMethod(TaylorMethod):
 class BoxMethod:
     """A lower and an upper bound on each state."""
 
-    batch = 4096
+    batch = 1024
 
     def __init__(self, model: Model, channels: Channels, cell: Cell, settings: Settings) -> None:
         self.model, self.channels, self.program = model, channels, model.faces
         tape, states = self.program.tape, len(model.states)
         self.faces = model.remembered("faces", lambda: faces_of(tape, _rows(model.invariant)))
         self.box = _rows(Interval.stack(Interval.of(*cell.get(key, (0, 0))) for key in model.states))
-        self._spare, self._work = self.box.copy(), new_box_work(tape)
+        self._spare, self._work, self._coarsening = self.box.copy(), new_box_work(tape), 1.0
         self._hints = BoxHints(np.zeros((states, 2)), np.zeros(states))
         self.assignments, self.ranges, self.variables = model.start, len(cell), np.zeros(0, int)
         self.cost = 1e-8 * (
@@ -235,10 +246,20 @@ class BoxMethod:
         self.box = _rows(Interval.stack((old | new).values()).meet(model.invariant))
         return next((assignments[key] for key, value in new.items() if not value.finite), None)
 
+    @quietly
     def advance(self, stretch: Stretch, progress: Progress) -> tuple[Progress, Vector, Stacks]:
-        progress, ends, segments = self._steps(stretch, progress, self.batch)
+        before = np.ptp(self.box, axis=1)
+        coarser = stretch._replace(
+            tolerance=min(stretch.tolerance * self._coarsening, max(stretch.tolerance, 0.2))
+        )
+        progress, ends, segments = self._steps(coarser, progress, self.batch)
         if progress.steps % 2:
             self.box, self._spare = self._spare, self.box
+        # A box that straddles 0 and keeps multiplying is probably lost, and not worth following closely.
+        exploding = (
+            (np.ptp(self.box, axis=1) > 3 * before + FLOOR) & (self.box[:, 0] < 0) & (self.box[:, 1] > 0)
+        )
+        self._coarsening = 4 * self._coarsening if (exploding & (before > FLOOR)).any() else 1.0
         return progress, ends[: progress.steps], _first(segments, progress.steps)
 
     def now(self) -> Stacks:

@@ -13,9 +13,9 @@ _MEMORY = 4_000_000  # numbers in a tube
 class Recorder:
     """Segment i ends at `ticks[i + 1]`, in units of 1/`unit`. When there are many, neighbours are merged."""
 
-    def __init__(self, unit: int, example: Stacks) -> None:
+    def __init__(self, unit: int, example: Stacks, most: int = 8192) -> None:
         self.unit, self.ticks, self._parts = unit, [0], [example[:0]]
-        self._most = min(max(_MEMORY // max(1, example.size), 128), 8192)
+        self._most = min(max(_MEMORY // max(1, example.size), 128), most)
 
     @property
     def curves(self) -> Stacks:

@@ -1,14 +1,10 @@
 """The choices that go into one enclosure. None of them can make it wrong."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from reach.core.monomials import MAX_DEGREE
 from reach.errors import InputError
-from reach.model.system import Range
-
-Cell = Mapping[str, Range]
 
 
 @dataclass(frozen=True)

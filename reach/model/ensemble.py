@@ -122,13 +122,16 @@ class Ensemble:
         signals = {k: Steps([self.start], [span.middle]) for k, span in self.system.disturbances.items()}
         return Run({key: span.middle for key, span in self.ranges.items()}, signals)
 
-    def single(self, run: Run) -> Ensemble:
-        """The ensemble of that run alone. It must be one of ours."""
+    def require_own(self, run: Run) -> None:
         levels = [(self.ranges[key], run.values[key]) for key in self.ranges]
         for key, span in self.system.disturbances.items():
             levels += [(span, level.value) for level in run.disturbances[key].values]
         if not all(isinstance(value, Fraction) and span.lo <= value <= span.hi for span, value in levels):
             raise InputError("The run leaves the ranges of the problem.")
+
+    def single(self, run: Run) -> Ensemble:
+        """The ensemble of that run alone. It must be one of ours."""
+        self.require_own(run)
         old = self.system
         inputs = old.inputs | {key: run.disturbances[key] for key in old.disturbances}
         system = old.replaced(disturbances={}, inputs=inputs)

@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from reach.arithmetic.interval import Array
 from reach.arithmetic.rounding import quietly
-from reach.core.tube import Tube
+from reach.core.cells import Node
+from reach.core.tube import CENTRE, HI, LO
 from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.expression import Real, exact
 from reach.integration.integrate import integrate
-from reach.integration.settings import Cell, Settings
+from reach.integration.settings import Settings
 from reach.model.ensemble import Ensemble
-from reach.model.system import Range, System
-from reach.pipe import Flowpipe, Part, all_outputs
+from reach.model.system import System
+from reach.pipe import Enclosed, Flowpipe, all_outputs
 from reach.search import strategy
+from reach.search.pieces import Piece, Subject
 from reach.search.pool import spread
+from reach.search.refinement import Refinement
 from reach.sets.zonotope import Zonotope
 
 BUDGET = 30.0  # work, in units of roughly a second of one core
-_TIGHTENING = 0.5  # more work once the horizon is reached
+_TIGHTENING = 1.0  # more work once the horizon is reached
 _NEGLIGIBLE = 1e-6  # a width this far below a quantity's size is not worth work
+_PATIENCE = 4  # the factor in work within which the widths of a disturbed system must shrink
+_HOPELESS_DEPTH = 8  # halvings, and two more for each range, after which a failing cell is given up
 
 
 def flowpipe(
@@ -56,159 +61,127 @@ def enclose(
     """Enclose every run up to the horizon, aiming for final widths within `gap` of the true ones."""
     if not exact(horizon) > 0:
         raise InputError("The horizon must be above 0.")
-    return _Search(ensemble, exact(horizon), gap, deadline or Deadline(), progress).run()
+    return _Encloser(ensemble, exact(horizon), gap, deadline or Deadline(), progress).run()
 
 
-@dataclass(frozen=True)
-class _Piece:
-    cell: Cell
-    settings: Settings
-    tube: Tube
+class _Final(NamedTuple):
+    """Lower ends and negated upper ends at the horizon: proved ones, and an estimate of the true ones."""
+
+    outer: Array
+    inner: Array
 
 
-def _final(pieces: list[_Piece]) -> Array:
-    """Bounds at the horizon, shaped [side, piece, channel]."""
-    return np.array([[piece.tube.curves[-1, 0, :, side] for piece in pieces] for side in (0, 1)])
+class _Encloser(Refinement[Enclosed]):
+    """A cell's score is 1, less how far its final bounds pass the true ones, in units of the allowed gap.
 
+    The true ones are estimated from inside, by taking each tube's errors off its bounds.
+    """
 
-class _Search:
     def __init__(
         self, ensemble: Ensemble, horizon: Fraction, gap: float, deadline: Deadline, progress: Callable | None
     ) -> None:
-        self.outputs, self.horizon, self.gap = all_outputs(ensemble), horizon, gap
-        self.model, self.whole = self.outputs.model, ensemble.ranges
-        self.deadline, self.progress, self.work, self.limit = deadline, progress, 0.0, BUDGET
-        self.clocks = strategy.ClockTrials()
+        super().__init__(BUDGET, deadline)
+        self.gap, self.progress, self.ceiling = gap, progress, 1.0
+        self.subject = Subject(all_outputs(ensemble), horizon, Node(ensemble.ranges))
+        self.model, channels = self.subject.outputs.model, len(self.subject.outputs.conserved)
+        self.known: dict[Node, _Final] = {}
+        self.inner, self.least_width, self.size = (
+            np.full((2, channels), np.inf),
+            np.zeros(channels),
+            np.zeros(channels),
+        )
+        self.checked_at, self.checked_widths = 0.0, np.full(channels, np.inf)
 
     def run(self) -> Flowpipe:
-        pieces = self._integrate([(self.whole, strategy.first_taylor(self.model))])
-        if pieces[0].tube.failure:
-            pieces = [self._after_failure(pieces[0])]
-        whole = pieces[0]
-        boxes: list[_Piece] = []
-        if (pieces[0].tube.failure or self._rough) and strategy.suits_box(self.model):
-            boxes = self._integrate([(self.whole, strategy.finer(strategy.BOX))])
-        boxed = bool(boxes) and not boxes[0].tube.failure
-        kinked = self.whole and "relu" in self.model.flow.kinds  # then splitting comes first
-        if self._rough and not (pieces[0].tube.failure or kinked):
-            pieces = [self._shorten_steps(pieces[0])]
-        widths: list[Array] = []
-        while self.work < self.limit and not self.deadline.passed:
-            failed = [piece for piece in pieces if piece.tube.failure]
-            if self.progress:
-                reached = float(min(piece.tube.reached for piece in pieces))
-                self.progress(
-                    f"Enclosing: reached t = {reached:.4g} in {len(pieces)} cell{'s' * (len(pieces) > 1)}"
-                )
-            if not failed or boxed or self._hopeless(failed):
-                self.limit = min(self.limit, self.work + _TIGHTENING * (3 if failed and boxed else 1))
-            chosen = sorted(failed, key=lambda piece: piece.tube.reached) or self._loose(pieces)
-            if failed and self.whole and self.clocks.are_due(chosen[0].settings, chosen[0].tube):
-                pieces = self._try_clocks(pieces, chosen[0] if self.clocks.adopted else whole)
-                continue
-            chosen = chosen[: 1 + len(pieces) // 4]
-            if self.model.disturbed and not failed:
-                # The zonotope is no estimate of the error here, so halve every cell while that helps.
-                widths.append(np.ptp(_final(pieces), axis=(0, 1)))
-                stalled = len(widths) > 2 and (widths[-3] <= (1 + self.gap) * widths[-1]).all()
-                chosen = [] if stalled or set(self.model.flow.kinds) <= {"noise"} else pieces
-            jobs = [self._improvements(piece, len(pieces)) for piece in chosen]
-            if not jobs or not all(jobs):
-                break
-            new = self._integrate([job for some in jobs for job in some])
-            if self.deadline.passed or (not failed and any(piece.tube.failure for piece in new)):
-                break
-            pieces = [piece for piece in pieces if all(piece is not old for old in chosen)] + new
-        parts = [
-            Part(p.cell, *zip(*((x.settings, x.tube) for x in (p, *boxes)), strict=True)) for p in pieces
-        ]
-        return Flowpipe(self.outputs, self.horizon, parts)
+        root = Piece(self.subject, self.subject.root)
+        self.begin([root])
+        self.refine([root])
+        return Flowpipe(self.subject.outputs, self.subject.end, self.subject.root)
 
     @property
-    def _rough(self) -> bool:
-        return self.model.flow.tape.rough.size > 0
+    def target(self) -> float:
+        return 0.0
 
-    def _integrate(self, jobs: list[tuple[Cell, Settings]]) -> list[_Piece]:
-        left = max(0.5, self.limit - self.work)
-        jobs = [(cell, replace(settings, max_work=left)) for cell, settings in jobs]
-        tubes = spread(integrate, [(self.outputs, *job, self.horizon, self.deadline) for job in jobs])
-        self.work += sum(tube.work for tube in tubes)
-        for (_, settings), tube in zip(jobs, tubes, strict=True):
-            if settings.method != "box":
-                self.clocks.note(tube)
-        return [_Piece(*job, tube) for job, tube in zip(jobs, tubes, strict=True)]
-
-    def _after_failure(self, first: _Piece) -> _Piece:
-        options, work = strategy.after_failure(
-            self.outputs, self.horizon, first.settings, first.tube, self.deadline
+    @quietly
+    def run_trials(self, jobs: Sequence[tuple[Piece, Settings]]) -> list[Enclosed]:
+        outputs, end = self.subject.outputs, self.subject.end
+        tubes = spread(
+            integrate, [(outputs, piece.node.cell, each, end, self.deadline) for piece, each in jobs]
         )
-        self.work += work
-        tried = []
-        for settings in options:
-            known = settings.method == "taylor" and not strategy.ran_out(first.tube.failure)
-            tried += (
-                [replace(first, settings=settings)] if known else self._integrate([(self.whole, settings)])
+        trials = [Enclosed(settings, tube) for (_, settings), tube in zip(jobs, tubes, strict=True)]
+        for (piece, settings), trial in zip(jobs, trials, strict=True):
+            if trial.failure:
+                continue
+            final, known = self._final(trial), self._known(piece.node)
+            # The middle of a box says little, so it counts only until a set gets through.
+            is_set = settings.method != "box"
+            inner = final + trial.tube.error if is_set or known is None else known.inner
+            self.known[piece.node] = _Final(final if known is None else np.fmax(final, known.outer), inner)
+            self.inner = inner if piece.node is self.subject.root else np.fmin(self.inner, inner)
+            self.size = np.fmax(self.size, abs(trial.tube.curves[:, 0, :, CENTRE]).max(0) - trial.tube.error)
+            if self.model.disturbed:
+                widths = -final.sum(0)
+                self.least_width = np.where(self.least_width > 0, np.fmin(widths, self.least_width), widths)
+        return trials
+
+    def _final(self, trial: Enclosed) -> Array:
+        return np.array([trial.tube.curves[-1, 0, :, LO], -trial.tube.curves[-1, 0, :, HI]])
+
+    def _known(self, node: Node) -> _Final | None:
+        return next((self.known[each] for each in node.lineage() if each in self.known), None)
+
+    @quietly
+    def _score(self, final: Array) -> float:
+        if not np.isfinite(final).all():
+            return -math.inf
+        # What a disturbance adds counts as error, so there the inner estimate is no measure of the width.
+        width = np.maximum(-self.inner.sum(0), self.least_width)
+        allowed = np.nan_to_num(self.gap / 2 * width, posinf=np.inf) + _NEGLIGIBLE * self.size + 1e-120
+        return 1 - float(((self.inner - final) / allowed)[:, ~self.subject.outputs.conserved].max(initial=0))
+
+    def rescore(self, piece: Piece) -> None:
+        known = self._known(piece.node)
+        piece.score = self._score(known.outer) if known else -math.inf
+
+    def merit(self, piece: Piece, trial: Enclosed) -> float:
+        return -math.inf if trial.failure else self._score(self._final(trial))
+
+    def wants_box(self, piece: Piece) -> bool:
+        return piece.score == -math.inf or (piece.score <= 0 and strategy.is_rough(self.model))
+
+    def may_split(self, piece: Piece) -> bool:
+        return not (strategy.is_linear(self.model) and self.model.flow.kinds <= {"noise"})
+
+    def refining_paid(self, before: float, after: float) -> bool:
+        return after > min(before + 1, 0)
+
+    def is_finished(self) -> bool:
+        pieces = self.pieces
+        finals = [known for piece in pieces if (known := self._known(piece.node))]
+        if finals:
+            self.inner = np.fmin.reduce([known.inner for known in finals])
+            self.reorder()
+        failed = [piece for piece in pieces if piece.score == -math.inf]
+        if self.progress:
+            ends = (max((t.reached for t in piece.node.inherited()), default=0) for piece in failed)
+            cells = f"{len(pieces)} cell{'s' * (len(pieces) > 1)}"
+            self.progress(
+                f"Enclosing: reached t = {float(min(ends, default=self.subject.end)):.4g} in {cells}"
             )
-            if not tried[-1].tube.failure:
-                break
-        return max(
-            tried, key=lambda piece: strategy.promise(piece.tube.reached / self.horizon, piece.tube.work)
-        )
+        if not failed or any(map(self._is_hopeless, failed)):
+            self.limit = min(self.limit, self.work + _TIGHTENING)
+        stalled = not failed and self.model.disturbed and self._has_stalled(finals)
+        return stalled or self.next_score > 0 or self.work >= self.limit or self.deadline.passed
 
-    def _try_clocks(self, pieces: list[_Piece], old: _Piece) -> list[_Piece]:
-        """`old` is one of the pieces, or the whole cell, which then replaces them all if clocks pay."""
-        (new,) = self._integrate([(old.cell, strategy.with_clocks(old.settings))])
-        if not self.clocks.paid(old.tube, new.tube):
-            return pieces
-        return [new] if old.cell == self.whole else [new if piece is old else piece for piece in pieces]
-
-    def _hopeless(self, failed: list[_Piece]) -> bool:
+    def _is_hopeless(self, piece: Piece) -> bool:
         """A cell that still fails when it is tiny holds a run that blows up, or needs too many steps."""
-        shares = [
-            np.prod([float((p.cell[k].hi - p.cell[k].lo) / (s.hi - s.lo)) for k, s in self.whole.items()])
-            for p in failed
-        ]
-        return float(min(shares)) < 2.0 ** -(8 + 2 * len(self.whole)) or strategy.ran_out(
-            failed[0].tube.failure
-        )
+        trial = self.best(piece, box=False)
+        too_deep = piece.depth > _HOPELESS_DEPTH + 2 * len(piece.node.cell)
+        return too_deep or piece in self.exhausted or bool(trial and strategy.ran_out(trial.failure))
 
-    @quietly
-    def _shorten_steps(self, piece: _Piece) -> _Piece:
-        """What a disturbance adds is not an error, so the only test is whether shorter steps help."""
-        while 4 * piece.tube.work < _TIGHTENING:
-            (finer,) = self._integrate([(piece.cell, strategy.finer(piece.settings))])
-            if finer.tube.failure:
-                break
-            before, after = (np.ptp(p.tube.curves[-1, 0, :, :2], axis=1) for p in (piece, finer))
-            if not (before > (1 + self.gap / 2) * after).any():
-                break
-            piece = finer
-        return piece
-
-    @quietly
-    def _loose(self, pieces: list[_Piece]) -> list[_Piece]:
-        """Pieces that exceed the estimated true final range by more than the gap allows, worst first."""
-        lo, hi = _final(pieces)
-        error = np.array([piece.tube.error for piece in pieces])
-        least, most = (lo + error).min(0), (hi - error).max(0)
-        size = np.max([abs(piece.tube.curves[..., 2]).max((0, 1)) for piece in pieces], axis=0)
-        allowed = self.gap / 2 * np.maximum(most - least, 0) + _NEGLIGIBLE * size + 1e-200
-        excess = (np.maximum(least - lo, hi - most) / allowed)[:, ~self.outputs.conserved].max(1, initial=0)
-        return [pieces[i] for i in np.argsort(-excess) if excess[i] > 1]
-
-    def _improvements(self, piece: _Piece, count: int) -> list[tuple[Cell, Settings]]:
-        higher = strategy.higher_degree(self.model, piece.settings)
-        if (
-            higher
-            and count == 1
-            and not (piece.tube.failure or self._rough)
-            and 32 * piece.tube.work > strategy.COMPILING
-        ):
-            return [(piece.cell, higher)]
-        linear, curved = map(strategy.relative, piece.tube.influence)
-        if cut := strategy.cut(self.whole, piece.cell, curved + 0.1 * linear):
-            key, at = cut
-            halves = Range(piece.cell[key].lo, at), Range(at, piece.cell[key].hi)
-            return [({**piece.cell, key: half}, piece.settings) for half in halves]
-        sharper = strategy.finer(piece.settings)
-        return [(piece.cell, sharper)] if piece.settings.tolerance > 1e-14 and not self._rough else []
+    def _has_stalled(self, finals: list[_Final]) -> bool:
+        if self.work < _PATIENCE * self.checked_at:
+            return False
+        widths = -np.min([known.outer for known in finals], axis=0).sum(0)
+        before, self.checked_widths, self.checked_at = self.checked_widths, widths, self.work
+        return bool((before <= (1 + self.gap / 2) * widths).all())

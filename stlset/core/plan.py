@@ -6,17 +6,20 @@ A plan holds no bounds. Whatever it says, repeating it can only prove what is tr
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
+from reach.arithmetic.interval import Array
+from reach.core.cells import Cell, Node
 from reach.deadline import Deadline
 from reach.errors import InputError
-from reach.integration.settings import Cell
 from reach.model.ensemble import Run
 from reach.model.system import Range, Steps
 from stlset.claim import Claim
 from stlset.core.leaves import reported
-from stlset.core.proof import Case, Evidence, Node, Witness, conclude
+from stlset.core.listed_steps import packed, unpacked
+from stlset.core.proof import Case, Evidence, Witness, best_evidence, conclude
 from stlset.core.task import Attempt, Task
 from stlset.outcome import Outcome, Verdict
 
@@ -27,6 +30,7 @@ MAX_CUTS = 2_000  # on the way to one cell
 MAX_WORK = 10_000  # of one attempt
 MAX_PRODUCT = 500_000  # terms in a product of two polynomials
 MAX_PRODUCTS = 12_000_000  # the same, times the states
+_MISPLACED = "The search gave a cell the bounds of another. Please report this."
 
 
 @contextmanager
@@ -89,14 +93,48 @@ def _attempt(task: Task, data: dict[str, Any]) -> Attempt:
     return attempt
 
 
+def _leaf(task: Task, data: Mapping[str, Any]) -> tuple[Attempt, Array | None]:
+    return _attempt(task, data["attempt"]), unpacked(data.get("steps"))
+
+
 def plain_tree(root: Node, describe: Callable[[Node], dict[str, Any]]) -> list[dict[str, Any]]:
     """The cells in depth-first order: one with a `cut` is followed by its lower part, then its upper part."""
-    cells, stack = [], [root]
-    while stack:
-        node = stack.pop()
-        cells.append(describe(node) | ({"cut": [node.cut[0], plain_number(node.cut[1])]} if node.cut else {}))
-        stack += reversed(node.parts)
-    return cells
+    return [
+        describe(n) | ({"cut": [n.cut[0], plain_number(n.cut[1])]} if n.cut else {}) for n in root.nodes()
+    ]
+
+
+def plain_attempt(found: Evidence) -> dict[str, Any]:
+    """With its steps listed, an attempt needs no budget."""
+    plain = found.attempt.plain()
+    for key in ("max_work", "max_steps") if found.strides is not None else ():
+        del plain["settings"][key]
+    return plain
+
+
+def plain_leaf(found: Evidence) -> dict[str, Any]:
+    return {"attempt": plain_attempt(found), "steps": packed(found.strides)}
+
+
+def covered(root: Node, whole: Cell) -> list[tuple[Node, Node]]:
+    """Each node of a search, with the node that `check` makes from its cuts alone."""
+    again = _tree(whole, plain_tree(root, lambda node: {}))
+    return [(node, twin) for node, (twin, _) in zip(root.nodes(), again, strict=True)]
+
+
+def conclude_search(cases: Sequence[Case]) -> Outcome:
+    """The outcome of a search, which is trusted no more than a plan: each bound must be of its own cell."""
+    rebuilt = []
+    for case in cases:
+        pairs = covered(case.root, case.task.ranges)
+        for node, twin in pairs:
+            twin.evidence += node.evidence
+        misplaced = [found for _, twin in pairs for found in twin.evidence if found.cell != twin.cell]
+        misplaced += [w.evidence for w in case.witnesses if w.evidence.cell != case.task.cell_of(w.run)]
+        if misplaced:
+            raise ArithmeticError(_MISPLACED)
+        rebuilt.append(Case(case.task, pairs[0][1], case.witnesses))
+    return replace(conclude(rebuilt), plan=_of_cases(rebuilt))
 
 
 def _tree(whole: Cell, cells: Sequence[Mapping[str, Any]]) -> list[tuple[Node, Mapping[str, Any]]]:
@@ -117,30 +155,31 @@ def _tree(whole: Cell, cells: Sequence[Mapping[str, Any]]) -> list[tuple[Node, M
     return found
 
 
-def of_cases(cases: Sequence[Case]) -> dict[str, Any]:
+def _of_cases(cases: Sequence[Case]) -> dict[str, Any]:
     """Only the attempts and runs that set a bound."""
 
     def plain(case: Case) -> dict[str, Any]:
         keys = case.task.formulas
-        needed = {id(leaf.best(key)) for leaf in case.root.leaves() for key in keys}
-        needed |= {id(min(case.root.evidence, key=lambda e: e.bounds[key][1], default=None)) for key in keys}
+        needed = {best_evidence(leaf, key) for leaf in case.root.leaves() for key in keys}
+        needed |= {min(case.root.evidence, key=lambda e: e.bounds[key][1], default=None) for key in keys}
         worst = {id(case.worst_witness(key)) for key in keys}
-        cells = plain_tree(
-            case.root, lambda n: {"attempts": [e.attempt.plain() for e in n.evidence if id(e) in needed]}
-        )
-        runs = [
-            plain_run(w.run) | {"attempt": w.evidence.attempt.plain()}
-            for w in case.witnesses
-            if id(w) in worst
-        ]
-        return {"cells": cells, "runs": runs}
+
+        def describe(node: Node) -> dict[str, Any]:
+            kept = [found for found in node.evidence if found in needed]
+            steps = {"steps": [packed(found.strides) for found in kept]} if kept else {}
+            return {"attempts": list(map(plain_attempt, kept))} | steps
+
+        runs = [plain_run(w.run) | plain_leaf(w.evidence) for w in case.witnesses if id(w) in worst]
+        return {"cells": plain_tree(case.root, describe), "runs": runs}
 
     return {"claims": [plain(case) for case in cases]}
 
 
-def evidence(task: Task, cell: Cell, attempt: Attempt, deadline: Deadline | None) -> Evidence:
-    signals = task.signals(cell, attempt, deadline)
-    return Evidence(attempt, {key: signals.bounds(key) for key in task.formulas})
+def evidence(
+    task: Task, cell: Cell, attempt: Attempt, strides: Array | None, deadline: Deadline | None
+) -> Evidence:
+    signals = task.signals(cell, attempt, deadline, strides)
+    return Evidence(cell, attempt, {key: signals.bounds(key) for key in task.formulas}, None)
 
 
 def repeat(
@@ -155,14 +194,19 @@ def repeat(
         for task, part in zip(tasks, plan["claims"], strict=True):
             tree = _tree(task.ranges, part["cells"])
             cases.append(case := Case(task, tree[0][0]))
-            cells += [(task, node, _attempt(task, each)) for node, data in tree for each in data["attempts"]]
-            runs += [(case, _run(task, data), _attempt(task, data["attempt"])) for data in part["runs"]]
-    jobs = [(task, node.cell, attempt, deadline) for task, node, attempt in cells]
-    jobs += [(*case.task.alone(run), attempt, deadline) for case, run, attempt in runs]
+            for node, data in tree:
+                listed = [*data.get("steps", ()), *[None] * len(data["attempts"])]
+                cells += [
+                    (task, node, _attempt(task, a), unpacked(s))
+                    for a, s in zip(data["attempts"], listed, strict=False)
+                ]
+            runs += [(case, _run(task, data), *_leaf(task, data)) for data in part["runs"]]
+    jobs = [(task, node.cell, *how, deadline) for task, node, *how in cells]
+    jobs += [(*case.task.alone(run), *how, deadline) for case, run, *how in runs]
     results = iter(spread(evidence, jobs))
-    for _, node, _ in cells:
+    for _, node, *_ in cells:
         node.evidence.append(next(results))
-    for case, run, _ in runs:
+    for case, run, *_ in runs:
         case.witnesses.append(Witness(run, next(results)))
     return conclude(cases)
 
@@ -178,10 +222,12 @@ def failing_cell(task: Task, box: Cell, run: Run) -> Cell:
     return {key: box[key] if key in box else Range(run.values[key], run.values[key]) for key in task.ranges}
 
 
-def conclude_infeasible(leaves: Sequence[tuple[Task, Evidence]]) -> Outcome:
+def conclude_infeasible(leaves: Sequence[tuple[Cell, Task, Run, Evidence]]) -> Outcome:
     """Each leaf's evidence is of a run, with the parameters anywhere in that leaf's box."""
     worst: dict[str, float] = {}
-    for task, found in leaves:
+    for box, task, run, found in leaves:
+        if found.cell != failing_cell(task, box, run):
+            raise ArithmeticError(_MISPLACED)
         upper, key = min((hi, key) for key, (_, hi) in found.bounds.items())
         worst[task.claim.label(key)] = max(upper, worst.get(task.claim.label(key), upper))
     upper, names = max(worst.values()), [f"'{label}'" for label in sorted(worst)]
@@ -202,13 +248,13 @@ def repeat_infeasible(
     spread: Spread,
     deadline: Deadline | None,
 ) -> Outcome:
-    tasks, jobs = dict(enumerate(parameter_tasks(claims, parameters))), []
+    tasks, leaves, jobs = dict(enumerate(parameter_tasks(claims, parameters))), [], []
     with _reading():
         for node, data in _tree(parameters, plan["boxes"]):
             if not node.parts:
                 task = tasks[data["claim"]]
-                cell = failing_cell(task, node.cell, _run(task, data))
-                jobs.append((task, cell, _attempt(task, data["attempt"]), deadline))
+                leaves.append((node.cell, task, run := _run(task, data)))
+                jobs.append((task, failing_cell(task, node.cell, run), *_leaf(task, data), deadline))
     return conclude_infeasible(
-        [(job[0], found) for job, found in zip(jobs, spread(evidence, jobs), strict=True)]
+        [(*leaf, found) for leaf, found in zip(leaves, spread(evidence, jobs), strict=True)]
     )

@@ -3,68 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 
-from reach.errors import InputError
-from reach.integration.settings import Cell
+from reach.arithmetic.interval import Array
+from reach.core.cells import Cell, Node
 from reach.model.ensemble import Run
-from reach.model.system import Range
 from stlset.core.leaves import reported
 from stlset.core.task import Attempt, Task
 from stlset.outcome import Bounds, Counterexample, Outcome, Verdict
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Evidence:
-    """What one attempt proved of each requirement."""
-
-    attempt: Attempt
-    bounds: Mapping[str, Bounds]
-
-
-@dataclass(eq=False)
-class Node:
-    """A cell. Only `split` gives it parts, so the leaves below it always cover it."""
+    """What one attempt proved of each requirement on a cell, and the `strides` of its steps if known."""
 
     cell: Cell
-    parent: Node | None = None
-    evidence: list[Evidence] = field(default_factory=list)
-    cut: tuple[str, Fraction] | None = None
-    parts: tuple[Node, ...] = ()
+    attempt: Attempt
+    bounds: Mapping[str, Bounds]
+    strides: Array | None
 
-    def split(self, key: str, at: Fraction) -> tuple[Node, ...]:
-        span = self.cell.get(key)
-        if span is None or not span.lo <= at <= span.hi:
-            raise InputError(f"A cell cannot be cut at {key} = {at}.")
-        self.cut = key, at
-        self.parts = tuple(
-            Node({**self.cell, key: half}, self) for half in (Range(span.lo, at), Range(at, span.hi))
-        )
-        return self.parts
 
-    def leaves(self) -> Iterator[Node]:
-        stack = [self]
-        while stack:
-            node = stack.pop()
-            stack += node.parts
-            if not node.parts:
-                yield node
+def best_evidence(node: Node[Evidence], requirement: str) -> Evidence | None:
+    return max(node.inherited(), key=lambda found: found.bounds[requirement][0], default=None)
 
-    def inherited(self) -> Iterator[Evidence]:
-        """Its own evidence and that of the cells around it."""
-        node: Node | None = self
-        while node:
-            yield from node.evidence
-            node = node.parent
 
-    def best(self, requirement: str) -> Evidence | None:
-        return max(self.inherited(), key=lambda found: found.bounds[requirement][0], default=None)
-
-    def lower(self, requirement: str) -> float:
-        best = self.best(requirement)
-        return best.bounds[requirement][0] if best else -math.inf
+def lower_bound(node: Node[Evidence], requirement: str) -> float:
+    return max([found.bounds[requirement][0] for found in node.inherited()], default=-math.inf)
 
 
 @dataclass(frozen=True)
@@ -80,7 +45,7 @@ class Case:
     """Everything that was proved of one claim."""
 
     task: Task
-    root: Node
+    root: Node[Evidence]
     witnesses: list[Witness] = field(default_factory=list)
 
     def worst_witness(self, requirement: str) -> Witness | None:
@@ -91,7 +56,7 @@ class Case:
         witness = self.worst_witness(requirement)
         upper = witness.evidence.bounds[requirement][1] if witness else math.inf
         whole = min((found.bounds[requirement][1] for found in self.root.evidence), default=math.inf)
-        return min(leaf.lower(requirement) for leaf in self.root.leaves()), min(upper, whole)
+        return min(lower_bound(leaf, requirement) for leaf in self.root.leaves()), min(upper, whole)
 
 
 def conclude(cases: Sequence[Case]) -> Outcome:

@@ -142,7 +142,7 @@ class Signals:
         if covered.any():
             found = self.task.outputs.bounds(self.tube, slices, self.pieces)
             ends[:, :, covered] = found.lo, found.hi
-        self.work += (1 + len(chosen) / 500) * (1e-3 + 3e-4 * len(self.task.expressions))
+        self.work += (1 + len(chosen) / 500) * (6e-4 + 1e-4 * len(self.task.expressions))
         return Interval(*ends)
 
     def _update(self, ticks: Array, margins: Interval) -> None:

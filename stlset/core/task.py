@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from reach.arithmetic.interval import Array, Interval
+from reach.core.cells import Cell
 from reach.core.outputs import Outputs
 from reach.core.tube import Tube
 from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.integration.integrate import integrate
-from reach.integration.settings import Cell, Settings
+from reach.integration.settings import Settings
 from reach.model.ensemble import Run
 from reach.model.prepared import Model
 from reach.model.system import Range
@@ -109,7 +110,9 @@ class Task:
         sizes: Array = margins[[row for row, _ in self.readings[requirement]]].magnitude
         return float(sizes[np.isfinite(sizes)].max(initial=0))
 
-    def signals(self, cell: Cell, attempt: Attempt, deadline: Deadline | None = None) -> Signals:
+    def signals(
+        self, cell: Cell, attempt: Attempt, deadline: Deadline | None = None, strides: Array | None = None
+    ) -> Signals:
         """Bounds that hold for every run in the cell, under every disturbance."""
         enough = math.inf if attempt.enough is None else attempt.enough
 
@@ -118,17 +121,29 @@ class Task:
             bounds: list[Bounds] = [so_far.bounds(key) for key in self.formulas]
             return all(lo > enough or hi - lo <= attempt.precision * abs(hi) < math.inf for lo, hi in bounds)
 
-        tube = integrate(self.outputs, cell, attempt.settings, self.end, deadline, decided)
+        tube = integrate(self.outputs, cell, attempt.settings, self.end, deadline, decided, strides)
+        return self.signals_on(tube, attempt)
+
+    def signals_on(self, tube: Tube, attempt: Attempt) -> Signals:
+        """The same, from a tube of our channels."""
         signals = Signals(self, tube, attempt.pieces)
-        signals.refine(attempt.precision, enough, _SIDES[attempt.side])
+        signals.refine(
+            attempt.precision, math.inf if attempt.enough is None else attempt.enough, _SIDES[attempt.side]
+        )
         return signals
 
     def alone(self, run: Run) -> tuple[Task, Cell]:
         """The task and cell of one run. Raises InputError unless it is a run of the claim."""
-        single = self.full.ensemble.single(run)
+        cell = self.cell_of(run)
         if not self.claim.ensemble.system.disturbances:
-            return self, {key: Range(run.values[key], run.values[key]) for key in self.ranges}
-        return Task(replace(self.full, ensemble=single)), {}
+            return self, cell
+        return Task(replace(self.full, ensemble=self.full.ensemble.single(run))), cell
+
+    def cell_of(self, run: Run) -> Cell:
+        """A disturbed run has a task of its own, without ranges."""
+        self.full.ensemble.require_own(run)
+        undisturbed = not self.claim.ensemble.system.disturbances
+        return {key: Range(run.values[key], run.values[key]) for key in self.ranges if undisturbed}
 
 
 _received: dict[str, Task] = {}

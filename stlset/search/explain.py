@@ -6,16 +6,17 @@ import numpy as np
 
 from reach.deadline import Deadline
 from reach.model.ensemble import Run
-from stlset.core.proof import Case
+from stlset.core.proof import Case, best_evidence
 from stlset.logic.formula import Formula
 from stlset.outcome import Explanation
-from stlset.search.piece import Piece
 from stlset.search.reading import Reading
 
 
 def _leaf_readings(case: Case, requirement: str) -> list[Reading]:
     found = {
-        id(best): best for leaf in case.root.leaves() if isinstance(best := leaf.best(requirement), Reading)
+        id(best): best
+        for leaf in case.root.leaves()
+        if isinstance(best := best_evidence(leaf, requirement), Reading)
     }
     return list(found.values())
 
@@ -71,9 +72,15 @@ def vacuous(cases: Sequence[Case]) -> list[str]:
     return found
 
 
-def reason(worst: Piece, obstacle: tuple[Run, Reading] | None, deadline: Deadline) -> str:
+def reason(
+    case: Case,
+    requirement: str,
+    reading: Reading | None,
+    obstacle: tuple[Run, Reading] | None,
+    deadline: Deadline,
+) -> str:
     """What stopped the proof, where, and what to try."""
-    label, reading = worst.case.task.claim.label(worst.requirement), worst.best()
+    label = case.task.claim.label(requirement)
     if deadline.passed:
         return f"{deadline.cause} before '{label}' was decided. Allow more time."
     if obstacle:
@@ -85,7 +92,7 @@ def reason(worst: Piece, obstacle: tuple[Run, Reading] | None, deadline: Deadlin
         return f"The margin of {which} is too close to 0 to call. Leave some slack in the requirement."
     if reading and reading.failure:
         return f"'{label}' is undecided: {reading.failure}. Narrow the ranges, or shorten the horizon."
-    limit = reading and reading.limits[worst.requirement]
+    limit = reading and reading.limits[requirement]
     where = f" at '{limit.predicate}', t = {limit.time:.6g}" if limit else ""
     return (
         f"'{label}' is undecided{where}: the bounds stayed too wide, and no run was found to break it. "

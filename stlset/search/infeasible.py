@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reach.core.cells import Node
 from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.model.ensemble import Run
@@ -18,7 +19,6 @@ from reach.search import strategy
 from reach.search.pool import spread
 from stlset.claim import Claim
 from stlset.core import plan
-from stlset.core.proof import Node
 from stlset.core.task import Attempt, Task
 from stlset.outcome import Outcome, Verdict
 from stlset.search.reading import Reading, read
@@ -50,7 +50,8 @@ def prove_infeasible(
         tasks = plan.parameter_tasks(claims, parameters)
     except InputError as error:  # such as a window's end that is a parameter
         return Outcome(Verdict.UNKNOWN, (-np.inf, np.inf), {}, str(error))
-    root, order, work = Node(parameters), itertools.count(), 0.0
+    root: Node = Node(parameters)
+    order, work = itertools.count(), 0.0
     varied = {key: span for key, span in parameters.items() if span.lo < span.hi}
     varied = {key: span for key, span in varied.items() if any(key in task.ranges for task in tasks)}
     runs = [_bad_runs(task, parameters, deadline) for task in tasks]
@@ -77,11 +78,10 @@ def prove_infeasible(
 
     def describe(node: Node) -> dict:
         _, claim, run, reading = found[node]
-        return (
-            {} if node.parts else plan.plain_run(run) | {"claim": claim, "attempt": reading.attempt.plain()}
-        )
+        return {} if node.parts else plan.plain_run(run) | {"claim": claim} | plan.plain_leaf(reading)
 
-    outcome = plan.conclude_infeasible([(tasks[found[n].claim], found[n].reading) for n in root.leaves()])
+    leaves = [(twin.cell, found[node]) for node, twin in plan.covered(root, parameters) if not twin.parts]
+    outcome = plan.conclude_infeasible([(box, tasks[x.claim], x.run, x.reading) for box, x in leaves])
     return replace(outcome, plan={"boxes": plan.plain_tree(root, describe)}, work=work)
 
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from reach.arithmetic.interval import Array
 from reach.arithmetic.rounding import quietly
+from reach.core.cells import Cell
 from reach.core.status import Failure
 from reach.core.tube import SLOPES
 from reach.deadline import Deadline
-from reach.integration.settings import Cell
+from reach.integration.settings import Settings
 from stlset.core.proof import Evidence
 from stlset.core.signals import Signals
 from stlset.core.task import Attempt, Task
@@ -31,7 +32,7 @@ class Limit(NamedTuple):
     curvature: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reading(Evidence):
     """`truth` has, for each subformula, the times at which its sign changes, and the signs (0: undecided)."""
 
@@ -45,18 +46,23 @@ class Reading(Evidence):
     work: float
 
     @property
-    def by_box(self) -> bool:
-        return self.attempt.settings.method == "box"
+    def settings(self) -> Settings:
+        return self.attempt.settings
 
 
 def read(task: Task, cell: Cell, attempt: Attempt, deadline: Deadline | None = None) -> Reading:
-    signals = task.signals(cell, attempt, deadline)
+    return reading_of(task, cell, attempt, task.signals(cell, attempt, deadline))
+
+
+def reading_of(task: Task, cell: Cell, attempt: Attempt, signals: Signals) -> Reading:
     tube, side = signals.tube, -1 if attempt.side == "upper" else 1
     every = [(key, use) for key, found in task.uses.items() for use in found]
     premises = [(key, use, use.formula.operands[0]) for key, use in every if isinstance(use.formula, Implies)]
     return Reading(
+        cell,
         attempt,
         {key: signals.bounds(key) for key in task.formulas},
+        tube.strides,
         {key: _limit(task, signals, key, side) for key in task.formulas},
         {formula: _truth(signals, formula) for formula in {use.formula for _, use in every}},
         frozenset((key, f) for key, use, f in premises if (signals.of(f).hi[signals.during(use)] < 0).all()),

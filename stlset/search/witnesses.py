@@ -6,9 +6,10 @@ import math
 from dataclasses import replace
 
 from reach.arithmetic.interval import Array
+from reach.core.cells import Cell
 from reach.deadline import Deadline
 from reach.decimals import short_decimal
-from reach.integration.settings import Cell, Settings
+from reach.integration.settings import Settings
 from reach.model.ensemble import Run
 from reach.search import strategy
 from stlset.core.task import Attempt, Task
@@ -37,8 +38,8 @@ def enclose_run(
 ) -> Reading:
     """Start with the settings at hand, and spend more only while the run's own bounds are loose."""
     alone, cell = task.alone(run)
-    taylor = strategy.first_taylor(alone.model)
-    if alone is not task and settings.method == "taylor":
+    taylor = replace(strategy.ONE_RUN, max_work=settings.max_work)
+    if settings.method == "taylor":
         settings = replace(taylor, max_steps=settings.max_steps)
     readings: list[Reading] = []
     while True:

@@ -13,7 +13,7 @@ from reach.model.system import Range
 from reach.search.pool import spread
 from stlset import prove
 from stlset.core.plan import repeat, repeat_infeasible
-from stlset.core.proof import Node
+from reach.core.cells import Node
 from stlset.search.infeasible import prove_infeasible
 from tests.stlset.core.claims import claim, line
 
