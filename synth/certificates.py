@@ -58,8 +58,11 @@ def save(result: Result, path: str | Path) -> None:
         "attempts": list(map(json.loads, numbers)),
         "plan": plan,
     }
-    lines = ",\n".join(f'"{key}": {to_json(value)}' for key, value in record.items())
-    if len(lines) > MAX_BYTES - 10:
+    for each in plan, _without_steps(plan):
+        lines = ",\n".join(f'"{key}": {to_json(value)}' for key, value in (record | {"plan": each}).items())
+        if len(lines) <= MAX_BYTES - 10:
+            break
+    else:
         raise InputError(f"{path} is not written: it would pass {MAX_BYTES // 10**6} MB. Try a larger --gap.")
     write_atomically(Path(path), f"{{\n{lines}\n}}\n".encode())
 
@@ -86,14 +89,19 @@ def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progr
             if record["parameters"] or share is not None:
                 raise InputError(f"A proof that no parameters work has none, and no tolerance. {_ADVICE}")
             values, warnings = {}, []
-            outcome = repeat_infeasible(problem.claims, problem.parameters, plan, jobs, deadline)
+            follow = partial(repeat_infeasible, problem.claims, problem.parameters)
             compare = partial(cross_checked_infeasible, problem.claims, problem.parameters)
         else:
             values = complete(problem, record["parameters"])
             warnings = [*problem.bound(values)[1], *problem.out_of_range(values)]
             box = values if share is None else tolerance_box(problem, values, share)
             claims = [claim.bind(box) for claim in problem.claims]
-            outcome, compare = repeat(claims, plan, jobs, deadline), partial(cross_checked, claims)
+            follow, compare = partial(repeat, claims), partial(cross_checked, claims)
+        outcome = follow(plan, jobs, deadline)
+        # The same steps with other trial boxes give slightly other bounds, which a thin margin may notice.
+        if any(_shortfalls(outcome, verdict, bounds)) and (free := _without_steps(plan)) != plan:
+            again = follow(free, jobs, deadline)
+            outcome = outcome if any(_shortfalls(again, verdict, bounds)) else again
     if shortfall := next(_shortfalls(outcome, verdict, bounds), None):
         reason = f"The certificate does not hold: {shortfall}. Prove the problem again."
         if deadline.passed:
@@ -198,6 +206,16 @@ def _with_attempts(part: Any, convert: Callable[[Any], Any]) -> Any:
     if "attempt" in part:
         return part | {"attempt": convert(part["attempt"])}
     return {key: _with_attempts(value, convert) for key, value in part.items()}
+
+
+def _without_steps(part: Any) -> Any:
+    if isinstance(part, dict):
+        kept = {key: value for key, value in part.items() if key != "steps"}
+        return {
+            key: value if key in ("values", "disturbances") else _without_steps(value)
+            for key, value in kept.items()
+        }
+    return list(map(_without_steps, part)) if isinstance(part, list) else part
 
 
 def _plan(record: Mapping[str, Any]) -> dict[str, Any]:

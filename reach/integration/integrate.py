@@ -74,7 +74,8 @@ class _Integration:
         self.steps, self.work, self.next_look = 0, 4 * CALL_WORK, _FIRST_LOOK
         # A box takes far more steps than its bounds deserve segments.
         most = min(max(2 * settings.segments, 512), 8192) if settings.method == "box" else 8192
-        self.recorder = Recorder(self.unit, self.method.now(), most)
+        self.first = self.method.now()
+        self.recorder = Recorder(self.unit, self.first, most)
         self.taken: list[Vector] = [_NO_STOPS]
 
     def _schedule(self) -> tuple[dict[Fraction, list[int]], list[Fraction], int]:
@@ -88,6 +89,8 @@ class _Integration:
 
     def run(self) -> Tube:
         failure = self._jump(self.method.assignments)
+        if self.method.assignments and self.outputs.conserved.any():
+            self.first = self.method.now()
         for start, stop in zip(self.times, [*self.times[1:], None], strict=True):
             for event in self.jumps.get(start, ()):
                 failure = failure or self._jump(self.model.events[event])
@@ -192,7 +195,7 @@ class _Integration:
     def _tube(self, failure: Failure | None) -> Tube:
         curves, conserved = self.recorder.curves, np.flatnonzero(self.outputs.conserved)
         if len(curves) and len(conserved):
-            curves[:, :, conserved] = curves[:1, :1, conserved]
+            curves[:, :, conserved] = self.first[:, :1, conserved]
         ends = np.concatenate(self.taken)
         strides = ends - np.append(0.0, ends[:-1] % 1)
         tube = Tube(

@@ -17,7 +17,7 @@ FIRST_USE = "Compiling the numerical kernels. This happens once, for all models,
 KERNELS: dict[str, "Kernel"] = {}
 _unregistered: list[Callable[..., Any]] = []
 _lock = threading.RLock()
-_announced = threading.Event()
+announced = threading.Event()
 
 
 def _options(allocates: bool = False, rounding: str = "fused", inline: bool = False) -> dict[str, Any]:
@@ -79,10 +79,17 @@ class Kernel:
                 plain = os.environ.get("NUMBA_DISABLE_JIT") == "1"
                 self._call = self.function if plain else self._dispatcher()
 
-    def _dispatcher(self) -> Any:
+    @property
+    def is_cached(self) -> bool:
+        return cache.load(self.function, self._uncompiled())
+
+    def _uncompiled(self) -> Any:
         from numba import njit
 
-        dispatcher = njit(nogil=True, no_cfunc_wrapper=True, **self.function.kernel_options)(self.function)
+        return njit(nogil=True, no_cfunc_wrapper=True, **self.function.kernel_options)(self.function)
+
+    def _dispatcher(self) -> Any:
+        dispatcher = self._uncompiled()
         if not cache.load(self.function, dispatcher):
             self._compile(dispatcher)
             cache.save(self.function, dispatcher)
@@ -92,8 +99,8 @@ class Kernel:
     def _compile(self, dispatcher: Any) -> None:
         from reach.kernels.linking import register
 
-        if not _announced.is_set():
-            _announced.set()
+        if not announced.is_set():
+            announced.set()
             logging.getLogger(__name__).warning(FIRST_USE)
         while _unregistered:
             register(_unregistered.pop())

@@ -37,6 +37,7 @@ _SETS_EVERY = 5  # halvings, while boxes pay and sets do not
 _REFINE_COARSE_EVERY, _REFINE_SMOOTH_EVERY = 4, 8  # halvings between two tries of shorter steps
 # The degree rises once curvature has cost this many trials: soon while steps are cheap, and then rarely.
 _TRIALS_AT_CHEAP_DEGREE, _TRIALS_AT_DEAR_DEGREE, _DEAR_STEP = 0.9, 24, 4e-5
+_WHOLE_CELL_STEP = 2e-4  # the work of a step up to which a higher degree is tried before the first cut
 _GAIN_WHEN_NEAR, _GAIN_WHEN_FAR, _GAIN_OF_REFINING = 0.05, 0.5, 0.2  # shares of the way to the target
 
 
@@ -160,6 +161,9 @@ class Refinement(ABC, Generic[T]):
             self._start_sets([piece])
         elif best and may_refine and (cut is None or self._is_worth_refining(piece, best)):
             self._shorten_steps(piece, best, keep=cut is None)
+        elif best and (higher := self._higher_degree_first(piece, best)):
+            piece.subject.sets = piece.sets = higher
+            self._try([(piece, higher)])
         elif cut:
             return self._split(piece, cut, best)
         else:
@@ -191,6 +195,16 @@ class Refinement(ABC, Generic[T]):
                 > (_TRIALS_AT_CHEAP_DEGREE if cheap else _TRIALS_AT_DEAR_DEGREE) * trial.work
             ):
                 subject.sets, subject.spent_at_degree = higher, 0.0
+
+    def _higher_degree_first(self, piece: Piece, best: T) -> Settings | None:
+        """A whole cell that got through, but curves too much, is tried again at the next degree if cheap."""
+        subject, sets = piece.subject, piece.sets
+        if piece.depth or best.failure or not sets or sets.clocks or not self.leverage(piece, best)[1]:
+            return None
+        model = subject.outputs.model
+        higher = None if strategy.is_rough(model) else strategy.higher_degree(model, sets)
+        affordable = higher and taylor_cost(subject.outputs, len(piece.node.cell), higher) < _WHOLE_CELL_STEP
+        return higher if affordable and best.settings.method == "taylor" else None
 
     def _split(self, piece: Piece, cut: tuple[str, Fraction], best: T | None) -> list[Piece]:
         subject, sets = piece.subject, piece.sets

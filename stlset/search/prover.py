@@ -36,7 +36,7 @@ _STILL_CLOSING = 3  # times as much, while a wide gap keeps shrinking
 _HARD_PROOF_SHARE = 0.15  # of the work so far: a proof that was hard to find is also hard to tighten
 _PAST_AN_OBSTACLE = 2.0  # the work in which a violation is still sought when some run cannot be proved
 _PIECES = (1, 16, 256, 1024)  # into which a set is divided on each slice, as its steps are shortened
-_FALSIFYING = 0.05  # its work, and the work after which an undecided claim gets it
+_FALSIFYING, _BEFORE_FALSIFYING = 0.05, 0.25  # its work, and what is spent on enclosures first
 _RUNS_SHARE, _RUNS_SHARE_IF_FALSIFIED = 0.15, 0.05  # of all work, for enclosing single runs
 _FLAT = 0.3  # curvature below this share of what a bound lacks is not worth cutting across
 
@@ -199,7 +199,7 @@ class _Prover(Refinement[Reading]):
         """Enclosures point to bad corners themselves, but not to disturbances, and boxes point nowhere."""
         case = piece.subject.owner
         blind = case.task.model.ensemble.system.disturbances or (case.task.ranges and piece.sets is None)
-        slow = case.task.ranges and self.work > (4 if self.settled else 1) * _FALSIFYING
+        slow = case.task.ranges and self.work > (2 if self.settled else 1) * _BEFORE_FALSIFYING
         return case not in self.falsified and bool(blind or slow)
 
     def _falsify(self, case: Case) -> list[Run]:

@@ -237,3 +237,20 @@ def init(model: Path, out: Path | None) -> None:
         write_atomically(out, text.encode())
     else:
         sys.stdout.write(text)
+
+
+@app.command("compile")
+def compile_kernels() -> None:
+    """Compile the numerical kernels now, instead of at their first use.
+
+    They serve all models, and are kept in the user's cache folder.
+    """
+    from reach.kernels import building, cache
+    from reach.search.pool import usable_cores
+    from synth.cli.progress import showing_progress
+
+    with showing_progress(quiet=False) as say:
+        stored = building.build(usable_cores(), say or print)
+    if not stored:
+        raise InputError(f"{cache.folder()} cannot be written. Set XDG_CACHE_HOME to a folder that can.")
+    print(f"The kernels are in {cache.folder()}.")

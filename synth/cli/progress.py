@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 LONGEST_SILENCE = 3.0  # seconds
 _LOG_PERIOD, _TERMINAL_PERIOD = 1.0, 0.1  # between two messages of one stage
+_LOGGERS = "synth", "reach"
 
 
 @contextmanager
@@ -30,13 +31,15 @@ def showing_progress(quiet: bool) -> Iterator[Callable[[str], None] | None]:
 
     thread = threading.Thread(target=keep_showing, daemon=True)
     thread.start()
-    logging.getLogger("synth").addHandler(display)
+    for logger in _LOGGERS:
+        logging.getLogger(logger).addHandler(display)
     try:
         yield display.say
     finally:
         over.set()
         thread.join()
-        logging.getLogger("synth").removeHandler(display)
+        for logger in _LOGGERS:
+            logging.getLogger(logger).removeHandler(display)
         display.write("")
 
 
