@@ -41,19 +41,19 @@ class _Grace(Deadline):
 
     def __init__(self, deadline: Deadline | None, seconds: float | None = None) -> None:
         super().__init__(seconds)
-        self._outer: Deadline = deadline or Deadline()
+        self._users: Deadline = deadline or Deadline()
         self._extra = Deadline()
         self._is_over = False
 
     @property
     def passed(self) -> bool:
-        if not self._is_over and self._outer.passed:
+        if not self._is_over and self._users.passed:
             self._is_over, self._extra = True, Deadline(GRACE)
         return super().passed or self._extra.passed
 
     @property
     def cause(self) -> str:
-        return self._outer.cause
+        return self._users.cause
 
 
 def cross_checked(claims: Sequence[Claim], outcome: Outcome, deadline: Deadline | None = None) -> Outcome:

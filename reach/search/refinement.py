@@ -281,7 +281,7 @@ class Refinement(ABC, Generic[T]):
                 subject.sets = piece.sets = replace(piece.sets, max_steps=Settings.max_steps)
 
     def _method_after_failure(self, piece: Piece, first: Settings, failed: T) -> Settings:
-        """Linearising comes first if the central run is stiff, or if a disturbance makes the zonotope large."""
+        """Linearising comes first if the central run is stiff, or a disturbance makes the zonotope large."""
         subject, patient = piece.subject, replace(first, max_steps=Settings.max_steps)
         model, central = subject.outputs.model, (failed.failure, failed.reached, failed.work)
         if piece.node.cell and not (strategy.blew_up(failed.failure) and failed.reached > subject.end / 2):

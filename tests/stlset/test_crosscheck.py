@@ -176,7 +176,6 @@ def too_hopeful(monkeypatch):
         return replace(outcome, requirements=bounds, robustness=min(bounds.values()))
 
     monkeypatch.setattr(plan, "conclude", raised)
-    monkeypatch.setattr(prover, "conclude", raised)
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import pytest
 from pytest import approx
 
 from reach import Ensemble, Event, Flowpipe, InputError, Interval, System, Zonotope, flowpipe
+from reach.core.cells import Node
 from reach.integration.integrate import integrate
 from reach.integration.settings import Settings
-from reach.model.system import Range
-from reach.pipe import Part, all_outputs
+from reach.pipe import Enclosed, all_outputs
 
 QUANTITIES = {
     "energy": "x^2 + y^2",
@@ -62,19 +62,22 @@ def test_nonlinear_quantities_keep_correlations(time):
 
 
 def pipe_of(ensemble, *parts):
-    """Each part is a cell, and the work allowed to each of its tubes."""
-    outputs, found = all_outputs(ensemble), []
-    for cell, *budgets in parts:
-        settings = [Settings("box", max_work=work) for work in budgets]
-        found.append(Part(cell, settings, [integrate(outputs, cell, each, Fraction(1)) for each in settings]))
-    return Flowpipe(outputs, Fraction(1), found)
+    """Each part has the settings of its tubes. Two parts are the halves of x."""
+    outputs, root = all_outputs(ensemble), Node(ensemble.ranges)
+    leaves = root.split("x", root.cell["x"].middle) if len(parts) > 1 else [root]
+    for leaf, settings in zip(leaves, parts, strict=True):
+        leaf.evidence += [
+            Enclosed(each, integrate(outputs, leaf.cell, each, Fraction(1))) for each in settings
+        ]
+    return Flowpipe(outputs, Fraction(1), root)
 
 
+CUT_SHORT, WHOLE = Settings(max_work=6e-3), Settings("box")
 STAIRS = System({"x": "1"}, events=[Event({"x": "x + 10"}, every=Fraction(1, 50))])
 
 
 def test_a_tube_that_stops_at_a_jump_does_not_hide_the_value_after_it():
-    pipe = pipe_of(Ensemble(STAIRS, {"x": 0}), ({}, 0.1, 20.0))
+    pipe = pipe_of(Ensemble(STAIRS, {"x": 0}), [CUT_SHORT, WHOLE])
     time = pipe.parts[0].tubes[0].reached
     assert pipe.complete and 0 < time < 1 and (time * 50).denominator == 1
     assert_tight(pipe.bounds("x", time), 501 * time + 10, 501 * time + 10, 0.01)
@@ -82,8 +85,7 @@ def test_a_tube_that_stops_at_a_jump_does_not_hide_the_value_after_it():
 
 
 def test_an_incomplete_flowpipe_ends_with_the_limit_from_the_left():
-    halves = ({"x": Range.of(span)} for span in ((0, 1), (1, 2)))
-    pipe = pipe_of(Ensemble(STAIRS, {"x": (0, 2)}), *zip(halves, (0.1, 20.0), strict=True))
+    pipe = pipe_of(Ensemble(STAIRS, {"x": (0, 2)}), [CUT_SHORT], [WHOLE])
     lo, hi = pipe.bounds("x", pipe.reached)
     assert not pipe.complete and "steps" in pipe.reason
     assert lo <= 501 * pipe.reached and 501 * pipe.reached + 2 <= hi
@@ -91,7 +93,7 @@ def test_an_incomplete_flowpipe_ends_with_the_limit_from_the_left():
 
 def test_a_jump_that_may_be_undefined_ends_the_flowpipe():
     system = System({"x": "1"}, events=[Event({"x": "1/(x - 1)"}, at=[0.5])])
-    pipe = pipe_of(Ensemble(system, {"x": (0, 1)}), ({"x": Range.of((0, 1))}, 20.0))
+    pipe = pipe_of(Ensemble(system, {"x": (0, 1)}), [WHOLE])
     assert pipe.reached == 0.5 and "undefined" in pipe.reason
     assert pipe.bounds("x") == approx((0, 1.5), abs=1e-6)
 

@@ -6,14 +6,22 @@ import math
 from fractions import Fraction
 from functools import cache
 
+import numpy as np
 import pytest
 
-from reach import InputError
-from reach.model.system import Range
-from reach.search.pool import spread
-from stlset import prove
-from stlset.core.plan import repeat, repeat_infeasible
+from reach import Ensemble, Event, InputError, System, flowpipe
 from reach.core.cells import Node
+from reach.integration.integrate import integrate
+from reach.integration.settings import Settings
+from reach.model.system import Range
+from reach.pipe import all_outputs
+from reach.search.pool import spread
+from stlset import check, prove
+from stlset.core import task as task_module
+from stlset.core.listed_steps import packed, unpacked
+from stlset.core.plan import conclude_search, evidence, repeat, repeat_infeasible
+from stlset.core.proof import Case
+from stlset.core.task import Attempt, Task
 from stlset.search.infeasible import prove_infeasible
 from tests.stlset.core.claims import claim, line
 
@@ -116,3 +124,51 @@ def test_an_oscillator_is_proved_with_own_clocks_and_its_plan_repeats():
     plan = json.dumps(outcome.plan)
     assert outcome.verdict == "proved" and 0.09 < outcome.robustness[0] <= 0.1 and '"clocks": true' in plan
     assert repeat([spinning], json.loads(plan), spread, None).verdict == "proved"
+
+
+def test_a_plan_lists_its_steps_and_no_budget():
+    cells = [cell for cell in proof("proved").plan["claims"][0]["cells"] if cell["attempts"]]
+    assert cells and all(None not in cell["steps"] for cell in cells)
+    assert not any("max_work" in attempt["settings"] for cell in cells for attempt in cell["attempts"])
+
+
+@pytest.mark.parametrize("method", ["taylor", "linear", "box"])
+def test_listed_steps_are_taken_again_whatever_the_tuning(method):
+    system = System({"x": "y", "y": "-sin(x) - y"}, events=[Event({"y": "y + 0.1"}, every=Fraction(1, 3))])
+    outputs, end = all_outputs(Ensemble(system, {"x": (1, 1.1), "y": 0})), Fraction(1)
+    cell, tolerance = outputs.model.ensemble.ranges, {"taylor": 1e-9, "linear": 1e-5, "box": 1e-2}[method]
+    first = integrate(outputs, cell, Settings(method, tolerance=tolerance), end)
+    retuned = Settings(method, tolerance=tolerance, segments=5000, rough_segments=5000)
+    again = integrate(outputs, cell, retuned, end, strides=unpacked(packed(first.strides)))
+    assert again.failure is None and again.strides.tolist() == first.strides.tolist()
+    assert again.curves[-1, 0, :, :2] == pytest.approx(first.curves[-1, 0, :, :2], abs=1e-3)
+
+
+@pytest.mark.parametrize("steps", ["not steps", packed(np.full(3, 2.0**-60)), 5])
+def test_damaged_steps_are_refused(steps):
+    plan = copy.deepcopy(proof("refuted").plan)
+    plan["claims"][0]["runs"][0]["steps"] = steps
+    with pytest.raises(InputError):
+        repeated("refuted", plan)
+
+
+def test_a_search_cannot_lend_one_cell_the_bounds_of_another():
+    task = Task(CLAIMS["refuted"])
+    case = Case(task, Node(task.ranges))
+    good, bad = case.root.split("x", Fraction(1, 20))
+    good.evidence.append(evidence(task, good.cell, Attempt(), None, None))
+    assert conclude_search([case]).verdict == "unknown"
+    bad.evidence += good.evidence
+    with pytest.raises(ArithmeticError):
+        conclude_search([case])
+
+
+def test_check_reads_the_flowpipe_it_is_given(monkeypatch):
+    pipe = flowpipe(System({"x": "-x", "y": "x"}), {"x": (1, 2), "y": (0, 1)}, 2)
+    cells = []
+    monkeypatch.setattr(task_module, "integrate", lambda *a: cells.append(a[1]) or integrate(*a))
+    outcome = check("always[1,2] (x <= 1)", pipe)
+    assert outcome.verdict == "proved" and outcome.robustness[0] == pytest.approx(1 - 2 / math.e, rel=0.02)
+    assert cells and all(span.lo == span.hi for cell in cells for span in cell.values())
+    assert check("always (x + y <= 2.9)", pipe).verdict == "refuted"
+    assert check("always[1,2] (x <= 0.7)", pipe).verdict == "refuted"

@@ -147,7 +147,9 @@ def test_an_explanation_names_the_predicate_time_and_run():
 )
 def test_a_premise_that_is_never_true_is_pointed_out(spec, vacuous):
     outcome = prove([claim(spec, line(1), {"x": (0, 1)})])
-    assert outcome.verdict == "proved" and ["premise" in text for text in outcome.warnings] == [True] * vacuous
+    assert (
+        outcome.verdict == "proved" and ["premise" in text for text in outcome.warnings] == [True] * vacuous
+    )
 
 
 def test_the_same_seed_gives_the_same_outcome():
