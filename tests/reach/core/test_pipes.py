@@ -66,13 +66,14 @@ def pipe_of(ensemble, *parts):
     outputs, root = all_outputs(ensemble), Node(ensemble.ranges)
     leaves = root.split("x", root.cell["x"].middle) if len(parts) > 1 else [root]
     for leaf, settings in zip(leaves, parts, strict=True):
-        leaf.evidence += [
-            Enclosed(each, integrate(outputs, leaf.cell, each, Fraction(1))) for each in settings
-        ]
+        for each in settings:
+            strides = np.ones(7) if each is CUT_SHORT else None  # one step to each of the first jumps
+            tube = integrate(outputs, leaf.cell, each, Fraction(1), strides=strides)
+            leaf.evidence.append(Enclosed(each, tube))
     return Flowpipe(outputs, Fraction(1), root)
 
 
-CUT_SHORT, WHOLE = Settings(max_work=6e-3), Settings("box")
+CUT_SHORT, WHOLE = Settings(), Settings("box")
 STAIRS = System({"x": "1"}, events=[Event({"x": "x + 10"}, every=Fraction(1, 50))])
 
 
@@ -87,7 +88,7 @@ def test_a_tube_that_stops_at_a_jump_does_not_hide_the_value_after_it():
 def test_an_incomplete_flowpipe_ends_with_the_limit_from_the_left():
     pipe = pipe_of(Ensemble(STAIRS, {"x": (0, 2)}), [CUT_SHORT], [WHOLE])
     lo, hi = pipe.bounds("x", pipe.reached)
-    assert not pipe.complete and "steps" in pipe.reason
+    assert not pipe.complete and "0.14" in pipe.reason
     assert lo <= 501 * pipe.reached and 501 * pipe.reached + 2 <= hi
 
 
