@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["certificates", "logic", "networks", "python", "sbml", "synthesis", "tutorial"]
+PAGES = ["certificates", "logic", "networks", "python", "sbml", "switching", "synthesis", "tutorial"]
 
 
 def blocks(page, language):

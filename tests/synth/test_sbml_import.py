@@ -248,6 +248,11 @@ def test_the_rules_of_events(events, value, saved):
         assert synth.simulate(version, points=2)["y"][-1] == pytest.approx(value)
 
 
+def test_a_jump_sets_a_tiny_state_of_a_stiff_model_moving(run):
+    model = "x = 1e-22; x' = u - x; y = 1; y' = 1e5*(cos(time) - y); u = 0; at time >= 3: u = u + 1"
+    assert run(model, "x", [4]) == pytest.approx([1 - 1 / math.e])
+
+
 def test_a_pending_concentration_is_set_in_the_compartment_as_it_is_by_then(run):
     model = "compartment V = 1; species $X in V = 4; c = 0; c' = 1\n"
     model += "at c > 1, priority=2: V = 2; at c > 1, priority=1: X = X + 1"

@@ -111,6 +111,9 @@ def _pass_instant(solver: Solver, job: Job) -> int:
         solver.vectors[RATES, i] = memory[model.rates + i]
         if not abs(memory[model.rates + i]) < INFINITY:
             return STUCK
+        # A tiny state that a jump sets moving must not ask for steps below the rounding of time.
+        moved = 1e-9 * abs(run.time * memory[model.rates + i])
+        solver.vectors[REFERENCE, i] = max(solver.vectors[REFERENCE, i], moved)
     run.goal = min(job.times[-1], job.stops[run.stop] if run.stop < len(job.stops) else INFINITY)
     while run.piece < len(job.pieces):
         for i in range(job.levels.shape[2]):
