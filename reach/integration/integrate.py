@@ -104,10 +104,11 @@ class _Integration:
         return Failure(cause, self.time, str(subject))
 
     def _jump(self, assignments: dict) -> Failure | None:
-        self.work += (CALL_WORK + self.method.cost) * bool(assignments)
-        if assignments and (culprit := self.method.jump(assignments)) is not None:
-            return self._failure(Cause.UNDEFINED, culprit)
-        return None if assignments or self.method.finite else self._failure(Cause.UNDEFINED, "a state")
+        if not assignments:
+            return None if self.method.finite else self._failure(Cause.UNDEFINED, "a state")
+        culprit = self.method.jump(assignments)
+        self.work += CALL_WORK + self.method.jump_cost
+        return None if culprit is None else self._failure(Cause.UNDEFINED, culprit)
 
     def _flow(self, start: Fraction, stop: Fraction) -> Failure | None:
         first, last = (time.numerator * (self.unit // time.denominator) for time in (start, stop))

@@ -28,10 +28,13 @@ from reach.core.tube import RADIUS, SLOPES
 from reach.expression import ZERO, Expr, name, names
 from reach.integration import box_loop, linear_loop, taylor_loop
 from reach.integration.settings import Settings
+from reach.integration.staged_jumps import StagedJump
 from reach.kernels import Matrix, Stacks, Vector
 from reach.model.prepared import LAG, SKEW, Model
+from reach.model.stages import Stages
 from reach.model.tape import LINEAR, Tape
 
+_BOUNDS_WORK = 5e-4  # of plain bounds on one output of a network
 _BATCH_WORK = 0.1  # between two looks at the clock
 
 
@@ -68,6 +71,7 @@ class TaylorMethod:
         self.work = self._new_work(self.program.tape)
         self._curve = new_curve(self.order + 1, states, basis, channels)
         self._jumps: dict[int, JumpWork] = {}
+        self._staged: dict[int, StagedJump] = {}
         moving = np.array([rate is not ZERO for rate in model.dynamics.values()])
         self.hints = new_hints(moving, len(basis.even), np.full(self.order, basis.degree))
         self.cost = self._step_cost() + 5e-11 * capacity * states * (4 + states)
@@ -130,7 +134,9 @@ class TaylorMethod:
 
     def jump(self, assignments: dict[str, Expr]) -> Expr | None:
         """Make the assignments, or return an expression that may be undefined."""
-        program = self.model.map(assignments)
+        if stages := self.model.stages(assignments):
+            return self._staged_jump(stages) or (None if self.finite else next(iter(assignments.values())))
+        program, self.jump_cost = self.model.map(assignments), self.cost
         if id(program) not in self._jumps:
             self._jumps[id(program)] = new_jump_work(program.tape, self.basis)
         self._make_room(len(self.model.states) + len(program.tape.rough))
@@ -139,6 +145,17 @@ class TaylorMethod:
         if culprit != NO_SLOT:
             return program.sources[culprit]
         return None if self.finite else next(iter(assignments.values()))
+
+    def _staged_jump(self, stages: Stages) -> Expr | None:
+        if id(stages) not in self._staged:
+            self._staged[id(stages)] = StagedJump(self.model, stages, self.basis)
+        jump = self._staged[id(stages)]
+        polynomial, generators = jump(self.polynomial, self.generators)
+        self.polynomial[:], self.jump_cost = polynomial, jump.work
+        self.generators = (
+            generators if generators.shape[1] <= len(self.set.row) else fold(generators, self.kept)
+        )
+        return jump.culprit
 
     @property
     def finite(self) -> bool:
@@ -177,6 +194,7 @@ class TaylorMethod:
         result[:, self.variables] = [
             (self.hints.influence * (degrees == d)) @ exponents for d in (1, degrees[-1])
         ]
+        result[1, self.variables] += sum(jump.blame for jump in self._staged.values())
         return result
 
     @quietly
@@ -240,6 +258,7 @@ class BoxMethod:
 
     def jump(self, assignments: dict[str, Expr]) -> Expr | None:
         model = self.model
+        self.jump_cost = self.cost + _BOUNDS_WORK * len(assignments) * bool(model.stages(assignments))
         old = {key: Interval(*row) for key, row in zip(model.states, self.box, strict=True)}
         known = {name(key): value for key, value in (model.limits | old).items()}
         new = dict(zip(assignments, enclose(assignments.values(), known), strict=True))

@@ -12,7 +12,7 @@ from reach.errors import InputError
 from reach.expression import TIME, ZERO, Expr, apply, evaluate, expression, name, names, number, walk
 from reach.expression.conditions import AllOf, Comparison
 from reach.expression.functions import SWITCHES
-from reach.model.events import Event, Transition
+from reach.model.events import FIRST, Event, Transition
 from reach.model.system import Range, System
 
 
@@ -79,7 +79,6 @@ def _whole(roots: list[Expr], states: set[str]) -> list[bool]:
     return [whole for _, whole in evaluate(roots, visit)]
 
 
-_HIGHEST = number(10**300)
 _FOLDING = {"add", "sub", "mul", "div", "neg", "abs", "min", "max", *SWITCHES}
 
 
@@ -103,7 +102,7 @@ def lowered(
         jumps = [replace(jump, priority=None) if jump.priority else jump for jump in jumps]
     samplings = [i for i, event in enumerate(system.events) if event.samples]
     if samplings:
-        first = _HIGHEST if any(jump.priority for jump in jumps) else None
+        first = FIRST if any(jump.priority for jump in jumps) else None
         others = [jump for jump in jumps if jump.event not in samplings]
         jumps = [replace(jump, priority=first) for jump in jumps if jump.event in samplings] + others
     start |= {_count(i): ZERO for i, event in enumerate(system.events) if isinstance(event.every, Expr)}

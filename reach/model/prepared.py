@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, TypeVar
 
-from reach.arithmetic.interval import Interval, enclose
+from reach.arithmetic.interval import EVERYTHING, Interval, enclose
 from reach.errors import InputError
 from reach.expression import (
     ONE,
@@ -26,6 +26,7 @@ from reach.expression import (
 from reach.model import conservation, signs
 from reach.model.ensemble import Ensemble
 from reach.model.linear import CONSTANT, Form, linearise, scaled, summed
+from reach.model.stages import Stages, staged
 from reach.model.system import Range
 from reach.model.tape import Program, lower
 
@@ -105,6 +106,26 @@ class Model:
         model.position, model._memory = {key: i for i, key in enumerate(model.states)}, {}
         del model.flow
         return model
+
+    def with_spare(self, keys: list[str]) -> Model:
+        """A model for maps only, with these further states."""
+
+        def widened() -> Model:
+            model = copy.copy(self)
+            model.states, model._memory = [*self.states, *keys], {}
+            model.position = {key: i for i, key in enumerate(model.states)}
+            model._known_limits = self._known_limits | dict.fromkeys(map(name, keys), EVERYTHING)
+            return model
+
+        return self.remembered(("spare", *keys), widened)
+
+    def stages(self, assignments: dict[str, Expr]) -> Stages | None:
+        """The stages of a jump that evaluates networks."""
+        return self.remembered(("stages", *assignments.items()), lambda: staged(assignments, self.states))
+
+    @cached_property
+    def samples_networks(self) -> bool:
+        return any(map(self.stages, self.events))
 
     def map(self, assignments: dict[str, Expr]) -> Program:
         """The map that makes these assignments and keeps the other states."""

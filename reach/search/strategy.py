@@ -47,6 +47,8 @@ def _product_size(variables: int, degree: int) -> int:
 
 def is_linear(model: Model) -> bool:
     def check() -> bool:
+        if model.samples_networks:
+            return False
         maps = [*model.events, {key: value for key, value in model.start.items() if names(value)}]
         return all(program.kinds <= set(ROUGH) for program in [model.flow, *map(model.map, maps)])
 
