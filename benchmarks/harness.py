@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import json
 import os
 import signal
@@ -31,9 +32,24 @@ class Finished:
     cpu_seconds: float = 0.0
 
 
+@functools.cache
+def _installed() -> Path:
+    from reach.kernels import cache
+
+    subprocess.run([*STLSYNTH, "compile"], check=True, capture_output=True)
+    return cache.folder()
+
+
 def run_cold(command: Sequence[Any], seconds: float, megabytes: float = float("inf")) -> Finished:
-    """Run a command in a process of its own, with an empty compilation cache. Stop it at either limit."""
+    """Run a command in a process of its own, which finds only what `stlsynth compile` leaves.
+
+    Stop it at either limit.
+    """
     with tempfile.TemporaryDirectory() as cache:
+        Path(cache, "stlsynth").mkdir()
+        for shared in _installed().parent.glob("*"):
+            if shared.name in ("kernels", "grammars"):
+                Path(cache, "stlsynth", shared.name).symlink_to(shared)
         return run_cached(command, Path(cache), seconds, megabytes)
 
 
