@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from reach.arithmetic.interval import EVERYTHING, Interval
+from reach.arithmetic.interval import EVERYTHING, Array, Interval
 from reach.core.cells import Cell, Node
 from reach.core.outputs import Outputs
+from reach.core.status import Failure
 from reach.core.tube import Tube
 from reach.errors import InputError
 from reach.expression import Expr, Real, exact, expression, name
@@ -27,16 +29,28 @@ if TYPE_CHECKING:
 _SLICES = 400  # into which a long window is cut, at least
 
 
-class Enclosed(NamedTuple):
+@dataclass(frozen=True)
+class Enclosed:
     """One tube of a cell."""
 
     settings: Settings
     tube: Tube
 
-    failure = property(lambda self: self.tube.failure)
-    reached = property(lambda self: self.tube.reached)
-    work = property(lambda self: self.tube.work)
-    influence = property(lambda self: self.tube.influence)
+    @property
+    def failure(self) -> Failure | None:
+        return self.tube.failure
+
+    @property
+    def reached(self) -> Fraction:
+        return self.tube.reached
+
+    @property
+    def work(self) -> float:
+        return self.tube.work
+
+    @property
+    def influence(self) -> Array:
+        return self.tube.influence
 
 
 class Part(NamedTuple):

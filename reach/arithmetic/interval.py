@@ -84,9 +84,9 @@ class Interval:
 
     def where(self, condition: Array, other: Interval) -> Interval:
         """Itself where the condition holds, else `other`."""
-        return Interval(
-            np.where(condition, self.lo, other.lo)[()], np.where(condition, self.hi, other.hi)[()]
-        )
+        lo: Array = np.where(condition, self.lo, other.lo)
+        hi: Array = np.where(condition, self.hi, other.hi)
+        return Interval(lo[()], hi[()])
 
     def hull(self, other: Interval) -> Interval:
         return Interval(np.minimum(self.lo, other.lo), np.maximum(self.hi, other.hi))

@@ -29,7 +29,8 @@ class Hints(NamedTuple):
 
 
 def new_hints(moving: Flags, monomials: int, degrees: Counts) -> Hints:
-    return Hints(*np.zeros((6, len(moving))), moving, np.zeros(monomials), degrees)
+    margin, scale, allowed, weights, widest, peak = np.zeros((6, len(moving)))
+    return Hints(margin, scale, allowed, weights, widest, peak, moving, np.zeros(monomials), degrees)
 
 
 @helper

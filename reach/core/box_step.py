@@ -18,7 +18,7 @@ from reach.core.ranges import ends_of, slot_range
 from reach.core.sets import Channels
 from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNBOUNDED, UNDEFINED_ON_BOX
 from reach.core.tube import CENTRE, HI, LO, RADIUS
-from reach.kernels import Indices, Matrix, Stack, helper
+from reach.kernels import Indices, Matrix, Stack, helper, signed
 from reach.model.tape import LINEAR, NOISE, STEP, Tape
 
 
@@ -92,13 +92,13 @@ def check_step(faces: Faces, old: Matrix, step: float, work: BoxWork, new: Matri
         for side in range(2):
             face[state, 0] = face[state, 1] = old[state, side]
             for i in range(faces.starts[state], faces.starts[state + 1]):
-                slot = np.int64(faces.slots[i])
+                slot = signed(faces.slots[i])
                 face[slot, 0], face[slot, 1] = slot_range(tape, slot, face, True)
             sign = 1 - 2 * side
             new[state, side] = sign * _lowest(sign * old[state, side], sign * face[rate, side], slope, step)
         face[state, 0], face[state, 1] = ends_of(whole, state)
         for i in range(faces.starts[state], faces.starts[state + 1]):
-            slot = np.int64(faces.slots[i])
+            slot = signed(faces.slots[i])
             face[slot, 0], face[slot, 1] = ends_of(whole, slot)
             if tape.kind[slot] in (STEP, FLOOR) and whole[slot, 0] != whole[slot, 1]:
                 return UNBOUNDED, NO_SLOT  # no slope accounts for a jump

@@ -11,7 +11,7 @@ import numpy as np
 from reach.arithmetic.ends import MUL, SQUARE, ball
 from reach.arithmetic.rounding import ROUNDING, TINY, roundoff
 from reach.core.ranges import Lines, Ranges, ends_of
-from reach.kernels import Stack, Stacks, helper
+from reach.kernels import Stack, Stacks, helper, signed
 from reach.model.tape import LINEAR, Tape
 
 MID, RADIUS = 0, 1
@@ -67,7 +67,7 @@ def enclose_series(tape: Tape, lines: Lines, ranges: Ranges, step: float, balls:
         gradient[state, 0, MID, state] = 1.0
     for k in range(value.shape[1] - 1):
         for slot in range(tape.variables, len(tape.kind)):
-            kind, a, b = tape.kind[slot], np.int64(tape.first[slot]), np.int64(tape.second[slot])
+            kind, a, b = tape.kind[slot], signed(tape.first[slot]), signed(tape.second[slot])
             mid, radius, terms = 0.0, 0.0, 2 * k + 2
             _clear(gradient, slot, k)
             if kind == LINEAR or lines.active[slot]:
@@ -76,7 +76,7 @@ def enclose_series(tape: Tape, lines: Lines, ranges: Ranges, step: float, balls:
                     source, c, error = a, lines.slope[slot], abs(lines.slope[slot]) * ROUNDING
                     if kind == LINEAR:
                         at = np.uint64(a + term)
-                        source, c, error = np.int64(tape.term_slot[at]), tape.coefficient[at], tape.error[at]
+                        source, c, error = signed(tape.term_slot[at]), tape.coefficient[at], tape.error[at]
                     x, r = value[source, k, MID], value[source, k, RADIUS]
                     mid, radius = mid + c * x, radius + r * (abs(c) + error) + abs(x) * error
                     _add_gradient(gradient, slot, k, source, k, c, error)
@@ -105,7 +105,7 @@ def enclose_series(tape: Tape, lines: Lines, ranges: Ranges, step: float, balls:
         factor = step / (k + 1)
         error = factor * roundoff(0)
         for state in range(tape.variables):
-            rate = np.int64(tape.outputs[state])
+            rate = signed(tape.outputs[state])
             _clear(gradient, state, k + 1)
             _add_gradient(gradient, state, k + 1, rate, k, factor, error)
             x, r = value[rate, k, MID], value[rate, k, RADIUS]

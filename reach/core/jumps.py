@@ -30,13 +30,10 @@ class JumpWork(NamedTuple):
 
 def new_jump_work(tape: Tape, basis: Basis) -> JumpWork:
     states = tape.variables
-    series = (
-        new_models(tape, basis, 1),
-        new_balls(tape, 1, states + len(tape.rough)),
-        np.array([basis.degree]),
-    )
+    models, slopes = new_models(tape, basis, 1), new_balls(tape, 1, states + len(tape.rough))
+    (jacobian, radius), degrees = np.zeros((2, states, states)), np.array([basis.degree])
     return JumpWork(
-        new_lines(tape), new_ranges(tape), *series, *np.zeros((2, states, states)), np.zeros(states)
+        new_lines(tape), new_ranges(tape), models, slopes, degrees, jacobian, radius, np.zeros(states)
     )
 
 

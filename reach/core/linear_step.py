@@ -36,7 +36,7 @@ from reach.core.ranges import (
 from reach.core.recording import Curve
 from reach.core.sets import Channels, Set, carry_errors, measure, measure_channels
 from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNBOUNDED, UNDEFINED_ON_BOX
-from reach.kernels import Flags, Matrix, Stack, Vector, helper
+from reach.kernels import Flags, Matrix, Stack, Vector, helper, signed
 from reach.model.tape import LINEAR, Tape
 
 BASES = 2  # in which the inputs are bounded
@@ -67,20 +67,26 @@ def with_node_signals(tape: Tape) -> Tape:
 
 def new_linear_work(tape: Tape) -> LinearWork:
     states, nodes = tape.variables, len(tape.rough)
-    blocks = (np.zeros((states, columns)) for columns in (states, 1, nodes))
     constant = (tape.kind == LINEAR) & (tape.first == tape.second)
     return LinearWork(
         new_lines(tape),
-        *(new_ranges(tape) for _ in range(3)),
+        new_ranges(tape),
+        new_ranges(tape),
+        new_ranges(tape),
         new_balls(tape, 1, states + nodes),
-        LinearSystem(*blocks, np.zeros(states), np.zeros(nodes)),
+        LinearSystem(
+            np.zeros((states, states)),
+            np.zeros((states, 1)),
+            np.zeros((states, nodes)),
+            np.zeros(states),
+            np.zeros(nodes),
+        ),
         ~constant[tape.outputs],
         np.array([np.eye(states)] * BASES),
         np.zeros((BASES, 3, states)),
         np.zeros(nodes),
         np.zeros((states, 2)),
-        *np.zeros((2, states, states)),
-        *np.zeros((3, states)),
+        *(*np.zeros((2, states, states)), *np.zeros((3, states))),
     )
 
 
@@ -127,7 +133,7 @@ def node_error(tape: Tape, lines: Lines, slot: int, over: Ranges, centre: Ranges
         return over.deviation[slot]
     # A product has d = (a - a0) (b - b0). A function has d = (a - a0) (w - w0), with its slope w taken
     # between a0 and a, where it lies in the range of its slot, since B holds the centre.
-    a, b = tape.first[slot], slot if tape.kind[slot] == RECIPROCAL else np.int64(tape.second[slot])
+    a, b = tape.first[slot], slot if tape.kind[slot] == RECIPROCAL else signed(tape.second[slot])
     first = magnitude(subtract(ends_of(over.ends, a), ends_of(centre.ends, a)))
     second = magnitude(subtract(ends_of(over.ends, b), ends_of(centre.ends, b)))
     if tape.kind[slot] == RECIPROCAL:
@@ -141,7 +147,7 @@ def _write_inputs(tape: Tape, old: Set, work: LinearWork) -> None:
     """The b_j times the bounds on the d_j, and as noise whatever the middles of A, c and b_j leave out."""
     states, nodes, gradient, system = tape.variables, len(tape.rough), work.tangents.gradient, work.system
     for j in range(nodes):
-        work.node_errors[j] = node_error(tape, work.lines, np.int64(tape.rough[j]), work.far, work.centre)
+        work.node_errors[j] = node_error(tape, work.lines, signed(tape.rough[j]), work.far, work.centre)
     for of in range(states):
         noise = work.tangents.value[of, 1, RADIUS]
         for by in range(states):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reach.arithmetic.rounding import ROUNDING, TINY, below, roundoff
-from reach.kernels import IndexTable, Indices, Matrix, Stack, Vector, helper, kernel
+from reach.kernels import IndexTable, Indices, Matrix, Stack, Vector, helper, kernel, signed
 
 MAX_DEGREE = 8
 
@@ -117,7 +117,7 @@ def lower_bounds(basis: Basis, coefficients: Matrix, scratch: Stack, bounds: Vec
             total[lane] += abs(coefficients[m, lane])
     # The load on a variable is the sum of c' times its exponent: each monomial passes its own to its factors.
     for m in range(size - 1, first - 1, -1):
-        for factor in (np.int64(basis.parent[m]), np.int64(1 + basis.last[m])):
+        for factor in (signed(basis.parent[m]), signed(1 + basis.last[m])):
             for lane in range(lanes):
                 load[factor, lane] += load[m, lane]
     unpaid, rounding = load, 1 + roundoff(size * basis.degree)

@@ -15,7 +15,7 @@ from reach.arithmetic.rounding import INFINITY, ROUNDING, TINY, least, most, pad
 from reach.core.expansions import expand_function
 from reach.core.monomials import Basis, quick_ball
 from reach.core.ranges import Lines, Ranges, ends_of
-from reach.kernels import Counts, Matrix, Stack, helper
+from reach.kernels import Counts, Matrix, Stack, helper, signed
 from reach.model.tape import LINEAR, Tape
 
 _SPARE = 3  # slots after the tape's, for Horner's rule
@@ -34,9 +34,9 @@ class Models(NamedTuple):
 
 def new_models(tape: Tape, basis: Basis, order: int) -> Models:
     shape = len(tape.kind) + _SPARE, order + 1
-    by_degree = (np.zeros((*shape, basis.degree + 1)) for _ in range(2))
+    sizes, tails = np.zeros((2, *shape, basis.degree + 1))
     terms = np.zeros((basis.degree + 2, 2))
-    return Models(np.zeros((*shape, len(basis.even))), np.zeros(shape), np.zeros(shape), *by_degree, terms)
+    return Models(np.zeros((*shape, len(basis.even))), np.zeros(shape), np.zeros(shape), sizes, tails, terms)
 
 
 @helper(inline=True, rounding="any order")
@@ -124,12 +124,12 @@ def _add_number(models: Models, slot: int, mid: float, radius: float) -> float:
 @helper
 def _compose(tape: Tape, basis: Basis, ranges: Ranges, models: Models, slot: int) -> float:
     """Write a smooth function of a model by Horner's rule, and return its radius."""
-    a, degree, roundings = np.int64(tape.first[slot]), basis.degree, 2 * len(basis.even) + basis.degree + 8
+    a, degree, roundings = signed(tape.first[slot]), basis.degree, 2 * len(basis.even) + basis.degree + 8
     offset, total, spare = len(tape.kind), len(tape.kind) + 1, len(tape.kind) + 2
     mid, radius = quick_ball(basis.even, models.mid[a, 0])
     argument = meet(ends_of(ranges.ends, a), around(mid, padded(radius + models.radius[a, 0], 1)))
     centre = least(most(models.mid[a, 0, 0], argument[0]), argument[1])
-    kind, exponent = np.int64(tape.kind[slot]), ends_of(tape.constant, slot)
+    kind, exponent = signed(tape.kind[slot]), ends_of(tape.constant, slot)
     remainder = expand_function(kind, exponent, centre, argument, degree, models.terms)
     for m in range(len(basis.even)):
         models.mid[offset, 0, m] = models.mid[a, 0, m]
@@ -158,12 +158,12 @@ def evaluate_order(
     Term 0 needs the basis's own degree, and no term may have a higher one than the term before it.
     """
     for slot in range(tape.variables, len(tape.kind)):
-        kind, a, b = tape.kind[slot], np.int64(tape.first[slot]), np.int64(tape.second[slot])
+        kind, a, b = tape.kind[slot], signed(tape.first[slot]), signed(tape.second[slot])
         radius, roundings = 0.0, 2 * len(basis.even) + (k + 1) * (degree + 3) + 4
         _clear(basis, models, slot, k, degree)
         if kind == LINEAR:
             for term in range(tape.first[slot], tape.second[slot]):
-                source, c, error = np.int64(tape.term_slot[term]), tape.coefficient[term], tape.error[term]
+                source, c, error = signed(tape.term_slot[term]), tape.coefficient[term], tape.error[term]
                 radius += _add_multiple(basis, models, slot, k, source, k, degree, c, error)
             if k == 0:
                 offset, (lo, hi) = tape.offset[slot], ends_of(tape.constant, slot)
@@ -211,6 +211,6 @@ def expand_in_time(
         factor = step / (k + 1)
         for state in range(tape.variables):
             _clear(basis, models, state, k + 1, basis.degree)
-            rate = np.int64(tape.outputs[state])
+            rate = signed(tape.outputs[state])
             radius = _add_multiple(basis, models, state, k + 1, rate, k, degree, factor, factor * roundoff(0))
             finish(basis, models, state, k + 1, degree, padded(radius, len(basis.even) + 2))

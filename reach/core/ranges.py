@@ -25,7 +25,7 @@ from reach.arithmetic.ends import (
 )
 from reach.arithmetic.rounding import INFINITY, TINY, least, most
 from reach.core.status import NO_SLOT
-from reach.kernels import Flags, Matrix, Vector, helper
+from reach.kernels import Flags, Matrix, Vector, helper, signed
 from reach.model.tape import LINEAR, NOISE, POWER, RELU, STEP, Tape
 
 _PIECES = 32  # for the deviation of a power from a line
@@ -69,7 +69,7 @@ def _argument(tape: Tape, slot: int, ends: Matrix, clip: bool) -> Ends:
 @helper(inline=True)
 def slot_range(tape: Tape, slot: int, ends: Matrix, clip: bool) -> Ends:
     """The range of a node itself. With `clip`, on real runs only."""
-    kind = np.int64(tape.kind[slot])
+    kind = signed(tape.kind[slot])
     if kind == LINEAR:
         # Each term is within e |x| of c x, and c x - e |x| is concave, so it is least at an end.
         lo, hi = ends_of(tape.constant, slot)

@@ -74,7 +74,7 @@ class Tube:
     def cut(self, starts: Array, ends: Array, unit: int) -> Slices:
         """Slices in ticks of 1/`unit`, a multiple of ours. Each must lie within one segment."""
         ticks = self.ticks * (unit // self.unit)
-        segment = np.searchsorted(ticks[:-1], starts, side="right") - 1
+        segment: Array = np.searchsorted(ticks[:-1], starts, side="right") - 1
         first, length = ticks[segment], ticks[segment + 1] - ticks[segment]
         length[length == 0] = 1
         begin, end = (((x - first) / length).astype(float) for x in (starts, ends))

@@ -116,9 +116,9 @@ class _Integration:
         if length < SHORTEST_TIME / SHORTEST:
             return self._failure(Cause.TOO_SHORT)
         self.method.program = self.program.after(start)
-        longest = (self.span / length / n for n in (settings.segments, settings.rough_segments))
+        smooth, rough = (self.span / length / n for n in (settings.segments, settings.rough_segments))
         stops = self._listed_stops()
-        stretch = Stretch(length, settings.tolerance, *longest, stops[-1] if len(stops) else 1.0, stops)
+        stretch = Stretch(length, settings.tolerance, smooth, rough, stops[-1] if len(stops) else 1.0, stops)
         stride = 1.0 if len(stops) else max(self.step / length, 4 * SHORTEST)
         progress = Progress(0.0, stride, 0, 0, 0, 0, NO_SLOT)
         must_meet = bool(self.clocks) and (stop < self.end or stop in self.jumps or stop == 0)

@@ -282,7 +282,9 @@ class BoxMethod:
         return progress, ends[: progress.steps], _first(segments, progress.steps)
 
     def now(self) -> Stacks:
-        return self._steps(Stretch(*[1.0] * 5, np.zeros(0)), Progress(1.0, 1.0, 0, 0, 0, 0, NO_SLOT), 0)[2]
+        return self._steps(
+            Stretch(1.0, 1.0, 1.0, 1.0, 1.0, np.zeros(0)), Progress(1.0, 1.0, 0, 0, 0, 0, NO_SLOT), 0
+        )[2]
 
     def _steps(self, stretch: Stretch, progress: Progress, room: int) -> tuple[Progress, Vector, Stacks]:
         ends, segments = np.empty(room), np.empty((room + 1, 1, len(self.channels.mid), SLOPES))

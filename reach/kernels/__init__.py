@@ -6,9 +6,9 @@ all reference counting: work arrays are passed in. Indices are not checked.
 """
 
 from reach.kernels.compiling import Kernel, helper, kernel
-from reach.kernels.types import Counts, Flags, IndexTable, Indices, Matrix, Stack, Stacks, Vector
+from reach.kernels.types import Counts, Flags, IndexTable, Indices, Matrix, Stack, Stacks, Vector, signed
 
 __all__ = [
     "Counts", "Flags", "IndexTable", "Indices", "Kernel", "Matrix", "Stack", "Stacks", "Vector", "helper",
-    "kernel",
+    "kernel", "signed",
 ]  # fmt: skip

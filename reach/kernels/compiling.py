@@ -86,7 +86,8 @@ class Kernel:
     def _uncompiled(self) -> Any:
         from numba import njit
 
-        return njit(nogil=True, no_cfunc_wrapper=True, **self.function.kernel_options)(self.function)
+        options: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, **self.function.kernel_options}
+        return njit(**options)(self.function)
 
     def _dispatcher(self) -> Any:
         dispatcher = self._uncompiled()

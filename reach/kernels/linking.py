@@ -30,7 +30,8 @@ def register(function: Any) -> None:
 
     @cache
     def compiled(*arguments: Any) -> Any:
-        options, flags, target = function.kernel_options, compiler.Flags(), cpu_target.target_context
+        options, target = function.kernel_options, cpu_target.target_context
+        flags: Any = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.nrt, flags.forceinline = options["_nrt"], options["forceinline"]
         flags.fastmath, flags.error_model = (

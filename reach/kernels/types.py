@@ -1,6 +1,7 @@
 """What a kernel's arguments may be: these C-contiguous arrays, int, float, bool, and NamedTuples of them."""
 
-from typing import Annotated, Any, get_type_hints
+from collections.abc import Callable
+from typing import Annotated, Any, cast, get_type_hints
 
 import numpy as np
 
@@ -12,6 +13,9 @@ Indices = Annotated[np.ndarray, "uint32", 1]  # unsigned, so that Numba need not
 IndexTable = Annotated[np.ndarray, "uint32", 2]
 Counts = Annotated[np.ndarray, "int64", 1]
 Flags = Annotated[np.ndarray, "bool", 1]
+
+# Numba makes a float of a sum of a signed and an unsigned integer, so an index is converted before such use.
+signed = cast(Callable[[Any], int], np.int64)
 
 
 def argument_types(owner: Any) -> tuple[Any, ...]:

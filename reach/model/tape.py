@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -131,7 +131,7 @@ class _Packing:
             if slopes and node.kind in SMOOTH:
                 second, at = self._slot(node.second), self.place[key]
                 self.rows[at] = self.rows[at]._replace(second=second)
-        sources = [row.node and row.node.source for row in self.rows]
+        sources = [row.node.source if row.node else None for row in self.rows]
         kinds = frozenset(node.kind for node in nodes.values() if not node.dense)
         return Program(self._tape(results, sources), outputs, sources, self._switches(), kinds)
 
@@ -176,15 +176,15 @@ class _Packing:
         )
         ends = Interval(lo, hi)
         # A sum of n terms has n roundings, and the radius two more.
-        lengths = np.append(second - first + 1.0, [length for *_, length in self.terms])
-        lengths = np.append(lengths, np.repeat(sizes + 1, sizes))
+        lengths: Any = np.append(second - first + 1.0, [length for *_, length in self.terms])
+        lengths: Any = np.append(lengths, np.repeat(sizes + 1, sizes))
         radius = np.maximum(ends.hi - mid, mid - ends.lo)
         error = (radius + abs(mid) * roundoff(lengths)) * (1 + roundoff(lengths)) + UNDERFLOW * (mid != 0)
         padded = Interval.around(mid[:count], error[:count]).where(error[:count] != 0, ends[:count])
         bounds = padded.where(kind == LINEAR, ends[:count])
         constant = np.stack([bounds.lo, bounds.hi], axis=1)
         for slot in np.flatnonzero(kind == NOISE):
-            span = Interval.of(*self.disturbances[sources[slot].value])
+            span = Interval.of(*self.disturbances[cast(Expr, sources[slot]).value])
             constant[slot] = span.lo, span.hi
         return Tape(
             len(self.variables),

@@ -139,7 +139,8 @@ def conclude_search(cases: Sequence[Case]) -> Outcome:
 
 def _tree(whole: Cell, cells: Sequence[Mapping[str, Any]]) -> list[tuple[Node, Mapping[str, Any]]]:
     """Cells are made by cutting `whole`, never read, so those without parts cover it."""
-    stack, found = [(Node(whole), 0)], []
+    stack: list[tuple[Node, int]] = [(Node(whole), 0)]
+    found = []
     for data in cells:
         if not stack:
             raise InputError("The plan has more cells than its cuts make.")
