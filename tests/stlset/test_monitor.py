@@ -246,3 +246,27 @@ def test_a_long_trace_that_keeps_touching_its_limit_is_decided():
     x = np.maximum(np.random.default_rng(0).normal(size=30_000), 0)
     assert monitor("always (x >= 0)", np.arange(len(x)), {"x": x}).verdict == "satisfied"
     assert monitor("always (x > 0)", np.arange(len(x)), {"x": x}).verdict == "violated"
+
+
+@pytest.mark.parametrize("step", ["sign(x)", "where(x, 1, -1)", "2*floor(x/4) + 1"])
+def test_a_step_between_two_samples_is_no_ramp(step):
+    found = monitor(f"always[0.5,1] ({step} >= 0.5)", [0, 1], {"x": [-1, 3]})
+    assert found.robustness == pytest.approx((0.5, 0.5))
+
+
+def test_a_curve_may_touch_the_edge_of_its_domain():
+    found = monitor("always (sqrt(1 - x^2) <= 2)", [0, 1, 2, 3], {"x": [0.6, 1, 1, 0.8]})
+    assert found.robustness == pytest.approx((1.2, 1.2))
+
+
+def test_linear_predicates_load_no_kernel_even_at_a_tie():
+    script = """
+import sys
+from stlset.traces.monitor import monitor
+signals = {"x": [-1, 1, -1], "y": [1, -1, 1]}
+for formula, holds in [("max(x, y) >= 0", True), ("max(x, y) > 0", False), ("abs(abs(x) - 0.5) > 0", False)]:
+    found = monitor(f"always ({formula})", [0, 1, 2], signals)
+    assert 0 in found.robustness and found.verdict == ("satisfied" if holds else "violated"), formula
+assert "numba" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

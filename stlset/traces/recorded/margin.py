@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reach.expression import Expr, evaluate, floats, names, walk
+from reach.expression.functions import SWITCHES
 from stlset.traces.recorded.polyline import Polyline, inserted, zeros
 from stlset.traces.recorded.ranges import hull, ranges
 from stlset.traces.recorded.trace import Trace, is_slope, slope_of
@@ -157,9 +158,10 @@ class Margin:
         ends = map(hull, floats.values(linear, left), floats.values(linear, right))
         curved = [node for node, shape in self.shapes.items() if shape == CURVED]
         kinks = [kink for node in curved if (kink := switch(node)) is not None]
-        steps = [n.args[0] if n.op == "where" else n for n in curved if n.op in ("where", "floor")]
+        steps = [node for node in curved if node.op in SWITCHES]
+        tests = [node.args[0] if node.op == "where" else node for node in steps]
         value, first, second, *switches = ranges(
-            [*roots, *kinks, *steps], dict(zip(linear, ends, strict=True))
+            [*roots, *kinks, *tests], dict(zip(linear, ends, strict=True))
         )
         h = (end - start) / float(self.trace.per_unit)
         with np.errstate(all="ignore"):
@@ -168,7 +170,7 @@ class Margin:
                 error = np.where((lo < 0) & (hi > 0), np.inf, error)
             error = np.fmin(error, h / 4 * (first[1] - first[0]))
             for step, (lo, hi) in zip(steps, switches[len(kinks) :], strict=True):
-                error = np.where(lo < hi if step.op == "floor" else (lo < 0) & (hi >= 0), np.inf, error)
+                error = np.where((lo < 0) & (hi >= 0) if step.op == "where" else lo < hi, np.inf, error)
             width = value[1] - value[0]
             defined = np.isfinite(width)
             least, most = (np.where(defined & ~(error < width), side, np.nan) for side in value)

@@ -1,10 +1,6 @@
-"""Ranges of expressions over many segments at once. NaN means "may be undefined".
+"""Ranges of a margin over many segments of a trace at once. NaN means "may be undefined"."""
 
-They serve a tolerance far above rounding, so nothing is rounded outward.
-"""
-
-import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -13,79 +9,49 @@ import numpy as np
 from reach.expression import Expr, evaluate, floats
 
 Ends = tuple[Any, Any]
-
-
-def ranges(roots: Iterable[Expr], known: Mapping[Expr, Ends]) -> list[Ends]:
-    """The range of each root, given those of some nodes, among them every name."""
-    with np.errstate(all="ignore"):
-        return evaluate(roots, _range, known)
+_CANCELLED = 2.0**-44  # of an operand: a sum this small is only its rounding
 
 
 def hull(*values: Any) -> Ends:
     return reduce(np.minimum, values), reduce(np.maximum, values)
 
 
-def _range(node: Expr, *operands: Ends) -> Ends:
-    if not operands:
-        return hull(np.float64(floats.nearest(node.value) if node.is_number else math.pi))
-    if node.op == "pow" and node.args[1].is_integer:
-        return _integer_power(operands[0], int(node.args[1].value))
-    if node.op == "mul" and node.args[0] is node.args[1]:
-        return _integer_power(operands[0], 2)
-    if node.op in _RISING:
-        return _RISING[node.op](*(lo for lo, _ in operands)), _RISING[node.op](*(hi for _, hi in operands))
-    return _OTHERS[node.op](*operands)
+def ranges(roots: Iterable[Expr], known: Mapping[Expr, Ends]) -> list[Ends]:
+    """The range of each root, given those of some nodes, among them every name. It loads a kernel.
+
+    Samples are only floats, so a sum that cancels counts as 0, and sqrt(1 - x^2) is defined at x = 1.
+    """
+    from reach.arithmetic.interval import Interval, enclose_node
+
+    def visit(node: Expr, *operands: Interval) -> Interval:
+        found = enclose_node(node, *operands)
+        if node.op not in ("add", "sub"):
+            return found
+        ends = (found.lo, operands[0].lo), (found.hi, operands[0].hi)
+        return Interval(*(np.where(abs(end) < _CANCELLED * abs(part), 0.0, end)[()] for end, part in ends))
+
+    return [(x.lo, x.hi) for x in evaluate(roots, visit, {k: Interval(*v) for k, v in known.items()})]
 
 
-def _corners(operation: Callable[..., Any], a: Ends, b: Ends) -> Ends:
-    return hull(*(operation(x, y) for x in a for y in b))
+def linear_range(
+    root: Expr, kinks: Sequence[Expr], left: Mapping[str, Any], right: Mapping[str, Any], count: int
+) -> Ends:
+    """The range of a piecewise linear root, from its values at the ends of each segment and at its kinks.
 
+    `kinks` are the expressions at whose zeros it bends, with inner ones first.
+    """
+    if not kinks:
+        return hull(*(floats.values([root], end)[0] for end in (left, right)))
+    segment, share = np.repeat(np.arange(count), 2), np.tile([0.0, 1.0], count)
 
-def _unless(undefined: Any, a: Ends) -> Ends:
-    return np.where(undefined, np.nan, a[0]), np.where(undefined, np.nan, a[1])
+    def values(node: Expr) -> np.ndarray:
+        points = {key: (1 - share) * left[key][segment] + share * right[key][segment] for key in left}
+        return np.broadcast_to(floats.values([node], points)[0], len(share))
 
-
-def _reciprocal(a: Ends) -> Ends:
-    return _unless((a[0] <= 0) & (a[1] >= 0), (1 / a[1], 1 / a[0]))
-
-
-def _absolute(a: Ends) -> Ends:
-    return np.maximum(np.maximum(a[0], -a[1]), 0), np.maximum(-a[0], a[1])
-
-
-def _integer_power(a: Ends, power: int) -> Ends:
-    if power < 0:
-        return _reciprocal(_integer_power(a, -power))
-    lo, hi = a if power % 2 else _absolute(a)
-    return lo**power, hi**power
-
-
-def _cosine(a: Ends, phase: float = 0.0) -> Ends:
-    lo, hi = a[0] - phase, a[1] - phase
-    least, most = hull(np.cos(lo), np.cos(hi))
-    peak, trough = (np.floor(hi / math.tau - shift) >= lo / math.tau - shift for shift in (0, 0.5))
-    return np.where(trough, -1.0, least), np.where(peak, 1.0, most)
-
-
-def _where(test: Ends, yes: Ends, no: Ends) -> Ends:
-    either = _unless(np.isnan(test[0] + test[1]), hull(*yes, *no))
-    lo, hi = (np.where(test[0] >= 0, yes[i], np.where(test[1] < 0, no[i], either[i])) for i in (0, 1))
-    return lo, hi
-
-
-_RISING: dict[str, Callable[..., Any]] = {
-    "add": np.add, "min": np.minimum, "max": np.maximum, "exp": np.exp, "log": np.log, "sqrt": np.sqrt,
-    "atan": np.arctan, "tanh": np.tanh, "floor": np.floor, "sign": np.sign,
-}  # fmt: skip
-_OTHERS: dict[str, Callable[..., Ends]] = {
-    "neg": lambda a: (-a[1], -a[0]),
-    "sub": lambda a, b: (a[0] - b[1], a[1] - b[0]),
-    "mul": lambda a, b: _corners(np.multiply, a, b),
-    "div": lambda a, b: _corners(np.multiply, a, _reciprocal(b)),
-    "pow": lambda a, b: _unless(a[0] < 0, _corners(np.power, a, b)),
-    "abs": _absolute,
-    "cos": _cosine,
-    "sin": lambda a: _cosine(a, math.pi / 2),
-    "tan": lambda a: _unless(np.floor(a[1] / math.pi - 0.5) >= a[0] / math.pi - 0.5, tuple(map(np.tan, a))),
-    "where": _where,
-}
+    for kink in kinks:
+        v = values(kink)
+        i = np.flatnonzero((np.sign(v[:-1]) * np.sign(v[1:]) < 0) & (segment[:-1] == segment[1:]))
+        zeros = share[i] + (share[i + 1] - share[i]) * (v[i] / (v[i] - v[i + 1]))
+        segment, share = np.insert(segment, i + 1, segment[i]), np.insert(share, i + 1, zeros)
+    v, firsts = values(root), np.searchsorted(segment, np.arange(count))
+    return np.minimum.reduceat(v, firsts), np.maximum.reduceat(v, firsts)

@@ -11,7 +11,7 @@ from reach.expression import Expr, floats, name, names
 from stlset.logic.formula import Formula, Predicate
 from stlset.logic.semantics import Span
 from stlset.traces.recorded.margin import CURVED, LINEAR, shapes, size_of_terms, switch
-from stlset.traces.recorded.ranges import hull, ranges
+from stlset.traces.recorded.ranges import hull, linear_range, ranges
 from stlset.traces.recorded.trace import Trace, is_slope
 
 MAX_EXACT_SEGMENTS = 5_000  # distinct ones, for each predicate; any more stay undecided
@@ -121,7 +121,12 @@ def _signs(margin: Expr, trace: Trace, samples: int) -> Iterator[tuple[Cut, int 
     segments = np.flatnonzero(np.append(ticks[1:] > ticks[:-1], True))
     left, right = ({key: v[segments] for key, v in side.items()} for side in (left, right))
     count = len(segments)
-    lo, hi = ranges([margin], {name(key): hull(left[key], right[key]) for key in keys})[0]
+    kinds = shapes(margin)
+    if kinds[margin] == CURVED:
+        lo, hi = ranges([margin], {name(key): hull(left[key], right[key]) for key in keys})[0]
+    else:
+        kinks = [kink for node in kinds if kinds[node] == LINEAR and (kink := switch(node)) is not None]
+        lo, hi = linear_range(margin, kinks, left, right, count)
     noise = 1e-12 * size_of_terms(margin, trace) + 1e-12 * np.maximum(abs(lo), abs(hi))
     clear = np.broadcast_to(1 * (lo > noise) - 1 * (hi < -noise), count)
     rows = np.column_stack([*left.values(), *right.values(), clear])
@@ -130,7 +135,6 @@ def _signs(margin: Expr, trace: Trace, samples: int) -> Iterator[tuple[Cut, int 
     repeats = (rows[1:] == rows[:-1]).all(axis=1) & still[1:]
     visits = np.flatnonzero(np.append(True, (clear[1:] != clear[:-1]) | ((clear[1:] == 0) & ~repeats)))
     # A straight margin that only touches zero has one pattern, however high its other end is.
-    kinds = shapes(margin)
     straight = kinds[margin] == LINEAR and not any(map(switch, kinds))
     ends = [np.broadcast_to(floats.values([margin], end)[0], count) for end in (left, right)]
     touches = rows.copy()
