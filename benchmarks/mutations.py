@@ -1,6 +1,8 @@
 """Seed one fault at a time in a copy of the trusted core, and see whether the tests notice.
 
 python benchmarks/mutations.py [--jobs N] [WORD ...]    only the faults whose names hold one of the words
+
+A fault in a kernel is tested uncompiled, which is quicker than compiling it.
 """
 
 import argparse
@@ -15,7 +17,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[1]
 COPIED = ("reach", "stlset", "synth", "tests")
-SECONDS = 1800  # for one test file
+SECONDS = 600  # for one test file
 
 
 class Fault(NamedTuple):
@@ -24,130 +26,276 @@ class Fault(NamedTuple):
     new: str
     source: str
     tests: str
+    compiled: bool
 
 
-def faults(source: str, tests: str, *rows: tuple[str, str, str]) -> list[Fault]:
-    """`tests` names a test file of the source's package."""
-    package = source.split("/")[0]
-    return [Fault(*row, f"{source}.py", f"tests/{package}/core/test_{tests}.py") for row in rows]
+def faults(source: str, tests: str, *rows: tuple[str, str, str], compiled: bool = False) -> list[Fault]:
+    """`tests` names a test file of the source's package, as "folder/name"."""
+    path = Path("tests", source.split("/")[0], tests)
+    return [Fault(*row, f"{source}.py", f"{path.parent}/test_{path.name}.py", compiled) for row in rows]
 
 
-FAULTS = [
+ROUNDING = [
     *faults(
-        "reach/core/interval",
-        "interval",
+        "reach/arithmetic/rounding",
+        "arithmetic/interval",
         ("inward rounding", "x - (abs(x) * error + UNDERFLOW)", "x - UNDERFLOW"),
         ("no underflow pad", "abs(x) * error + UNDERFLOW", "abs(x) * error"),
-        ("literal rounded to nearest", "nearest if nearest <= value else", "nearest if True else"),
-        ("sine misses its peak", "peak=0.25", "peak=0.3"),
-        ("reciprocal across zero", "(self.lo > 0) | (self.hi < 0)", "(self.lo != 0) & (self.hi != 0)"),
-        ("zero erases undefined", "UNDEFINED.where(a.undefined | b.undefined, product)", "product"),
+        ("literal rounded to nearest", "nearest if p * bottom <= top * q else", "nearest if True else"),
     ),
     *faults(
-        "reach/core/expansions",
-        "taylor_models",
-        ("no series remainder", "remainder * (1 + _ERROR) + TINY", "remainder * 0 + TINY"),
-        ("Lagrange remainder a power short", "far ** (degree + 1)", "far ** (degree + 2)"),
-    ),
-    *faults(
-        "reach/core/polynomials",
-        "taylor_models",
-        ("truncated terms dropped", "degrees > self.basis.degree, 1,", "degrees > self.basis.degree + 1, 1,"),
-        ("coefficients taken as exact", " + size * forms.error", ""),
-    ),
-    *faults(
-        "reach/core/ranges",
-        "taylor_models",
+        "reach/arithmetic/ends",
+        "arithmetic/interval",
+        ("sine misses its peak", "peak = 0.25 if", "peak = 0.3 if"),
+        ("reciprocal across zero", "not (a[0] > 0 or a[1] < 0)", "not (a[0] != 0 and a[1] != 0)"),
         (
-            "stand-in deviates too little",
-            "(gap - line.offset).magnitude",
-            "0.9 * (gap - line.offset).magnitude",
+            "zero erases undefined",
+            "if is_undefined(a) or (operation < ABS and is_undefined(b)):",
+            "if operation == MUL and b[1] == 0:\n        return 0.0, 0.0\n    if is_undefined(a):",
         ),
+        (
+            "library taken as exact",
+            "_outward(lo, hi, LIBRARY, True, False)",
+            "_outward(lo, hi, 0.0, True, False)",
+        ),
+        ("overflowed middle trusted", "radius if abs(mid) < INFINITY else INFINITY", "radius"),
     ),
     *faults(
-        "reach/core/monomials",
-        "sets",
-        ("polynomial bound too hopeful", "(2.0 - self.even[rest])", "(1.0 - self.even[rest])"),
-    ),
-    *faults("reach/core/generators", "sets", ("fold drops its rest", "directions, box])", "directions])")),
-    *faults(
-        "reach/core/tube",
-        "sets",
-        ("slice taken as exact", "down(both.min(1) - error[:, 0])", "both.min(1)"),
-        ("merge keeps the first point", "self.lo.min(1), starts", "self.lo[:, 0], starts"),
-    ),
-    *faults(
-        "reach/core/signs",
-        "signs",
-        ("sign ignores jumps", "&= value.lo >= 0", "&= True"),
-        ("sign without uniqueness", "below[states.index(key)] = False", "pass"),
-    ),
-    *faults(
-        "reach/core/taylor_step",
-        "flows",
-        ("no time remainder", "(error + remainder)", "(error + 0 * remainder)"),
-        ("no polynomial remainder", "terms.radius.sum(0) + rounding", "rounding"),
-        ("no bulge", "Step(control, before, after, bulge)", "Step(control, before, after, 0 * bulge)"),
-        ("no drift", "error + jnp.where(silent, 0.0, drift)", "error"),
-        ("jump drops its remainder", "image.radius", "0 * image.radius"),
+        "reach/arithmetic/rounding",
+        "core/rounding_terms",
+        ("sums taken as exact", "size * (1 + (terms + 4) * 2.0**-52) + TINY", "size + TINY"),
     ),
     *faults(
         "reach/core/sets",
-        "flows",
-        ("Jacobian taken as exact", "jacobian.radius + roundoff(states)", "roundoff(states)"),
-        ("disturbance constant in a step", " + signals.radius.sum(0)", ""),
+        "core/rounding_terms",
+        ("carried errors not rounded", " + roundoff(states) * abs(jacobian[of, by])", ""),
+        ("channel's radius not rounded", "radius + slack, used", "radius, used"),
     ),
-    *faults("reach/core/stepping", "flows", ("step kept unproved", "valid & inside &", "valid &")),
+    *faults(
+        "reach/core/taylor_step",
+        "core/rounding_terms",
+        ("control points not rounded", "2.0**-52 * models.norm[state, 0] + ", ""),
+        ("inner control points not rounded", "padded(order * rounding,", "padded(0.0,"),
+        ("Jacobian's sum not rounded", "error + roundoff(order) * (size + identity)", "error"),
+    ),
+    *faults(
+        "reach/core/recording",
+        "core/rounding_terms",
+        ("channel not rounded", "slack += error * norm", "pass"),
+    ),
     *faults(
         "reach/core/box_step",
-        "flows",
-        ("box takes the better slope", "slope.lo, slope.hi", "slope.hi, slope.lo"),
-        ("box records the end alone", "now.hull(new)", "new"),
+        "core/rounding_terms",
+        ("box's channel not rounded", "slack += 2 * error * magnitude(ends)", "pass"),
+        ("box's growth taken as exact", "growth, 2.0**-30)", "growth, 2.0**-50)"),
+        ("box's rate overflows", " and abs(rate * step) < INFINITY", ""),
     ),
     *faults(
-        "reach/core/linear_step",
-        "flows",
-        ("linearisation taken as exact", "first * second + over.deviation", "over.deviation"),
-        ("run taken to follow its chord", "jnp.fmin(travelled, 0.25 * bent)", "0 * bent"),
+        "reach/core/monomials",
+        "core/monomials",
+        ("polynomial's bound not rounded", "total[lane] * slack + TINY", "TINY"),
+        ("polynomial's middle not rounded", " + ROUNDING * abs(coefficients[0])", ""),
+        ("polynomial bound too hopeful", "2 - basis.even[m]", "1 - basis.even[m]"),
+        (
+            "linear terms pay twice",
+            "load[factor, lane] += load[m, lane]",
+            "load[factor, lane] = load[m, lane]",
+        ),
     ),
     *faults(
         "reach/core/exponential",
-        "exponential",
-        ("squaring loses its error", "carried + radius @ whole", "carried"),
+        "core/exponential",
+        ("exponential's series not rounded", "_REST + 6 * error", "_REST"),
+        ("squaring loses its error", "carried + spread[i, j]", "carried"),
     ),
     *faults(
-        "reach/core/model",
-        "flows",
+        "reach/core/generators",
+        "core/generators",
+        ("fold drops its rest", "directions * sides, box]", "directions * sides]"),
+    ),
+    *faults(
+        "reach/core/tube",
+        "core/tube",
+        ("slice taken as exact", "largest * roundoff(20 * count)", "0.0"),
+        ("merge keeps the first point", "curves[..., LO].min(1), starts", "curves[:, 0, :, LO], starts"),
+    ),
+]
+TAPE = [
+    *faults(
+        "reach/model/graph",
+        "model/tape",
+        (
+            "saturation loses its offset",
+            "top.get(CONSTANT, ZERO) - ratio *",
+            "top.get(CONSTANT, ZERO) + ratio *",
+        ),
+        ("saturation of unlike sums", "ratios.pop() if len(ratios) == 1 else None", "ratios.pop()"),
+        ("factor loses its coefficient", "scaled(factor, _factored(form)[1])", "factor"),
+        ("divisor loses its coefficient", "scaled(a, 1 / factor)", "a"),
+        ("logistic shifted the wrong way", 'apply("log", k / c)', 'apply("log", c / k)'),
+        ("logistic with a pole", "(enclosed([c, k]).lo > 0).all()", "(enclosed([c]).lo > 0).all()"),
+        ("unlike sums squared", '"square" if a == b', '"square" if a.keys() == b.keys()'),
+        ("zeroth power loses its domain", "summed({CONSTANT: ONE}, scaled(a, ZERO))", "{CONSTANT: ONE}"),
+        (
+            "branches swapped",
+            'summed(c, self.product(self.node("step", a), summed(b, scaled(c,',
+            'summed(b, self.product(self.node("step", a), summed(c, scaled(b,',
+        ),
+    ),
+    *faults(
+        "reach/model/graph",
+        "core/series",
+        ("slope of cos", 'scaled(self.node("sin", a), -ONE)', 'self.node("sin", a)'),
+        ("slope of tanh", "_one_minus(self.plain_product(u, u))", "_one_minus(u)"),
+        ("slope of atan", "self.plain_product(a, a)", "self.plain_product(u, u)"),
+    ),
+    *faults(
+        "reach/model/tape",
+        "model/tape",
+        ("linear form not rounded", "radius + abs(mid) * roundoff(lengths)", "radius"),
+        ("coefficients taken as exact", "np.maximum(ends.hi - mid, mid - ends.lo)", "0"),
+        ("switch the wrong way round", "(time >= at) == rising", "time >= at"),
+    ),
+    *faults(
+        "reach/core/ranges",
+        "model/tape",
+        ("overflowed sum trusted", "-INFINITY if lo == INFINITY else lo - TINY", "lo - TINY"),
+        ("stand-in deviates too little", "= magnitude(subtract(gap", "= 0.9 * magnitude(subtract(gap"),
+        ("kink forgotten on a wider box", "a[0] >= 0 and slope == 1", "slope == 1"),
+    ),
+    *faults(
+        "reach/model/signs",
+        "model/signs",
+        ("sign ignores jumps", "&= value.lo >= 0", "&= True"),
+        ("sign without uniqueness", "below[states.index(key)] = False", "pass"),
+        compiled=True,
+    ),
+    *faults(
+        "reach/model/existence",
+        "model/existence",
+        ("quadratic growth allowed", "rate.up <= 1", "rate.up <= 2"),
+        compiled=True,
+    ),
+]
+SERIES = [
+    *faults(
+        "reach/core/expansions",
+        "core/expansions",
+        ("no series remainder", "remainder * (1 + _ERROR)", "0.0"),
+        ("Lagrange remainder a power short", "for _ in range(degree + 1)", "for _ in range(degree + 2)"),
+        ("remainder at one end", "for end in argument:", "for end in argument[1:]:"),
+        ("table of tanh too low", "0.087", "0.08"),
+    ),
+    *faults(
+        "reach/core/polynomials",
+        "core/series",
+        ("truncated terms dropped", "models.tails[b, j, degree - d]", "models.tails[b, j, degree]"),
+        ("a factor's radius dropped", "lost = models.tails[a, i, degree] *", "lost = 0 *"),
+        ("product not rounded", "roundoff(((k + 1) << degree) + 2)", "0"),
+        ("multiple not rounded", " + models.norm[source, j] * error", ""),
+        ("time step not rounded", "factor, factor * roundoff(0))", "factor, 0.0)"),
+        ("function's remainder dropped", "return radius + remainder", "return radius"),
+        ("middle term of a square doubled", "(2.0 - (2 * j == k))", "2.0"),
+        ("degrees may rise", "min(degree, degrees[k])", "min(basis.degree, degrees[k])"),
+        ("stale coefficients", "state, k + 1, basis.degree)", "state, k + 1, degree)"),
+    ),
+    *faults(
+        "reach/core/gradients",
+        "core/series",
+        ("gradient's radius dropped", "radius * (abs(c) + error) + abs(mid) * error", "abs(mid) * error"),
+        ("gradient ignores its factor's width", " + abs(mid) * error", ""),
+        ("gradient ignores the slope's own", "if is_product or k:", "if is_product:"),
+        ("gradient's time step not rounded", "error = factor * roundoff(0)", "error = 0.0"),
+        ("stale gradient", "            _clear(gradient, state, k + 1)\n", ""),
+        ("ball ignores a factor's width", " + abs(value[a, j, MID]) * y_error", ""),
+        ("signal not scaled", "= ranges.deviation[slot]", "= 1.0"),
+    ),
+]
+STEPS = [
+    *faults(
+        "reach/core/taylor_step",
+        "core/steps",
+        ("no time remainder", "size_of(work.lagrange.value, state, order + 1) + ", ""),
+        ("no polynomial remainder", "padded(radius + rounding,", "padded(rounding,"),
+        ("no bulge", "strays += bend * spread[by]", "pass"),
+        ("no drift", "work.drift[state] if disturbed else 0.0", "0.0"),
+        ("disturbance constant in a step", " + gradient[state, 1, RADIUS, states + signal]", ""),
+        ("step kept unproved", "status = ESCAPED", "pass"),
+    ),
+    *faults(
+        "reach/core/sets",
+        "core/steps",
+        ("Jacobian taken as exact", "(radius[of, by] + roundoff", "(roundoff"),
+    ),
+    *faults(
+        "reach/core/jumps",
+        "core/steps",
+        ("jump drops its remainder", "work.models.radius[of, 1]", "0.0"),
+        ("jump drops its signals", "    add_signals(tape, work.ranges, work.slopes, new)\n", ""),
+    ),
+    *faults(
+        "reach/core/box_step",
+        "core/steps",
+        ("box takes the better slope", "slope[0] if rate > 0", "slope[0] if rate < 0"),
+        ("box records the end alone", "least(old[state, 0], new[state, 0])", "new[state, 0]"),
+        ("box kept unproved", "status = ESCAPED", "pass"),
+        ("box steps over a jump", "in (STEP, FLOOR)", "in (STEP,)"),
+    ),
+    *faults(
+        "reach/core/linear_step",
+        "core/steps",
+        ("linearisation taken as exact", "padded(first * second, 0)", "0.0"),
+        ("reciprocal's error too small", " * magnitude(ends_of(centre.ends, slot))", ""),
+        ("units unchecked", "math.frexp(unit)[0] == 0.5 and ", ""),
+        ("linearised step kept unproved", "status = ESCAPED", "pass"),
+    ),
+    *faults(
+        "reach/core/comparison",
+        "core/steps",
+        ("run taken to follow its chord", "least(sources[i, 2], 0.25 * sources[i, 3])", "0.0"),
+        ("couplings keep their signs", "else abs(metzler[i, j])", "else metzler[i, j]"),
+        ("axes unchecked", "2 * skew if skew < 0.1 else NAN", "0.0"),
+    ),
+    *faults(
+        "reach/core/status",
+        "core/steps",
+        ("step shorter than floats", " and step >= SHORTEST_TIME", ""),
+    ),
+    *faults(
+        "reach/model/prepared",
+        "integration/flows",
         (
             "conserved across a jump",
             "if any(key in event for event in self.events for key in form)",
             "if False",
         ),
+        compiled=True,
     ),
     *faults(
-        "reach/core/tape",
-        "flows",
-        ("switch the wrong way round", "(time >= at) == rising", "time >= at"),
-    ),
-    *faults(
-        "reach/core/clocks",
-        "clocks",
+        "reach/integration/clocks",
+        "integration/clocks",
         ("lag ignored", "up(ends + most)", "up(ends)"),
         ("runs do not meet", "-own / left", "-own / (2 * left)"),
+        compiled=True,
     ),
     *faults(
-        "reach/core/existence",
-        "existence",
-        ("quadratic growth allowed", "rates.up <= 1", "rates.up <= 2"),
-    ),
-    *faults(
-        "reach/core/watch",
-        "pipes",
+        "reach/core/outputs",
+        "pipe",
         ("mean value form too narrow", "result += (slope - weight) * offset", "pass"),
+        compiled=True,
+    ),
+]
+VERDICTS = [
+    *faults(
+        "reach/core/cells",
+        "../stlset/core/plans",
+        ("cut leaves a gap", "Range(at, span.hi)", "Range((at + span.hi) / 2, span.hi)"),
+        ("cut outside its cell", "not span.lo <= at <= span.hi", "False"),
+        compiled=True,
     ),
     *faults(
         "stlset/core/slices",
-        "slices",
+        "core/slices",
         (
             "window ends a slice early",
             "least(signal.lo, first, last)",
@@ -160,48 +308,85 @@ FAULTS = [
         ),
         ("until frees its left side", "hold.copy(), np.minimum(hold, goal)", "hold.copy(), goal.copy()"),
         ("horizon left out", "self.grid.index(self.grid.horizon) + 1", "self.grid.index(self.grid.horizon)"),
+        compiled=True,
     ),
     *faults(
-        "stlset/core/leaves", "slices", ("strict holds at zero", "strict is False", "strict is not None")
+        "stlset/core/leaves",
+        "core/slices",
+        ("strict holds at zero", "strict is False", "strict is not None"),
+        compiled=True,
     ),
     *faults(
         "stlset/core/signals",
-        "tasks",
+        "core/tasks",
         ("hold ignored", "self.task.claim.hold and not self.tube.failure", "False"),
         ("failed tube covers its end", "(starts < self.known_until)", "(starts <= self.known_until)"),
+        compiled=True,
     ),
     *faults(
         "stlset/core/proof",
-        "plans",
-        ("best cell stands for all", "min(leaf.lower(requirement)", "max(leaf.lower(requirement)"),
-        ("cut leaves a gap", "Range(at, span.hi)", "Range((at + span.hi) / 2, span.hi)"),
+        "core/plans",
+        ("best cell stands for all", "min(lower_bound(leaf", "max(lower_bound(leaf"),
+        ("cell without evidence holds", "default=-math.inf", "default=math.inf"),
+        ("refuted without a run", "Verdict.REFUTED if broken else", "Verdict.REFUTED if lower < 0 else"),
+        compiled=True,
+    ),
+    *faults(
+        "stlset/core/plan",
+        "core/plans",
+        ("cell takes another's bounds", "if found.cell != twin.cell", "if False"),
+        ("run takes another's bounds", "if w.evidence.cell != case.task.cell_of(w.run)", "if False"),
+        ("box takes another's bounds", "if found.cell != failing_cell(task, box, run)", "if False"),
+        ("cells missing from a plan", "    if stack:\n        raise", "    if False:\n        raise"),
+        (
+            "scenario missing from a plan",
+            'len(tasks) != len(plan["claims"])',
+            'not (tasks := tasks[: len(plan["claims"])])',
+        ),
+        (
+            "evidence given to the whole set",
+            "        node.evidence.append(",
+            "        cases[0].root.evidence.append(",
+        ),
+        ("failing run leaves its range", "key in box or span.lo <= run.values[key] <= span.hi", "True"),
+        ("one failing box stands for all", "max(worst.values())", "min(worst.values())"),
+        (
+            "last box stands for its requirement",
+            "max(upper, worst.get(task.claim.label(key), upper))",
+            "upper",
+        ),
+        (
+            "box of parameters taken as a point",
+            "box[key] if key in box",
+            "Range(box[key].lo, box[key].lo) if key in box",
+        ),
+        compiled=True,
     ),
 ]
+FAULTS = [*ROUNDING, *TAPE, *SERIES, *STEPS, *VERDICTS]
 
 
-def run(tests: str, fault: Fault | None, scratch: str) -> str:
+def run(tests: str, compiled: bool, fault: Fault | None, scratch: str) -> str:
     """How the tests end on a copy that has the fault: "passed", "failed", or what went wrong."""
     copy = Path(tempfile.mkdtemp(dir=scratch))
     for folder in COPIED:
-        shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / folder, copy / folder)
     shutil.copy(ROOT / "pyproject.toml", copy)
     if fault:
         text = (copy / fault.source).read_text()
         if (count := text.count(fault.old)) != 1:
             return f"its text occurs {count} times"
         (copy / fault.source).write_text(text.replace(fault.old, fault.new))
-    # The cache goes by the compiled program, so a fault never meets the sound one's code.
-    cache = {
-        "JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache",
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
-    }
+    settings = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | ({} if compiled else {"NUMBA_DISABLE_JIT": "1"})
     command = [sys.executable, "-m", "pytest", "-x", "-q", "--tb=no", tests]
     try:
         done = subprocess.run(
-            command, cwd=copy, env=cache | dict(os.environ), capture_output=True, timeout=SECONDS
+            command, cwd=copy, env=os.environ | settings, capture_output=True, timeout=SECONDS
         )
     except subprocess.TimeoutExpired:
         return "timed out"
+    finally:
+        shutil.rmtree(copy)
     return {0: "passed", 1: "failed"}.get(done.returncode, f"pytest exited with {done.returncode}")
 
 
@@ -211,14 +396,14 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     chosen = [f for f in FAULTS if not options.words or any(word in f.name for word in options.words)]
-    files, caught = sorted({fault.tests for fault in chosen}), 0
+    files, caught = sorted({(fault.tests, fault.compiled) for fault in chosen}), 0
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
-        baseline = dict(zip(files, pool.map(lambda tests: run(tests, None, scratch), files), strict=True))
+        baseline = dict(zip(files, pool.map(lambda tests: run(*tests, None, scratch), files), strict=True))
 
         def verdict(fault: Fault) -> str:
-            if baseline[fault.tests] != "passed":
-                return f"without the fault: {baseline[fault.tests]}"
-            end = run(fault.tests, fault, scratch)
+            if (end := baseline[fault.tests, fault.compiled]) != "passed":
+                return f"without the fault: {end}"
+            end = run(fault.tests, fault.compiled, fault, scratch)
             return {"failed": "caught", "passed": "MISSED"}.get(end, end)
 
         print("| Fault | In | Tests | Result |\n|---|---|---|---|")
