@@ -5,8 +5,6 @@ candidate is tested accurately, and the worst runs join those that it is scored 
 counterexamples. The prover is compiled ahead, as it is for `solve`.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.optimize import differential_evolution
 
@@ -20,20 +18,12 @@ from synth.solving import METHODS
 from synth.solving.objective import Objective
 from synth.solving.stages import StagedTraining
 from synth.solving.state import SearchState
-from synth.solving.warm_up import warming_up
 
 CANDIDATES, BLOCK, RUNS = 96, 16, 8
 GENERATIONS, STRETCHES = 50, 8  # before each proof, which takes about as long as the default's training
 
 
 def evolve(problem: Problem, seed: int, gap: float, deadline: Deadline) -> Outcome | None:
-    with warming_up(problem, deadline) as await_prover:
-        return _evolve(problem, seed, gap, deadline, await_prover)
-
-
-def _evolve(
-    problem: Problem, seed: int, gap: float, deadline: Deadline, await_prover: Callable[[], object]
-) -> Outcome | None:
     objective, random = Objective(problem), np.random.default_rng(seed)
     training = StagedTraining(objective, METHODS["default"], SearchState([]), seed)
     training.begin(None)
@@ -70,7 +60,6 @@ def _evolve(
             continue
         hints = [objective.run(i, tests[margins[:, i].argmin()]) for i in margins.min(axis=0).argsort()]
         claims, _ = problem.bound(space.exact(found.x))
-        await_prover()
         outcome = prove(claims, gap=gap, seed=seed, hints=hints, deadline=deadline)
         if example := outcome.counterexample:
             runs = np.vstack([objective.point(example.scenario, example.run, random), runs[:-1]])

@@ -121,7 +121,7 @@ def examine_all(names: list[str], seed: int, effort: float, stop: float) -> list
 
 
 def _pin(cores: Any) -> None:
-    """JAX and BLAS would otherwise run a thread for every core in every worker."""
+    """BLAS would otherwise run a thread for every core in every worker."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {cores.get()})
 

@@ -111,13 +111,11 @@ def warm_trials(path: Path, variant: str, given: argparse.Namespace) -> Iterator
     from synth.solving.objective import Objective
     from synth.solving.stages import StagedTraining
     from synth.solving.state import SearchState
-    from synth.solving.warm_up import compile_prover
 
     objective, chosen = Objective(synth.load(path)), method(variant, path.stem)
     first = StagedTraining(objective, chosen, SearchState([]), 0)
     first.begin(None)
     first.trainer.measure(first.template(), first.random())
-    compile_prover(objective.problem)
     for seed in range(given.seeds):
         training = StagedTraining(
             objective, chosen, SearchState(list(chosen.explore), grids=first.state.grids), seed

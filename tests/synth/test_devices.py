@@ -7,7 +7,6 @@ import pytest
 
 import synth
 from reach.runtime import compiler_options
-from stlset.search.falsify import falsify
 from synth.solving import solve
 
 
@@ -31,7 +30,7 @@ def for_gpu(monkeypatch):
     return texts
 
 
-def test_training_and_the_falsifier_lower_for_a_gpu(for_gpu):
+def test_training_lowers_for_a_gpu(for_gpu):
     problem = synth.Problem(
         horizon=1,
         initial={"x": [1, 2]},
@@ -41,6 +40,5 @@ def test_training_and_the_falsifier_lower_for_a_gpu(for_gpu):
         spec="always[1,1] (0.1 <= x <= 0.7)",
     )
     result = solve(problem, gap=math.inf)
-    falsify(problem.claims[0].bind(result.parameters), 0)
-    assert result.verdict == "proved" and len(for_gpu) >= 3
+    assert result.verdict == "proved" and any("Trainer" in str(function) for function in for_gpu)
     assert not any("lapack" in text or "callback" in text for text in for_gpu.values())

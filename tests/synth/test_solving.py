@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 from fractions import Fraction
 
-import jax
 import numpy as np
 import pytest
 
@@ -14,7 +13,7 @@ from reach.errors import InputError
 from reach.model.ensemble import Run
 from stlset.outcome import Counterexample, Outcome, Verdict
 from synth.calls.tolerance import verify_within
-from synth.solving import METHODS, checkpoint, loop, paper_method, solve, warm_up
+from synth.solving import METHODS, checkpoint, loop, paper_method, solve
 
 DECAY = {"horizon": 2, "initial": {"x": [1, 2]}, "dynamics": {"x": "-k*x"}, "parameters": {"k": [0.1, 10]}}
 # The ends 2*exp(-k) and exp(-k) are equally far from their limits where exp(-k) = 1/4.
@@ -101,17 +100,6 @@ def test_a_goal_gives_way_until_its_margin_can_be_proved(monkeypatch):
     result = solve(synth.Problem(**DECAY, spec="always[1,1] (x <= 0.625)", minimize="k"))
     assert result.verdict == "proved" and result.values["k"] < 1.1 * math.log(2 / 0.625)
     assert len(efforts) == 2 and efforts[0] < efforts[1]
-
-
-def test_after_a_warm_up_the_proof_compiles_nothing(caplog):
-    problem = synth.Problem(**DECAY | {"dynamics": {"x": "-k*atan(x)^3 - k*x"}}, spec="always[1,2] (x <= 1)")
-    with jax.log_compiles():
-        warm_up.compile_prover(problem)
-        assert "Compiling" in caplog.text
-        caplog.clear()
-        claims, hints = problem.bound({"k": Fraction(3, 2)})[0], [(None, Run({"x": Fraction(2)}))]
-        assert loop.prove(claims, hints=hints).verdict == "proved"
-    assert "Compiling" not in caplog.text
 
 
 def test_an_impossible_problem_is_infeasible_or_names_what_blocks_it(monkeypatch):

@@ -13,14 +13,23 @@ from reach import Ensemble, Event, InputError, System, flowpipe
 from reach.core.cells import Node
 from reach.integration.integrate import integrate
 from reach.integration.settings import Settings
+from reach.model.ensemble import Run
 from reach.model.system import Range
 from reach.pipe import all_outputs
 from reach.search.pool import spread
 from stlset import check, prove
 from stlset.core import task as task_module
 from stlset.core.listed_steps import packed, unpacked
-from stlset.core.plan import conclude_search, evidence, repeat, repeat_infeasible
-from stlset.core.proof import Case
+from stlset.core.plan import (
+    conclude_infeasible,
+    conclude_search,
+    evidence,
+    failing_cell,
+    parameter_tasks,
+    repeat,
+    repeat_infeasible,
+)
+from stlset.core.proof import Case, Evidence, Witness
 from stlset.core.task import Attempt, Task
 from stlset.search.infeasible import prove_infeasible
 from tests.stlset.core.claims import claim, line
@@ -172,3 +181,38 @@ def test_check_reads_the_flowpipe_it_is_given(monkeypatch):
     assert cells and all(span.lo == span.hi for cell in cells for span in cell.values())
     assert check("always (x + y <= 2.9)", pipe).verdict == "refuted"
     assert check("always[1,2] (x <= 0.7)", pipe).verdict == "refuted"
+
+
+def test_a_plan_needs_a_part_for_each_scenario():
+    with pytest.raises(InputError):
+        repeat(list(CLAIMS.values()), proof("proved").plan, spread, None)
+
+
+@pytest.mark.parametrize("uppers", [(-1.0, 0.5), (0.5, -1.0), (-1.0, 0.0)])
+@pytest.mark.parametrize("keys", [("low", "low"), ("low", "high")])
+def test_every_box_of_parameters_must_fail(keys, uppers):
+    (task,) = parameter_tasks(band(0.5), GAIN)
+    run = Run({"x": 1, "k": 0})
+    found = (
+        Evidence(failing_cell(task, GAIN, run), None, {k: (-9.0, hi)}, None)
+        for k, hi in zip(keys, uppers, strict=True)
+    )
+    leaves = [(GAIN, task, run, each) for each in found]
+    assert conclude_infeasible(leaves).verdict == "unknown"
+    assert conclude_infeasible([leaves[uppers.index(-1)]]).verdict == "infeasible"
+
+
+def test_a_failing_run_takes_its_whole_box_of_parameters():
+    (task,) = parameter_tasks(band(0.5), GAIN)
+    assert failing_cell(task, GAIN, Run({"x": 1, "k": 0})) == {"x": (1, 1), "k": (0, 4)}
+
+
+def test_a_search_cannot_lend_one_box_or_run_the_bounds_of_another():
+    (task,) = parameter_tasks(band(0.5), GAIN)
+    found = evidence(
+        task, failing_cell(task, {"k": Range.of((0, 1))}, run := Run({"x": 1, "k": 0})), Attempt(), None, None
+    )
+    with pytest.raises(ArithmeticError):
+        conclude_infeasible([(GAIN, task, run, found)])
+    with pytest.raises(ArithmeticError):
+        conclude_search([Case(task, Node(task.ranges), [Witness(run, found)])])

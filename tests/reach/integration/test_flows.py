@@ -1,7 +1,4 @@
-"""Tubes of each method contain the true runs, and are tight.
-
-Models come from a few templates, because the same structure with other coefficients reuses one program.
-"""
+"""Tubes of each method contain the true runs, and are tight."""
 
 import itertools
 import math
@@ -14,12 +11,12 @@ import pytest
 from pytest import approx
 
 from reach import Ensemble, Event, Steps, System
-from reach.integration.methods import TaylorMethod
 from reach.control.strides import Progress, Stretch
+from reach.integration.methods import TaylorMethod
 from reach.model.system import Range
 from reach.pipe import all_outputs
-from tests.reach.core.exact import corners, integrated
-from tests.reach.core.runs import BOX, COARSE, COARSE_BOX, COARSE_LINEAR, FINE, LINEAR, Enclosure
+from tests.reach.exact import corners, integrated
+from tests.reach.runs import BOX, COARSE, COARSE_BOX, COARSE_LINEAR, FINE, LINEAR, Enclosure
 
 POLYNOMIAL = {"x": "{a}*x + {b}*y + {c}*x^2 + {d}*x*y + {e}", "y": "{f}*x + {g}*y + {h}*x^2 + {i}*x*y + {j}"}
 RATIONAL = {"x": "{a}/(1 + y^2) + {b}*x/(3 + x) + {c}*x", "y": "{d}*sqrt(4 + x) + {e}*(3 + y)^-1.5 + {f}*y"}
@@ -44,7 +41,7 @@ def drawn(template, rng):
 
 
 def enclosure(dynamics, x, y, horizon, settings, start=0, **sections):
-    """Starts are ranges even where they are points, which keeps the program the same."""
+    """Starts are ranges even where they are points, so that no state is written out."""
     x, y = (Range.of(span if isinstance(span, tuple) else (span, span)) for span in (x, y))
     around = {
         key: span if span.lo < span.hi else (span.lo, span.lo + 1) for key, span in (("x", x), ("y", y))
@@ -73,7 +70,6 @@ taylor_and_box = pytest.mark.parametrize("settings", [COARSE, BOX], ids=["taylor
 
 
 def sharper(settings):
-    """Shorter steps with the same program."""
     return replace(settings, tolerance=1e-8, rough_segments=1024) if settings is COARSE else settings
 
 

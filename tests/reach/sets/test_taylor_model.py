@@ -3,26 +3,22 @@
 import itertools
 import math
 from fractions import Fraction
-from functools import cache, partial
+from functools import cache
 
-import jax
 import numpy as np
 import pytest
 
-from reach import InputError, Interval, TaylorModel
+from reach import InputError, TaylorModel
 from reach.core.monomials import basis
-from reach.core.series import Ball
-from reach.core.tape import lower
 from reach.expression import expression
-from reach.sets.taylor_model import image
-from tests.reach.core.exact import corners, holds, monomials, mp, real
+from tests.reach.exact import corners, holds, monomials, mp, real
 
 SMOOTH = [
     "x + y", "x/10 - y/3", "x*y", "x^2", "x^5", "1/x", "x/y", "x/(x + 3)", "x^-2", "sqrt(x)", "x^1.5",
     "x^-0.75", "x^y", "exp(x)", "log(x)", "sin(x)", "cos(x)", "tan(x/4)", "tanh(x)", "atan(x)",
     "exp(sin(x*y))", "3*y*(2*x + 1)/(5*x + 4)", "(3/(x + 2))*(5*x*y)", "1/(3*x*y)", "y/(2 + 3*exp(x))",
 ]  # fmt: skip
-ROUGH = ["abs(x)", "min(x, y)", "max(x, 1)", "floor(x)", "where(x, y, 2)"]
+ROUGH = ["abs(x)", "min(x, y)", "max(x, 1)", "floor(x)", "where(x, y, 2)", "sign(x)"]
 FORMULAS = SMOOTH + ROUGH
 CENTRES = [0, 1e-200, 1e-9, 0.1, 1, -1, 2.5, -7, 30, 700, 1e9, -1e150]
 WIDTHS = [0, 1e-300, 1e-12, 1e-3, 0.3, 0.9, 4, 1e6]
@@ -33,7 +29,7 @@ SHRINKING = 1e-2, 5e-3
 @cache
 def cases(degree):
     """Coefficients [case, monomial, (x, y)] and remainders. The last cases are plain and ever narrower."""
-    rng, size = np.random.default_rng(degree), basis(2, degree).size
+    rng, size = np.random.default_rng(degree), len(basis(2, degree).even)
     spans = [*itertools.product(CENTRES, WIDTHS), *((1.3, width) for width in SHRINKING)]
     mid, radius = np.zeros((len(spans), size, 2)), np.zeros((len(spans), 2))
     for i, (centre, width) in enumerate(spans):
@@ -41,42 +37,42 @@ def cases(degree):
         if i % 3 == 0 and width not in SHRINKING:
             mid[i, 1:] += rng.uniform(-1, 1, (size - 1, 2)) * min(width, 1) / size
             radius[i] = min(width, 1) / 10
-    return Ball(mid, radius)
+    return mid, radius
 
 
 @cache
-def images(degree):
-    tape, variables = lower(list(map(expression, FORMULAS)), "xy", {}, slopes=False).tape, cases(degree)
-    box = basis(2, degree).bounds(variables.mid.swapaxes(1, 2)) + Interval(
-        -variables.radius, variables.radius
-    )
-    with jax.enable_x64(True):
-        program = jax.jit(jax.vmap(partial(image, basis(2, degree)), in_axes=(None, 0, 0)))
-        return jax.device_get(program(tape, box, variables))
+def images(text, degree):
+    """The model of the formula in each case."""
+    layout, root = basis(2, degree), expression(text)
+    return [
+        TaylorModel.of(root, {key: TaylorModel(layout, mid[:, i], radius[i]) for i, key in enumerate("xy")})
+        for mid, radius in zip(*cases(degree), strict=True)
+    ]
 
 
 @pytest.mark.parametrize("degree", [1, 4])
-def test_images_contain_the_function_under_jit_and_vmap(degree):
-    (found, _), given, checked = images(degree), cases(degree), np.zeros(len(FORMULAS))
+@pytest.mark.parametrize("text", FORMULAS)
+def test_images_contain_the_function(text, degree):
+    checked = 0
     for point, side in zip(POINTS, itertools.cycle([1, -1])):
-        terms = monomials(basis(2, degree), [mp.mpf(e) for e in point])
-        for case, (mid, radius) in enumerate(zip(*found, strict=True)):
-            x, y = (mp.fdot(terms, given.mid[case, :, i]) + side * given.radius[case, i] for i in (0, 1))
-            for i in np.flatnonzero(np.isfinite(radius) & np.isfinite(mid).all(0)):
-                truth = real(FORMULAS[i], x=x, y=y)
-                assert truth is not None, (FORMULAS[i], x, y)
-                assert abs(truth - mp.fdot(terms, mid[:, i])) <= float(radius[i]), (FORMULAS[i], x, y)
-                checked[i] += 1
-    assert checked.min() >= 30 * len(POINTS)
+        terms = monomials([mp.mpf(e) for e in point], degree)
+        for model, mid, radius in zip(images(text, degree), *cases(degree), strict=True):
+            if np.isfinite([*model.coefficients, model.remainder]).all():
+                x, y = (mp.fdot(terms, mid[:, i]) + side * radius[i] for i in (0, 1))
+                truth, checked = real(text, x=x, y=y), checked + 1
+                assert truth is not None, (x, y)
+                assert abs(truth - mp.fdot(terms, model.coefficients)) <= model.remainder, (x, y)
+    assert checked >= 30 * len(POINTS)
 
 
 @pytest.mark.parametrize("degree", [1, 4])
-def test_remainders_shrink_with_the_power_above_the_degree(degree):
-    found, defined = images(degree)
-    wide, narrow = found.radius[-2:]
-    assert defined[-2:].all() and not defined[0]
-    assert (narrow <= 1.2 * wide / 2 ** (degree + 1) + 1e-11 * (1 + abs(found.mid[-1, 0]))).all()
-    assert (wide < 100 * SHRINKING[0] ** (degree + 1)).all()
+@pytest.mark.parametrize("text", FORMULAS)
+def test_remainders_shrink_with_the_power_above_the_degree(text, degree):
+    wide, narrow = images(text, degree)[-2:]
+    assert narrow.remainder <= 1.2 * wide.remainder / 2 ** (degree + 1) + 1e-11 * (
+        1 + abs(narrow.coefficients[0])
+    )
+    assert wide.remainder < 100 * SHRINKING[0] ** (degree + 1)
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,13 @@ from scipy.integrate import solve_ivp
 mp = mpmath.mp.clone()
 mp.prec = 240
 FUNCTIONS = ("sin", "cos", "tan", "atan", "tanh", "exp", "log", "sqrt", "floor")
+_SWITCHES = {"where": lambda c, a, b: a if c >= 0 else b, "sign": lambda a: int(a > 0) - int(a < 0)}
 
 
 def function(text, library=mp):
     """The formula as a function of keywords. With mpmath, write only decimals that floats hold exactly."""
     code = compile(text.replace("^", "**"), "<formula>", "eval")
-    scope = {key: getattr(library, key) for key in FUNCTIONS} | {"where": lambda c, a, b: a if c >= 0 else b}
+    scope = {key: getattr(library, key) for key in FUNCTIONS} | _SWITCHES
     return lambda **values: eval(code, scope, values)
 
 
@@ -38,8 +39,25 @@ def fractions(array):
     return np.vectorize(Fraction, otypes=[object])(array)
 
 
-def monomials(basis, point):
-    return np.array([math.prod(point[i] for i in monomial) for monomial in basis.monomials], dtype=object)
+def monomials(point, degree):
+    """Their values, by degree and then in the order of a dictionary."""
+    groups = (itertools.combinations_with_replacement(point, d) for d in range(degree + 1))
+    return np.array([math.prod(factors) for group in groups for factors in group], dtype=object)
+
+
+def support(generators, directions):
+    """How far the columns reach along each direction, exactly."""
+    return abs(fractions(directions) @ fractions(generators)).sum(1)
+
+
+def normals(generators):
+    """In the plane, a zonotope holds another if it reaches as far along these."""
+    return generators[::-1].T * [1, -1]
+
+
+def bernstein(points, s):
+    n = len(points) - 1
+    return sum(math.comb(n, j) * s**j * (1 - s) ** (n - j) * Fraction(p) for j, p in enumerate(points))
 
 
 def corners(count):

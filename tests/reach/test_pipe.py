@@ -13,6 +13,8 @@ from reach.core.cells import Node
 from reach.integration.integrate import integrate
 from reach.integration.settings import Settings
 from reach.pipe import Enclosed, all_outputs
+from stlset import prove
+from tests.stlset.core.claims import claim
 
 QUANTITIES = {
     "energy": "x^2 + y^2",
@@ -59,6 +61,22 @@ def test_nonlinear_quantities_keep_correlations(time):
         assert_tight(rotation().bounds(key, time), values.min(), values.max(), 0.06)
     change = x**2 - (1 + 0.1 * a + 0.01 * b) ** 2
     assert_tight(rotation().bounds("x^2 - at(x, 0)^2", time), change.min(), change.max(), 0.15)
+
+
+def test_the_bounds_of_a_new_expression_are_its_own():
+    pipe = flowpipe(System({"x": "-x", "y": "1"}), {"x": (1, 2), "y": (10, 11)}, 1)
+    assert_tight(pipe.bounds("y^2", 1), 121, 144, 0.5)
+    assert_tight(pipe.bounds("x^2", 0), 1, 4, 0.5)
+
+
+@pytest.mark.parametrize("horizon", ["1e-307", "1e-280", "1e-250"])
+def test_a_tiny_horizon_never_loses_the_motion(horizon):
+    end = Fraction(horizon)
+    pipe = flowpipe(System({"x": "1e300"}), {"x": 0}, end)
+    lo, hi = pipe.bounds("x", end)
+    assert lo <= 10**300 * end <= hi and pipe.complete == (horizon == "1e-250")
+    task = claim({"low": f"always (x <= {float(10**299 * end)})"}, {"x": "1e300"}, {"x": 0}, end)
+    assert prove([task], effort=0.05).verdict == ("refuted" if pipe.complete else "unknown")
 
 
 def pipe_of(ensemble, *parts):

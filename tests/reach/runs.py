@@ -8,7 +8,7 @@ from reach.integration.integrate import integrate
 from reach.integration.settings import Settings
 from reach.pipe import all_outputs
 
-# Long steps of low order, so that every term of the error matters. Each degree and order is compiled anew.
+# Long steps of low order, so that every term of the error matters.
 COARSE = Settings(degree=2, order=2, tolerance=0.01, segments=2, rough_segments=4)
 FINE = Settings(degree=4)
 LINEAR = Settings("linear", tolerance=1e-5)
@@ -42,7 +42,10 @@ class Enclosure:
             if values and slopes.size:
                 spans = ((values[k], float(lo), float(hi)) for k, (lo, hi) in self.cell.items())
                 place = [(2 * x - lo - hi) / (hi - lo or 1) for x, lo, hi in spans]
-                away = abs(run[key] - centre[:, i] - slopes[:, i] @ np.take(place, self.tube.variables)) - radius[:, i]
+                away = (
+                    abs(run[key] - centre[:, i] - slopes[:, i] @ np.take(place, self.tube.variables))
+                    - radius[:, i]
+                )
                 assert (away <= allowed).all(), (key, values, self.times[away.argmax()], away.max())
 
     def final(self, row=0):

@@ -1,17 +1,18 @@
-"""Every interval operation contains the exact value, in NumPy and compiled, and is tight."""
+"""Every interval operation contains the exact value, as plain Python and compiled, and is tight."""
 
 import math
 import operator
 from fractions import Fraction
 from functools import cache
 
-import jax
 import numpy as np
 import pytest
 
-from reach.arithmetic.interval import EVERYTHING, LARGEST, UNDEFINED, Interval, enclose
+from reach.arithmetic.ends import around, ball
+from reach.arithmetic.interval import EVERYTHING, UNDEFINED, Interval, enclose
+from reach.arithmetic.rounding import LARGEST
 from reach.expression import expression
-from tests.reach.core.exact import holds, mp, real
+from tests.reach.exact import holds, mp, real
 
 SIZES = [
     2.0**-1022,
@@ -32,7 +33,7 @@ SIZES = [
 ]
 ENDS = np.array([0, *SIZES, *(-x for x in SIZES)], dtype=float)
 AWKWARD, ORDINARY = slice(0, 500), slice(500, 700)
-MODES = ("numpy", "jit", "vmap")
+MODES = ("scalars", "arrays")
 
 RATIONAL = {
     "a + b": operator.add,
@@ -54,13 +55,14 @@ OPERATIONS = RATIONAL | {
     "min(a, b)": Interval.min,
     "max(a, b)": Interval.max,
     "a^b": operator.pow,
+    "sign(a)": lambda a, b: enclose([expression("sign(a)")], {expression("a"): a})[0],
     "where(a, b, 1)": lambda a, b: a.choose(b, Interval(1.0)),
     **{
         f"{key}(a)": lambda a, b, key=key: getattr(a, key)()
         for key in ("sqrt", "exp", "log", "sin", "cos", "tan", "tanh", "atan", "floor")
     },
 }
-# Compilers regroup constants and rewrite pairs of functions.
+# Compilers may regroup constants and rewrite pairs of functions.
 CHAINS = {
     "a + 10^16 + 1": lambda a, b: a + 10**16 + 1,
     "exp(a)*exp(b)": lambda a, b: a.exp() * b.exp(),
@@ -90,11 +92,10 @@ def everything(ends):
 
 @cache
 def results(mode):
-    if mode == "numpy":
+    if mode == "arrays":
         return everything(operands())
-    with jax.enable_x64(True):
-        program = jax.vmap(everything, in_axes=-1) if mode == "vmap" else everything
-        return jax.device_get(jax.jit(program)(operands()))
+    cases = [everything(ends) for ends in np.moveaxis(operands(), -1, 0)]
+    return {key: np.array([case[key] for case in cases]).T for key in cases[0]}
 
 
 def inside(lo, hi, turning_points):
@@ -177,8 +178,18 @@ def test_constants_in_formulas():
 
 def test_a_ball_covers_its_interval():
     lo, hi = operands()[0][:, np.isfinite(operands()[0]).all(0)]
-    for low, high, mid, radius in zip(lo, hi, *Interval(lo, hi).ball(), strict=True):
-        assert max(Fraction(high) - Fraction(mid), Fraction(mid) - Fraction(low)) <= float(radius)
+    for low, high, *found in zip(lo.tolist(), hi.tolist(), *Interval(lo, hi).ball(), strict=True):
+        for mid, radius in found, ball((low, high)):
+            assert max(Fraction(high) - Fraction(mid), Fraction(mid) - Fraction(low)) <= float(radius)
+
+
+def test_a_middle_that_overflowed_bounds_nothing():
+    assert not around(math.inf, 1.0)[0] > -math.inf and not around(-math.inf, 1.0)[1] < math.inf
+
+
+def test_a_product_of_an_expression_with_itself_is_a_square():
+    (found,) = enclose([expression("a*a")], {expression("a"): Interval(-1.0, 2.0)})
+    assert found.lo == 0 and 4 <= found.hi < 4.001
 
 
 def test_a_second_enclosure_tightens_but_never_defines():

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from reach import Ensemble, Event, InputError, System
-from reach.integration.clocks import in_real_time
 from reach.arithmetic.interval import Interval
+from reach.core.tube import HI, LO, Tube, flat_curves
+from reach.integration.clocks import in_real_time
 from reach.integration.settings import Settings
-from reach.core.tube import Curves, Tube
-from tests.reach.core.exact import integrated
-from tests.reach.core.runs import LINEAR, Enclosure
+from tests.reach.exact import integrated
+from tests.reach.runs import LINEAR, Enclosure
 
 PLAIN = Settings(degree=2, order=4, tolerance=1e-6)
 CLOCKS = replace(PLAIN, clocks=True)
@@ -74,13 +74,15 @@ def test_forcing_follows_each_runs_real_time():
 def tube(lags, failure=None):
     """Segments of length 1, then an instant. A segment's value is its index."""
     lags, count = np.array(lags, dtype=float), len(lags)
-    ends = (np.stack([np.arange(count), side], axis=1)[:, None] for side in lags.T)
+    ends = (np.stack([np.arange(count), side], axis=1) for side in lags.T)
     ticks = np.array([*range(count), count - (failure is None)], dtype=object)
-    return Tube(ticks, 1, Curves.flat(Interval(*ends)), failure, 0, 0.0, np.zeros(2), np.zeros((2, 0)))
+    return Tube(
+        ticks, 1, flat_curves(Interval(*ends)), failure, 0, 0.0, np.zeros(0), np.zeros(2), np.zeros((2, 0))
+    )
 
 
 def windows(found):
-    return list(zip(found.curves.lo[:, 0, 0], found.curves.hi[:, 0, 0], strict=True))
+    return list(zip(found.curves[:, 0, 0, LO], found.curves[:, 0, 0, HI], strict=True))
 
 
 def test_a_real_time_takes_every_segment_that_may_reach_it():
