@@ -253,6 +253,11 @@ def test_a_jump_sets_a_tiny_state_of_a_stiff_model_moving(run):
     assert run(model, "x", [4]) == pytest.approx([1 - 1 / math.e])
 
 
+def test_an_unstable_rest_at_zero_survives_stiff_steps(run):
+    model = "x = 0; x' = 53*x; y = 1; y' = 1.1e6*(cos(time) - y) + 3.7e11*x"
+    assert run(model, "x", [9]).tolist() == [0]
+
+
 def test_a_pending_concentration_is_set_in_the_compartment_as_it_is_by_then(run):
     model = "compartment V = 1; species $X in V = 4; c = 0; c' = 1\n"
     model += "at c > 1, priority=2: V = 2; at c > 1, priority=1: X = X + 1"

@@ -161,6 +161,9 @@ def _correct(solver: Solver) -> float:
                 unknowns[i] += _INTO[k, j] * stages[_COUNT + j, i]
         solve(solver.factors, k, solver.pivots, k, size, unknowns)
         for i in range(size):
+            # Pivoting leaves rounding noise in a state that rests at 0, which may be an unstable rest.
+            if solver.path[0, i] == 0 and stages[_COUNT, i] == 0 and stages[2 * _COUNT - 1, i] == 0:
+                continue
             for j in range(_COUNT):
                 stages[j, i] += (_BACK[j, k] * unknowns[i]).real
             change = most(change, (abs(unknowns[i].real) + abs(unknowns[i].imag)) * solver.vectors[WEIGHT, i])
