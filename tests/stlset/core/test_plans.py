@@ -214,5 +214,7 @@ def test_a_search_cannot_lend_one_box_or_run_the_bounds_of_another():
     )
     with pytest.raises(ArithmeticError):
         conclude_infeasible([(GAIN, task, run, found)])
+    task = Task(CLAIMS["refuted"])
+    found = evidence(task, task.cell_of(Run({"x": Fraction(5, 2)})), Attempt(), None, None)
     with pytest.raises(ArithmeticError):
-        conclude_search([Case(task, Node(task.ranges), [Witness(run, found)])])
+        conclude_search([Case(task, Node(task.ranges), [Witness(Run({"x": Fraction(0)}), found)])])
