@@ -12,6 +12,7 @@ import numpy as np
 
 from reach.arithmetic.interval import UNDEFINED, Array, Interval, enclose, enclose_node, enclosed
 from reach.arithmetic.rounding import TINY, quietly, roundoff
+from reach.core.branched import Parts
 from reach.core.sets import Channels
 from reach.core.tube import Slices, Tube
 from reach.errors import InputError
@@ -60,8 +61,14 @@ class Outputs:
             for node in self._dependent()
         }
 
-    def bounds(self, tube: Tube, slices: Slices, pieces: int = 1) -> Interval:
-        """Shaped [expression, slice]. With `pieces`, each channel's range is also divided that many times."""
+    def bounds(self, tube: Tube | None, slices: Slices, pieces: int = 1) -> Interval:
+        """Shaped [expression, slice]. With `pieces`, each channel's range is also divided that many times.
+
+        Without the tube, at() is undefined.
+        """
+        return slices.united(self._on_parts(tube, slices, pieces))
+
+    def _on_parts(self, tube: Tube | None, slices: Slices, pieces: int = 1) -> Interval:
         count = len(slices.segment)
         values, affine = self._readings(tube, slices, bool(self._gradients))
 
@@ -87,6 +94,11 @@ class Outputs:
 
     def gradient(self, index: int, tube: Tube, slices: Slices) -> tuple[Array, float]:
         """Guesses, on one slice, of an expression's slopes across the cell and its distance from linear."""
+        if len(slices.segment) != 1:
+            lowest = np.argsort(self._on_parts(tube, slices).lo[index])[:1]
+            if not len(lowest):
+                return np.zeros(tube.influence.shape[1]), math.inf
+            slices = Slices(slices.curves, *(x[lowest] for x in (slices.segment, slices.begin, slices.end)))
         values, affine = self._readings(tube, slices, True)
         centres, root = {key: Interval(x.ball()[0]) for key, x in values.items()}, self.roots[index]
         slopes, curvature = np.zeros(len(tube.variables)), 0.0
@@ -98,20 +110,23 @@ class Outputs:
         by_range[tube.variables] = np.nan_to_num(slopes)
         return by_range, float(curvature)
 
-    def _readings(self, tube: Tube, slices: Slices, correlated: bool) -> tuple[dict[Expr, Interval], dict]:
+    def _readings(self, tube: Tube | None, slices: Slices, correlated: bool) -> tuple[dict[Expr, Interval], dict]:
         """The bounds of everything that the expressions name and, if asked, the channels' affine forms."""
         values = self._values(tube, slices) | self._disturbances
         affine = self._affine(slices) if correlated else {}
         for key, (source, time) in self._pinned.items():
             values[key] = self._disturbances.get(source, UNDEFINED)
-            if source not in self._disturbances and (instant := _instant(tube, time)):
-                values[key] = self._values(tube, instant)[source]
-                affine[key] = self._affine(instant)[source]
+            if source not in self._disturbances and tube and (instant := _instant(tube, time)):
+                values[key] = instant.united(self._values(tube, instant)[source])
+                if len(instant.segment) == 1:
+                    affine[key] = self._affine(instant)[source]
         return values, affine
 
-    def _values(self, tube: Tube, slices: Slices) -> dict[Expr, Interval]:
+    def _values(self, tube: Tube | None, slices: Slices) -> dict[Expr, Interval]:
         box = slices.bounds().meet(self._limits)
         values = {key: box[:, i] for i, key in enumerate(self._channels.values())}
+        if tube is None or isinstance(slices, Parts):
+            return values
         # An input's levels are exact, which decides premises such as `inducer > 0`.
         for key, steps in self.model.ensemble.system.inputs.items():
             channel = self._channels.get(((key, ONE),))

@@ -71,6 +71,11 @@ class Tube:
     def reached(self) -> Fraction:
         return Fraction(self.ticks[-1], self.unit)
 
+    @property
+    def branches(self) -> list[Tube]:
+        """Tubes such that every run stays within one of them."""
+        return [self]
+
     def cut(self, starts: Array, ends: Array, unit: int) -> Slices:
         """Slices in ticks of 1/`unit`, a multiple of ours. Each must lie within one segment."""
         ticks = self.ticks * (unit // self.unit)
@@ -94,6 +99,10 @@ class Slices:
     def bounds(self) -> Interval:
         """Shaped [slice, channel]."""
         return Interval(*self._restricted(0)[0])
+
+    def united(self, bounds: Interval) -> Interval:
+        """From bounds whose last axis goes by `segment`, to bounds on each slice that was asked for."""
+        return bounds
 
     def affine(self) -> tuple[Array, Array, Array]:
         """The centre, radius and slopes of each slice, shaped [slice, point, channel]."""

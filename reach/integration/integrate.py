@@ -42,6 +42,11 @@ def integrate(
     Now and then `enough` sees the tube so far, and may end the work. With the `strides` of an earlier tube,
     the same steps are taken again, whatever their accuracy and cost.
     """
+    model = outputs.model
+    if model.has_switches and settings.method != "box" and (model.is_hybrid or not settings.clocks):
+        from reach.hybrid.branching import Branching
+
+        return Branching(outputs, cell, settings, end, deadline or Deadline(), enough).run()
     return _Integration(outputs, cell, settings, end, deadline or Deadline(), enough, strides).run()
 
 
@@ -88,6 +93,8 @@ class _Integration:
         return dict(jumps), times, math.lcm(*{time.denominator for time in times}) * TICKS
 
     def run(self) -> Tube:
+        if self.model.is_hybrid:  # boxes cannot follow guards
+            return self._tube(self._failure(Cause.NOT_NEEDED))
         failure = self._jump(self.method.assignments)
         if self.method.assignments and self.outputs.conserved.any():
             self.first = self.method.now()

@@ -78,6 +78,8 @@ def _growth(tape: Tape, slot: int, slots: list[_Growth]) -> _Growth:
 
 def runs_exist(model: Model, end: Fraction) -> bool:
     """True if every run exists up to `end`, with its rates and jumps defined."""
+    if model.is_hybrid:  # its jumps may accumulate
+        return False
     limits = model.limits | {"t": Interval.of(model.ensemble.start, end)}
     assigned = [value for event in model.events for value in event.values()]
     jumps = enclose(assigned, {name(key): value for key, value in limits.items()})

@@ -23,6 +23,7 @@ from reach.expression import (
     substitute,
     walk,
 )
+from reach.expression.functions import PARTIAL, SWITCHES
 from reach.model import conservation, signs
 from reach.model.ensemble import Ensemble
 from reach.model.linear import CONSTANT, Form, linearise, scaled, summed
@@ -48,8 +49,7 @@ class Model:
         if missing := [key for key in (*ensemble.parameters, *names(*outputs)) if key not in declared]:
             raise InputError(f"'{missing[0]}' has no value. Give it one as a constant or a parameter.")
         equations = ensemble.equations
-        if equations.is_hybrid:
-            raise InputError("Proofs do not cover systems that switch on their state. Simulate it instead.")
+        self.is_hybrid = equations.is_hybrid
         dynamics, start, events = equations.dynamics, equations.start, equations.transitions
         if len(dynamics) + len(ensemble.uncertain) > MAX_STATES:
             raise InputError(f"A proof takes at most {MAX_STATES} states and uncertain constants.")
@@ -65,6 +65,7 @@ class Model:
             for event in events
         ]
         used = names(*outputs, *self.dynamics.values(), *(v for event in self.events for v in event.values()))
+        used += names(*(margin for event in events if event.condition for margin in event.condition.margins()))
         if "t" in used or not self.dynamics:
             self.dynamics["t"] = ONE
         self.states = list(self.dynamics)
@@ -99,12 +100,18 @@ class Model:
     @cached_property
     def with_clocks(self) -> Model:
         """The model of `clocks.py`, which has LAG and SKEW as its last states."""
-        model, skew = copy.copy(self), name(SKEW)
-        model.dynamics = {key: f if f is ZERO else (1 + skew) * f for key, f in self.dynamics.items()}
-        model.dynamics |= {LAG: skew, SKEW: ZERO}
-        model.states, model.start = list(model.dynamics), self.start | {LAG: ZERO, SKEW: ZERO}
-        model.position, model._memory = {key: i for i, key in enumerate(model.states)}, {}
-        del model.flow
+        skew = name(SKEW)
+        dynamics = {key: f if f is ZERO else (1 + skew) * f for key, f in self.dynamics.items()}
+        return self.with_dynamics(dynamics | {LAG: skew, SKEW: ZERO}, {LAG: ZERO, SKEW: ZERO})
+
+    def with_dynamics(self, dynamics: dict[str, Expr], start: dict[str, Expr] | None = None) -> Model:
+        """The same runs under other equations. `start` has the states that these add after ours."""
+        model = copy.copy(self)
+        model.dynamics, model.states = dynamics, list(dynamics)
+        if start is not None:
+            model.start, model._memory = self.start | start, {}
+            model.position = {key: i for i, key in enumerate(model.states)}
+        vars(model).pop("flow", None)
         return model
 
     def with_spare(self, keys: list[str]) -> Model:
@@ -126,6 +133,23 @@ class Model:
     @cached_property
     def samples_networks(self) -> bool:
         return any(map(self.stages, self.events))
+
+    @cached_property
+    def has_switches(self) -> bool:
+        """Whether sets are better taken from location to location. A `where` at an exact time needs none,
+        unless a branch may be undefined.
+        """
+        resets = [value for event in self.events for value in event.values()]
+        switches = [node for node in walk([*self.dynamics.values(), *resets]) if node.op in SWITCHES]
+        steps = [node for node in switches if node.op == "where" and names(node.args[0]) == ["t"]]
+        branches = walk(branch for node in steps for branch in node.args[1:])
+        forms = linearise([node.args[0] for node in steps], str, lambda node, *_: {node: ONE})
+        is_exact = all(key in ("t", CONSTANT) and c.is_number for form in forms for key, c in form.items())
+        is_total = not any(node.op in PARTIAL and _may_be_undefined(node) for node in branches)
+        return self.is_hybrid or not (len(steps) == len(switches) and is_exact and is_total)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_memory": {}}
 
     def map(self, assignments: dict[str, Expr]) -> Program:
         """The map that makes these assignments and keeps the other states."""
@@ -221,3 +245,9 @@ class Model:
             ):
                 still[key] = value
         return still
+
+
+def _may_be_undefined(node: Expr) -> bool:
+    if node.op == "pow" and node.args[1].is_integer and node.args[1].value >= 0:
+        return False
+    return bool(names(node.args[1] if node.op == "div" else node))

@@ -11,7 +11,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from reach.arithmetic.interval import Interval, enclose, enclose_node
+from reach.arithmetic.rounding import TINY
 from reach.expression import ONE, Expr, evaluate, name, names, walk
+from reach.expression.functions import SWITCHES
 from reach.model.ensemble import Ensemble
 
 
@@ -64,7 +66,10 @@ def _where_defined(node: Expr, *operands: Interval) -> Interval:
     """As `enclose_node`, but a divisor that can only touch 0 from above is taken to be positive.
 
     A flowpipe checks that on its own enclosure, and these claims are used only where there is one.
+    A run on a switch may follow the branch on either side of it.
     """
+    if node.op in SWITCHES:
+        operands = (operands[0] + Interval(-TINY, TINY), *operands[1:])
     if node.op == "div" or (node.op == "pow" and node.args[1] is -ONE):
         top, divisor = operands if node.op == "div" else (Interval(1.0), operands[0])
         return (top * Interval(0.0, math.inf)).where(divisor.lo == 0, enclose_node(node, *operands))

@@ -50,7 +50,7 @@ def is_linear(model: Model) -> bool:
         if model.samples_networks:
             return False
         maps = [*model.events, {key: value for key, value in model.start.items() if names(value)}]
-        return all(program.kinds <= set(ROUGH) for program in [model.flow, *map(model.map, maps)])
+        return not model.is_hybrid and all(program.kinds <= set(ROUGH) for program in [model.flow, *map(model.map, maps)])
 
     return model.remembered("is linear", check)
 

@@ -1,0 +1,62 @@
+"""A model as a hybrid automaton: its guards, and one smooth model for each field that runs follow."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from reach.expression import ONE, ZERO, Expr, name, number
+from reach.hybrid.regions import Region, region_of
+from reach.hybrid.surfaces import Roots, rate_of, reads, switches
+from reach.model.prepared import Model
+
+GAP = "(gap)"  # a spare state: how far each run has to go to a surface, or the value of an expression
+
+
+class Automaton:
+    """Its states are the model's, t and GAP. `guards` has the region of each guarded transition."""
+
+    def __init__(self, model: Model) -> None:
+        equations = model.ensemble.equations
+        start = {"t": number(model.ensemble.start), GAP: ZERO}
+        self.model = model.with_dynamics(model.dynamics | {"t": ONE, GAP: ZERO}, start)
+        self.states, self.field = tuple(self.model.states), tuple(self.model.dynamics.values())
+        self.time, self.gap = self.states.index("t"), self.states.index(GAP)
+        self.transitions, self.resets = equations.transitions, model.events
+        self.disturbances = frozenset(model.ensemble.system.disturbances)
+        self.counts = {key: equations.start[key] for key in equations.discrete if key in model.position}
+        self.guards: dict[int, Region] = {
+            i: region_of(jump.condition.rewritten(model.written_out))
+            for i, jump in enumerate(self.transitions)
+            if jump.condition
+        }
+        self.priorities = [jump.priority and model.written_out([jump.priority])[0] for jump in self.transitions]
+        # Otherwise only the first event that is due matters.
+        self.queues = any(j.priority or j.persistent or j.values_from_trigger for j in self.transitions)
+
+    def is_rough(self, value: Expr) -> bool:
+        """True if it may jump along a flow."""
+        return bool(switches(value)) or not self.disturbances.isdisjoint(reads(value))
+
+    def rate(self, value: Expr, field: Roots) -> Expr:
+        return rate_of(value, self.states, field)
+
+    def sweeping(self, field: Roots) -> Roots:
+        """Over 0 <= s <= 1, each run follows the field for the time GAP."""
+        return _scaled(field, name(GAP))
+
+    def approaching(self, field: Roots, surface: Expr) -> Roots:
+        """Over 0 <= s <= 1, each run follows the field until the surface's value has risen by GAP.
+
+        Hénon, On the numerical computation of Poincaré maps, 1982.
+        """
+        return _scaled(field, name(GAP) / self.rate(surface, field))
+
+
+@lru_cache(maxsize=256)
+def _scaled(field: Roots, speed: Expr) -> Roots:
+    return tuple(rate if rate is ZERO else speed * rate for rate in field)
+
+
+@lru_cache(maxsize=256)
+def following(automaton: Automaton, field: Roots) -> Model:
+    return automaton.model.with_dynamics(dict(zip(automaton.states, field, strict=True)))
