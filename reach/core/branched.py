@@ -63,7 +63,11 @@ class Parts(Slices):
 
     def united(self, bounds: Interval) -> Interval:
         lo, hi = (
-            extreme.reduceat(np.append(x[..., self.members], np.full((*x.shape[:-1], 1), neutral), -1), self.firsts[:-1], -1)
+            extreme.reduceat(
+                np.append(x[..., self.members], np.full((*x.shape[:-1], 1), neutral), -1),
+                self.firsts[:-1],
+                -1,
+            )
             for extreme, x, neutral in ((np.minimum, bounds.lo, np.inf), (np.maximum, bounds.hi, -np.inf))
         )
         return Interval(lo, hi).where(np.diff(self.firsts) > 0, UNDEFINED)
@@ -86,7 +90,9 @@ class BranchedTube(Tube):
         """The slices must be in order of time."""
         segments, scale = self.segments, unit // self.unit
         first, last = (np.searchsorted(starts, ticks * scale) for ticks in (segments.since, segments.until))
-        return _parts(segments, first, last, down((starts / unit).astype(float)), up((ends / unit).astype(float)))
+        return _parts(
+            segments, first, last, down((starts / unit).astype(float)), up((ends / unit).astype(float))
+        )
 
 
 @quietly

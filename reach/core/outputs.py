@@ -110,7 +110,9 @@ class Outputs:
         by_range[tube.variables] = np.nan_to_num(slopes)
         return by_range, float(curvature)
 
-    def _readings(self, tube: Tube | None, slices: Slices, correlated: bool) -> tuple[dict[Expr, Interval], dict]:
+    def _readings(
+        self, tube: Tube | None, slices: Slices, correlated: bool
+    ) -> tuple[dict[Expr, Interval], dict]:
         """The bounds of everything that the expressions name and, if asked, the channels' affine forms."""
         values = self._values(tube, slices) | self._disturbances
         affine = self._affine(slices) if correlated else {}

@@ -29,7 +29,9 @@ class Automaton:
             for i, jump in enumerate(self.transitions)
             if jump.condition
         }
-        self.priorities = [jump.priority and model.written_out([jump.priority])[0] for jump in self.transitions]
+        self.priorities = [
+            jump.priority and model.written_out([jump.priority])[0] for jump in self.transitions
+        ]
         # Otherwise only the first event that is due matters.
         self.queues = any(j.priority or j.persistent or j.values_from_trigger for j in self.transitions)
 

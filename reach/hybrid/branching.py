@@ -84,7 +84,9 @@ class Branching:
         armed = frozenset(i for i in automaton.guards if not automaton.transitions[i].already_true)
         location = Location((), EVERYWHERE, (), {}, None, automaton.counts, armed, frozenset(), frozenset())
         values = model.start | {key: number(span.lo) for key, span in self.cell.items() if span.lo == span.hi}
-        own = [key for key in values if key not in automaton.counts and key != automaton.states[automaton.gap]]
+        own = [
+            key for key in values if key not in automaton.counts and key != automaton.states[automaton.gap]
+        ]
         facts = {oriented(name(key) - values[key])[0]: ON for key in own}
         return Branch(self.mover.start, location, None, facts, self.start, self.start, -1)
 
@@ -187,7 +189,11 @@ class Branching:
             return []
         except Undecided as division:
             surface = division.surface
-            tightens = reads(surface) and not self.automaton.is_rough(surface) and not (is_first and mover.assignments)
+            tightens = (
+                reads(surface)
+                and not self.automaton.is_rough(surface)
+                and not (is_first and mover.assignments)
+            )
             return [
                 replace(
                     branch,

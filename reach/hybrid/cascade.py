@@ -150,7 +150,9 @@ class Cascade:
                 self.stage = self.stage.jumped(automaton.resets[i], self.stage, self.may_divide)
         due = {i: self.stage for i in timed if transitions[i].event is not None}
         if starting:
-            self.armed |= {i for i, g in automaton.guards.items() if i in self.armed or not self.stage.holds(g)}
+            self.armed |= {
+                i for i, g in automaton.guards.items() if i in self.armed or not self.stage.holds(g)
+            }
         for _ in range(_LONGEST_CASCADE + len(transitions)):
             self._read_guards(due, before)
             if not due:
@@ -195,11 +197,15 @@ class Cascade:
                 self.armed.add(i)
             region = stage.next_region(guard, assumed)
             parts.append(regions.complement(region) if i in self.armed else region)
-        invariant = regions.group(True, [*parts, *(Side(*pair) for pair in assumed.items() if reads(pair[0]))])
+        invariant = regions.group(
+            True, [*parts, *(Side(*pair) for pair in assumed.items() if reads(pair[0]))]
+        )
 
         steady = self._lasting_facts()
         watched: Facts = {}
-        for surface in dict.fromkeys([*(part.surface for part in regions.sides(invariant)), *field.unresolved]):
+        for surface in dict.fromkeys(
+            [*(part.surface for part in regions.sides(invariant)), *field.unresolved]
+        ):
             signs = assumed.get(surface) or stage.next_signs(surface)
             lasts = not automaton.is_rough(surface) and is_invariant(surface, automaton.states, field.rates)
             if lasts or surface in field.sliding or (time_of(surface) is not None and signs in STRICT):
@@ -208,7 +214,9 @@ class Cascade:
                 watched[surface] = signs
         invariant = regions.mapped(
             invariant,
-            lambda part: regions.given(part, steady[part.surface], NOWHERE) if part.surface in steady else part,
+            lambda part: (
+                regions.given(part, steady[part.surface], NOWHERE) if part.surface in steady else part
+            ),
         )
         needed = {part.surface for part in regions.sides(invariant)} | field.unresolved
         chains = tuple(self._chain(surface) for surface in watched if surface in needed)

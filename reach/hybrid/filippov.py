@@ -125,7 +125,9 @@ class _Choice:
         if above.leaves == ABOVE or below.leaves == BELOW or not (above.at_once or below.at_once):
             return None
         # Where surfaces meet, the mix is only unique if each switch adds its own term.
-        changes = [ZERO if a is b else simplified(a - b) for a, b in zip(above.roots, below.roots, strict=True)]
+        changes = [
+            ZERO if a is b else simplified(a - b) for a, b in zip(above.roots, below.roots, strict=True)
+        ]
         if switches(*changes) or any(change is not ZERO for change in changes[len(self.written) :]):
             return None
         self.sliding.add(surface)
@@ -136,5 +138,7 @@ class _Choice:
                 self.sides |= {} if tangent is surface else {tangent: ON}
                 return (*along.roots, push)
         share = below.rate / simplified(below.rate - above.rate)
-        mixed = [b if c is ZERO else simplified(b + share * c) for b, c in zip(below.roots, changes, strict=True)]
+        mixed = [
+            b if c is ZERO else simplified(b + share * c) for b, c in zip(below.roots, changes, strict=True)
+        ]
         return (*mixed, -above.rate, below.rate)

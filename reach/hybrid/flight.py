@@ -22,14 +22,13 @@ from reach.arithmetic.rounding import quietly
 from reach.control.strides import SHORTEST, Progress, Stretch
 from reach.core.status import NO_SLOT, SHORTEST_TIME, Cause
 from reach.core.tube import HI, LO
-from reach.expression import Expr
 from reach.hybrid.automaton import GAP
 from reach.hybrid.branch import Branch
 from reach.hybrid.history import Chronicle, History
 from reach.hybrid.instant import Stuck
 from reach.hybrid.mover import Mover
 from reach.hybrid.sets import TaylorSet
-from reach.hybrid.surfaces import ABOVE, ON, STRICT, Roots, at_time, flipped, signs_within, time_of
+from reach.hybrid.surfaces import ABOVE, ON, STRICT, at_time, flipped, signs_within, time_of
 from reach.hybrid.watch import Passage, Signs, watching
 from reach.integration.methods import TaylorMethod
 from reach.kernels import Stacks, Vector
@@ -112,7 +111,9 @@ class Flight:
                     return gathered
                 continue
             if (past := np.flatnonzero(steps.times.lo[:clear] > self._past_end)).size:
-                self.finished.append(replace(self.branch, history=self._recorded(self.branch.history, steps, past[0])))
+                self.finished.append(
+                    replace(self.branch, history=self._recorded(self.branch.history, steps, past[0]))
+                )
                 return []
             self._take(steps, clear)
             if clear == len(steps.ends):
@@ -156,7 +157,9 @@ class Flight:
             pause=float(min(1.0, self._position + max(distance, SHORTEST))),
         )
         progress = Progress(self._position, self._stride, 0, 0, 0, 0, NO_SLOT)
-        return self._steps(self.method, self.branch.points, self._signs, stretch, progress, self._start is None)
+        return self._steps(
+            self.method, self.branch.points, self._signs, stretch, progress, self._start is None
+        )
 
     @quietly
     def _steps(
@@ -199,7 +202,9 @@ class Flight:
         if count == len(steps.ends):
             points, self._stride = steps.points, steps.progress.stride
         elif count:
-            stretch = self._stretch._replace(pause=float(steps.ends[count - 1]), stops=steps.ends[:count].copy())
+            stretch = self._stretch._replace(
+                pause=float(steps.ends[count - 1]), stops=steps.ends[:count].copy()
+            )
             points, progress = self.branch.points, Progress(self._position, 1.0, 0, 0, 0, 0, NO_SLOT)
             while progress.position < stretch.pause:
                 self._require_progress(self.method, progress, SHORTEST)
@@ -214,7 +219,9 @@ class Flight:
 
     def _require_progress(self, method: TaylorMethod, progress: Progress, shortest: float) -> None:
         usual = self.mover.usual_step.get(self.location.field, 0.0) / self._stretch.length
-        is_slow = progress.attempts > 16 and progress.stride < (usual if method is self.method else 2.0**-5) / 8
+        is_slow = (
+            progress.attempts > 16 and progress.stride < (usual if method is self.method else 2.0**-5) / 8
+        )
         if progress.position == 1 or (progress.stride >= shortest and not is_slow):
             return
         if progress.culprit != NO_SLOT and not progress.stride >= shortest:
@@ -222,14 +229,19 @@ class Flight:
         looseness = np.nan_to_num(method.looseness(), nan=np.inf)
         looseness[self.automaton.gap] = 0
         if not progress.stride >= shortest or looseness.max() > 0.5:
-            raise Stuck(Cause.BLEW_UP, self.automaton.states[looseness.argmax()] if looseness.max() else "the states")
+            raise Stuck(
+                Cause.BLEW_UP, self.automaton.states[looseness.argmax()] if looseness.max() else "the states"
+            )
 
     @quietly
     def _is_coarse(self, steps: _Steps, step: int) -> bool:
         """Whether a shorter step would tell more: what it meets moves by more than the set is wide."""
         met = steps.passages[step].met
         places = list(self.watch.places.values()) if met is None else [i for i in met if i != _DEADLINE]
-        during, first = steps.bounds[places, step], self.watch.bounds(steps.curves[step : step + 1], 0.0)[places, 0]
+        during, first = (
+            steps.bounds[places, step],
+            self.watch.bounds(steps.curves[step : step + 1], 0.0)[places, 0],
+        )
         moves = ~(during.hi - during.lo <= 1.5 * (first.hi - first.lo)) & ~first.undefined
         lo, hi = steps.curves[step, 0, self.mover.clock, [LO, HI]]
         waits = _DEADLINE in (met or ()) and steps.times.hi[step] - steps.times.lo[step] > 1.5 * (hi - lo)
@@ -292,7 +304,11 @@ class Flight:
                 so_far, signs = _union([so_far, passage.signs]), passage.signs
                 # Hénon's field ends on the first zero, and goes forward in time only towards the surface.
                 leaves = target != _DEADLINE and signs[target + 1] & start[target]
-                if passage.met is None or leaves or any(j >= 0 and so_far[j] not in STRICT for j in passage.met):
+                if (
+                    passage.met is None
+                    or leaves
+                    or any(j >= 0 and so_far[j] not in STRICT for j in passage.met)
+                ):
                     raise Stuck(Cause.UNDECIDED)
                 if passage.met and target == _DEADLINE and time != self.deadline:
                     raise Stuck(Cause.UNDECIDED)
@@ -302,17 +318,24 @@ class Flight:
             points, progress = steps.points, steps.progress
             history = self._recorded(history, steps, len(steps.ends))
         branch = replace(self.branch, points=points, history=history)
-        return self._on_target(branch, target, time, signs, passage.met or (), flipped(start[target]) if target >= 0 else 0, True), met
+        return self._on_target(
+            branch, target, time, signs, passage.met or (), flipped(start[target]) if target >= 0 else 0, True
+        ), met
 
     def _whole_stretch(self) -> tuple[Stretch, Progress]:
         settings = self.mover.settings
         longest = min(6 / settings.segments, 1.0), min(16 / settings.rough_segments, 1.0)
-        return Stretch(1.0, settings.tolerance, *longest, 1.0, _NO_STOPS), Progress(0.0, 0.25, 0, 0, 0, 0, NO_SLOT)
+        return Stretch(1.0, settings.tolerance, *longest, 1.0, _NO_STOPS), Progress(
+            0.0, 0.25, 0, 0, 0, 0, NO_SLOT
+        )
 
     def _window(self, stride: float) -> list[Branch]:
         """The fates of runs in the next steps that meet surfaces, whichever way they move."""
         start, first = self.branch, self._position
-        limit = first + _WINDOW_STEPS * self.mover.usual_step.get(self.location.field, math.inf) / self._stretch.length
+        limit = (
+            first
+            + _WINDOW_STEPS * self.mover.usual_step.get(self.location.field, math.inf) / self._stretch.length
+        )
         limit = min(limit, first + _WINDOW_STEPS * self._stretch.longest)
         passed: list[tuple[float, float, Passage]] = []
         for _ in range(_WINDOW_BATCHES):
@@ -324,7 +347,9 @@ class Flight:
             is_left = count == len(steps.ends) or steps.passages[count].possible
             try:
                 self._take(steps, count)
-                self._require_progress(self.method, steps.progress._replace(attempts=0), SHORTEST * (not passed))
+                self._require_progress(
+                    self.method, steps.progress._replace(attempts=0), SHORTEST * (not passed)
+                )
             except Stuck:
                 self.branch = start
                 raise

@@ -85,12 +85,22 @@ class Chronicle:
         return limits
 
     def tube(
-        self, histories: Sequence[History], blank: Stacks, reached: Fraction, failure: Failure | None, **hints: Any
+        self,
+        histories: Sequence[History],
+        blank: Stacks,
+        reached: Fraction,
+        failure: Failure | None,
+        **hints: Any,
     ) -> BranchedTube:
         """Every run has one of the histories, which hold all its times before `reached`."""
         paths = [_legs(history) for history in histories]
         legs = list(dict.fromkeys(leg for path in paths for leg in path))
-        instants = {Fraction(0), self.end, *(leg.since for leg in legs), *(leg.until or self.end for leg in legs)}
+        instants = {
+            Fraction(0),
+            self.end,
+            *(leg.since for leg in legs),
+            *(leg.until or self.end for leg in legs),
+        }
         unit = math.lcm(*{time.denominator for time in instants}) * TICKS
         counts = [len(leg.curves) for leg in legs]
         curves = np.concatenate([blank[:0], *(leg.curves for leg in legs)])
@@ -98,7 +108,9 @@ class Chronicle:
         def in_ticks(times: Iterable[Fraction]) -> Array:
             return np.array([time.numerator * (unit // time.denominator) for time in times], dtype=object)
 
-        limits = np.reshape([leg.limits for leg in legs], (len(legs), 2, len(self._channels))).repeat(counts, 0)
+        limits = np.reshape([leg.limits for leg in legs], (len(legs), 2, len(self._channels))).repeat(
+            counts, 0
+        )
         segments = Segments(
             np.ascontiguousarray(curves[:, :, :-1]),
             Interval(limits[:, 0], limits[:, 1]),
@@ -107,8 +119,13 @@ class Chronicle:
             in_ticks(self.end + 1 if leg.until is None else leg.until for leg in legs).repeat(counts),
         )
         last = max(0, math.floor(min(reached, self.end) * unit))
-        inner = [*in_ticks(instants), *(int(self.end * unit) // TICKS * share for share in self._shares(segments))]
-        ticks = np.array(sorted({0, last, *(t for t in inner if 0 < t < last)}) + [last] * (not failure), dtype=object)
+        inner = [
+            *in_ticks(instants),
+            *(int(self.end * unit) // TICKS * share for share in self._shares(segments)),
+        ]
+        ticks = np.array(
+            sorted({0, last, *(t for t in inner if 0 < t < last)}) + [last] * (not failure), dtype=object
+        )
         places = dict(zip(legs, np.split(np.arange(len(curves)), np.cumsum(counts)), strict=False))
         along = tuple(np.concatenate([np.zeros(0, int), *(places[leg] for leg in path)]) for path in paths)
         tube = BranchedTube(ticks, unit, segments.curves, failure, **hints, segments=segments, paths=along)

@@ -81,9 +81,10 @@ class Mover:
     def jumped(self, points: TaylorSet, assignments: dict[str, Expr]) -> TaylorSet:
         if not assignments:
             return points
-        self.work += _JUMP_WORK
         self._load(self._maps, points)
-        if (culprit := self._maps.jump(assignments)) is not None:
+        culprit = self._maps.jump(assignments)
+        self.work += _JUMP_WORK + self._maps.jump_cost
+        if culprit is not None:
             raise Stuck(Cause.UNDEFINED, culprit)
         return self._unloaded(self._maps)
 

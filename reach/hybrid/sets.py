@@ -60,7 +60,9 @@ class TaylorSet(NamedTuple):
     def joined(self, other: TaylorSet) -> TaylorSet:
         """Around both sets: each is their mean, plus or minus half their difference."""
         count = max(self.generators.shape[1], other.generators.shape[1])
-        first, second = (np.pad(x.generators, ((0, 0), (0, count - x.generators.shape[1]))) for x in (self, other))
+        first, second = (
+            np.pad(x.generators, ((0, 0), (0, count - x.generators.shape[1]))) for x in (self, other)
+        )
         paired = np.concatenate([first + second, first - second], axis=1) / 2
         radius = np.maximum(abs(first).sum(1), abs(second).sum(1))
         if (abs(paired).sum(1) > 1.5 * radius + TINY).any():
@@ -68,4 +70,6 @@ class TaylorSet(NamedTuple):
         size = abs(self.polynomial).sum(1) + abs(other.polynomial).sum(1)
         error = np.diag(roundoff(2) * size + 2 * roundoff(count) * radius + TINY)
         apart = (self.polynomial - other.polynomial) / 2
-        return TaylorSet((self.polynomial + other.polynomial) / 2, np.concatenate([paired, apart, error], axis=1))
+        return TaylorSet(
+            (self.polynomial + other.polynomial) / 2, np.concatenate([paired, apart, error], axis=1)
+        )

@@ -50,7 +50,9 @@ class Watch:
         self.is_smooth = [not automaton.is_rough(value) for value in self.values]
         firsts = np.cumsum([0, *map(len, chains)]).tolist()
         self.places = {chain[0]: first for chain, first in zip(chains, firsts, strict=False)}
-        self.guarded = [self.places[surface] for surface in {part.surface for part in regions.sides(invariant)}]
+        self.guarded = [
+            self.places[surface] for surface in {part.surface for part in regions.sides(invariant)}
+        ]
         self.outputs = Outputs(automaton.model, self.values)
         self._passages: dict[tuple[Signs, Signs], Passage] = {}
 
@@ -60,7 +62,9 @@ class Watch:
         if not self.values:
             return Interval(np.zeros((0, count)))
         curves = np.ascontiguousarray(curves[:, :, curves.shape[2] - own :])
-        return self.outputs.bounds(None, Slices(curves, np.arange(count), np.zeros(count), np.full(count, end)))
+        return self.outputs.bounds(
+            None, Slices(curves, np.arange(count), np.zeros(count), np.full(count, end))
+        )
 
     def passage(self, start: Signs, seen: Signs) -> Passage:
         """`seen` has the signs within the enclosure of the step."""

@@ -65,7 +65,9 @@ class Model:
             for event in events
         ]
         used = names(*outputs, *self.dynamics.values(), *(v for event in self.events for v in event.values()))
-        used += names(*(margin for event in events if event.condition for margin in event.condition.margins()))
+        used += names(
+            *(margin for event in events if event.condition for margin in event.condition.margins())
+        )
         if "t" in used or not self.dynamics:
             self.dynamics["t"] = ONE
         self.states = list(self.dynamics)

@@ -50,7 +50,9 @@ def is_linear(model: Model) -> bool:
         if model.samples_networks:
             return False
         maps = [*model.events, {key: value for key, value in model.start.items() if names(value)}]
-        return not model.is_hybrid and all(program.kinds <= set(ROUGH) for program in [model.flow, *map(model.map, maps)])
+        return not model.is_hybrid and all(
+            program.kinds <= set(ROUGH) for program in [model.flow, *map(model.map, maps)]
+        )
 
     return model.remembered("is linear", check)
 
