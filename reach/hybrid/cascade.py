@@ -168,17 +168,17 @@ class Cascade:
         stage, automaton = self.stage, self.automaton
         for i, guard in automaton.guards.items():
             # A strict guard is false where it fires, which is not a jump's doing.
-            if i not in self.armed and stage is not before and not stage.holds(guard):
-                if not stage.holds(regions.closure(guard)) or before.holds(guard):
-                    self.armed.add(i)
+            is_false = i not in self.armed and stage is not before and not stage.holds(guard)
+            if is_false and (not stage.holds(regions.closure(guard)) or before.holds(guard)):
+                self.armed.add(i)
+            matters = automaton.queues or min(due, default=i) >= i
             if i in due:
                 if not (automaton.transitions[i].persistent or stage.holds(guard) or stage.holds_next(guard)):
                     del due[i]
                     self.armed.add(i)
-            elif i in self.armed and (automaton.queues or min(due, default=i) >= i):
-                if stage.holds(guard) or stage.holds_next(guard):
-                    due[i] = stage
-                    self.armed.discard(i)
+            elif i in self.armed and matters and (stage.holds(guard) or stage.holds_next(guard)):
+                due[i] = stage
+                self.armed.discard(i)
 
     def _first(self, due: Collection[int]) -> int:
         first, *others = sorted(due)

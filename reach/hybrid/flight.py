@@ -198,7 +198,7 @@ class Flight:
         return self.chronicle.extended(history, steps.curves[:count], self.location, sides, between)
 
     def _take(self, steps: _Steps, count: int) -> None:
-        """Move on by the first steps of a batch in real time. Only its last set is kept, so they are repeated."""
+        """Move on by the first steps of a batch. Only its last set is kept, so they are repeated."""
         if count == len(steps.ends):
             points, self._stride = steps.points, steps.progress.stride
         elif count:
@@ -248,7 +248,7 @@ class Flight:
         return bool(moves.any() or waits)
 
     def _approach_ratio(self, steps: _Steps, step: int) -> float:
-        """The most by which the rates towards the surfaces that a step meets vary. It is infinite if one may be 0."""
+        """The most by which the rates towards the surfaces that a step meets vary."""
         worst = 1.0
         for i in steps.passages[step].met or ():
             if i != _DEADLINE:
