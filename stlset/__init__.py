@@ -7,7 +7,8 @@ __all__, __getattr__, __dir__ = exports(
     {
         "stlset.checking": "check",
         "stlset.claim": "Claim",
-        "stlset.logic.build": "above all_of always any_of at_least at_most below eventually until within",
+        "stlset.logic.build": "above all_of always any_of at_least at_most below eventually until within "
+        "historically once since",
         "stlset.logic.formula": "Formula",
         "stlset.logic.text": "parse",
         "stlset.outcome": "Outcome Verdict",

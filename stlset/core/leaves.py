@@ -10,7 +10,7 @@ import numpy as np
 
 from reach.arithmetic.interval import EVERYTHING, Interval
 from reach.expression import Expr, apply, walk
-from stlset.logic.formula import And, Formula, Implies, Not, Predicate, Temporal, Until
+from stlset.logic.formula import And, Formula, Implies, Not, Past, Predicate, Since, Temporal, Until
 from stlset.logic.semantics import span
 
 # A margin of exactly 0 is carried as +EDGE where the predicate holds and -EDGE where it fails. That is a
@@ -39,7 +39,17 @@ def uses(use: Use, horizon: Fraction) -> Iterator[Use]:
     formula = use.formula
     for i, (operand, flip) in enumerate(zip(formula.operands, operand_signs(formula), strict=True)):
         below = use._replace(formula=operand, sign=use.sign * flip)
-        if isinstance(formula, Temporal) and (window := span(formula)):
+        if isinstance(formula, Past):
+            window = span(formula)
+            delay = window[0] if window and not (isinstance(formula, Since) and i == 0) else 0
+            first, last = (
+                max(time, Fraction(0))
+                for time in (use.first - window[1] if window else Fraction(0), use.last - delay)
+            )
+            below = below._replace(
+                first=first, last=last, shifts=use.shifts | {-end for end in window or () if end}
+            )
+        elif isinstance(formula, Temporal) and (window := span(formula)):
             delay = 0 if isinstance(formula, Until) and i == 0 else window[0]
             shifts = use.shifts | {end for end in window if end and use.first < use.last}
             below = below._replace(first=use.first + delay, last=use.last + window[1], shifts=shifts)

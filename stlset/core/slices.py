@@ -10,7 +10,9 @@ import numpy as np
 
 from reach.arithmetic.interval import Array, Interval
 from stlset.logic.formula import Formula
-from stlset.logic.semantics import Span
+from stlset.logic.semantics import Span, future
+
+EMPTY = 1e300  # the robustness of historically over an empty window
 
 
 class Grid:
@@ -93,6 +95,16 @@ class Enclosed:
         # p until[a,b] q = eventually[a,b] q and always[0,a] (p until q), the last without a limit.
         untimed = Interval(_untimed_until(hold.lo, goal.lo), _untimed_until(hold.hi, goal.hi))
         return (-self.always(-goal, span)).min(self.always(untimed, (Fraction(0), span[0])))
+
+    def past(self, operands: list[Interval], span: Span) -> Interval:
+        """With time mirrored, the endless last slice is the time before 0. Our own has no image."""
+        mirror = Enclosed(Grid(-self.grid.ticks[::-1], self.grid.unit, Fraction(0)), {})
+        before = EMPTY if len(operands) == 1 else -EMPTY
+        mirrored = [
+            Interval(np.append(x.lo[-2::-1], before), np.append(x.hi[-2::-1], before)) for x in operands
+        ]
+        found = future(mirror, mirrored, span)
+        return Interval(np.append(found.lo[-2::-1], -np.inf), np.append(found.hi[-2::-1], np.inf))
 
     def _to_horizon(self, operator: Callable[..., Array], *signals: Interval) -> Interval:
         """The horizon must be on the grid. Beyond it an operator sees its own instant alone."""

@@ -10,11 +10,14 @@ from stlset.logic.build import (
     below,
     eventually,
     formula_of,
+    historically,
+    once,
+    since,
     until,
     within,
 )
 
 __all__ = [
     "above", "all_of", "always", "any_of", "at_least", "at_most", "below", "eventually", "formula_of",
-    "until", "within",
+    "historically", "once", "since", "until", "within",
 ]  # fmt: skip

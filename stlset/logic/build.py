@@ -9,7 +9,19 @@ from typing import Any
 
 from reach.errors import InputError
 from reach.expression import expression
-from stlset.logic.formula import Always, And, Eventually, Formula, Or, Predicate, Until, Window
+from stlset.logic.formula import (
+    Always,
+    And,
+    Eventually,
+    Formula,
+    Historically,
+    Once,
+    Or,
+    Predicate,
+    Since,
+    Until,
+    Window,
+)
 
 Ends = tuple[Any, Any] | None
 
@@ -62,6 +74,18 @@ def eventually(formula: Formula | str, window: Ends = None) -> Formula:
 
 def until(hold: Formula | str, goal: Formula | str, window: Ends = None) -> Formula:
     return Until((formula_of(hold), formula_of(goal)), _window(window))
+
+
+def historically(formula: Formula | str, window: Ends = None) -> Formula:
+    return Historically((formula_of(formula),), _window(window))
+
+
+def once(formula: Formula | str, window: Ends = None) -> Formula:
+    return Once((formula_of(formula),), _window(window))
+
+
+def since(hold: Formula | str, goal: Formula | str, window: Ends = None) -> Formula:
+    return Since((formula_of(hold), formula_of(goal)), _window(window))
 
 
 def _joined(connective: type[And | Or], formulas: Iterable[Formula | str]) -> Formula:

@@ -129,6 +129,22 @@ class Until(Temporal):
     """The first operand holds from now up to and including an instant at which the second does."""
 
 
+class Past(Temporal):
+    """Its window lies before now, and is cut at the start. Without a window it runs from the start."""
+
+
+class Historically(Past):
+    """One operand. It holds over an empty window, and the other two fail."""
+
+
+class Once(Past):
+    """One operand."""
+
+
+class Since(Past):
+    """The first operand has held from an instant at which the second did, up to and including now."""
+
+
 def window_parameters(formula: Formula) -> list[str]:
     windows = [part.window for part in formula.subformulas() if isinstance(part, Temporal) and part.window]
     return names(*(end for window in windows for end in window))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from reach.errors import InputError
 from reach.expression import floats, number, walk
-from stlset.logic.formula import Always, Formula, Implies, Not, Temporal, Until
+from stlset.logic.formula import Always, Formula, Implies, Not, Past, Temporal, Until
 
 
 def review(formula: Formula, horizon: Fraction | float, hold: bool = False) -> list[str]:
@@ -17,7 +17,12 @@ def review(formula: Formula, horizon: Fraction | float, hold: bool = False) -> l
     warnings = list(dict.fromkeys(_emptied(formula, Fraction(horizon), Fraction(0), True, ())))
     if warnings and not hold:
         raise InputError(warnings[0])
-    if not any(isinstance(part, Temporal) for part in formula.subformulas()):
+    operators = [part for part in formula.subformulas() if isinstance(part, Temporal)]
+    if operators and all(isinstance(part, Past) for part in operators):
+        warnings.append(
+            f"'{formula}' only looks back from the first instant. To require it throughout, use 'always'."
+        )
+    if not operators:
         kinds = {node.op for node in walk(formula.expressions())}
         if "name" in kinds and "at" not in kinds:
             warnings.append(
@@ -38,7 +43,7 @@ def _emptied(
     formula: Formula, horizon: Fraction, latest: Fraction, positive: bool, outer: tuple[_Outer, ...]
 ) -> Iterator[str]:
     """Advice for each operator without a window that one of the other kind may start at the horizon."""
-    if not isinstance(formula, Temporal):
+    if isinstance(formula, Past) or not isinstance(formula, Temporal):
         for i, operand in enumerate(formula.operands):
             flips = isinstance(formula, Not) or (isinstance(formula, Implies) and i == 0)
             yield from _emptied(operand, horizon, latest, positive != flips, outer)

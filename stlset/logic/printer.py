@@ -6,16 +6,20 @@ from stlset.logic.formula import (
     And,
     Eventually,
     Formula,
+    Historically,
     Implies,
     Not,
+    Once,
     Or,
     Predicate,
+    Since,
     Temporal,
     Until,
 )
 
 KEYWORDS = {Always: "always", Eventually: "eventually", Not: "not", Until: "until", And: "and", Or: "or"}
-_TIGHTNESS = {Implies: 0, Or: 1, And: 2, Until: 3}
+KEYWORDS |= {Historically: "historically", Once: "once", Since: "since"}
+_TIGHTNESS = {Implies: 0, Or: 1, And: 2, Until: 3, Since: 3}
 _PREFIX = 4
 
 
@@ -35,6 +39,9 @@ def show(formula: Formula, terse: bool = False) -> str:
             bare = level < _TIGHTNESS[Until]
         else:
             bare = _TIGHTNESS.get(type(part), _PREFIX) >= min(level + 1, _PREFIX)
+        bare = bare and not isinstance(
+            formula, Historically | Once
+        )  # these need a parenthesis to be operators
         if following and not terse and not isinstance(formula, Temporal):
             bare = bare and not (_temporal_at(part, -1) and not _temporal_at(following, 0))
         return show(part, terse) if bare else f"({show(part, terse)})"

@@ -6,7 +6,21 @@ from typing import Protocol, TypeVar
 
 from reach.errors import InputError
 from reach.expression import walk
-from stlset.logic.formula import Always, And, Eventually, Formula, Implies, Not, Or, Temporal, Until
+from stlset.logic.formula import (
+    Always,
+    And,
+    Eventually,
+    Formula,
+    Historically,
+    Implies,
+    Not,
+    Once,
+    Or,
+    Past,
+    Since,
+    Temporal,
+    Until,
+)
 
 S = TypeVar("S")
 Span = tuple[Fraction, Fraction] | None
@@ -25,6 +39,16 @@ class Signals(Protocol[S]):
     def always(self, signal: S, span: Span) -> S: ...
 
     def until(self, hold: S, goal: S, span: Span) -> S: ...
+
+    def past(self, operands: list[S], span: Span) -> S:
+        """Historically of one operand, or since of two."""
+
+
+def future(kind: Signals[S], operands: list[S], span: Span) -> S:
+    """What a past operator is when time runs backwards, unless its window is empty."""
+    return (
+        kind.always(operands[0], span) if len(operands) == 1 else kind.until(operands[0], operands[1], span)
+    )
 
 
 def signal(formula: Formula, kind: Signals[S], seen: dict[Formula, S] | None = None) -> S:
@@ -54,6 +78,10 @@ def _combine(formula: Formula, parts: list[S], kind: Signals[S]) -> S:
             return kind.negate(kind.always(kind.negate(parts[0]), span(formula)))
         case Until():
             return kind.until(parts[0], parts[1], span(formula))
+        case Historically() | Since():
+            return kind.past(parts, span(formula))
+        case Once():
+            return kind.negate(kind.past([kind.negate(parts[0])], span(formula)))
     raise TypeError(f"{type(formula).__name__} has no semantics")
 
 
@@ -68,7 +96,7 @@ def duration(formula: Formula, horizon: Fraction, time: Fraction = Fraction(0)) 
         if not all(instant.is_number and instant.value >= 0 for instant in pinned):
             raise InputError(f"The time of at() in '{formula}' must be an exact number, at least 0.")
         return max([time, *(instant.value for instant in pinned)])
-    if isinstance(formula, Temporal):
+    if isinstance(formula, Temporal) and not isinstance(formula, Past):
         window = span(formula)
         time = time + window[1] if window else max(time, horizon)
     return max(duration(operand, horizon, time) for operand in formula.operands)

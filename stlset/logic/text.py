@@ -11,29 +11,50 @@ from reach.expression import ZERO, Expr
 from reach.expression import text as arithmetic
 from reach.expression.conditions import CONNECTIVES, ordered
 from stlset.logic import grouping
-from stlset.logic.formula import Always, And, Eventually, Formula, Implies, Not, Or, Predicate, Until, Window
+from stlset.logic.formula import (
+    Always,
+    And,
+    Eventually,
+    Formula,
+    Historically,
+    Implies,
+    Not,
+    Once,
+    Or,
+    Predicate,
+    Since,
+    Until,
+    Window,
+)
 from stlset.logic.grouping import Phrase
 from stlset.logic.printer import KEYWORDS
 
 MAX_DEPTH = 100  # operators within operators
 
 # Conditions and quantities share one ladder, since a '(' may open either; the builder tells them apart.
-# G, F, alw and ev are operators only before a window or a parenthesis, and U only after an operand.
+# G, F, alw, ev, once and historically are operators only before a window or a parenthesis, and U and since
+# only after an operand.
 _GRAMMAR = r"""
 whole: implication
 ?implication: either | either _IMPLIES implication -> implies
 ?either: both (_OR both)*
 ?both: sequence (_AND sequence)*
 ?sequence: prefixed | prefixed _UNTIL [window] sequence -> until
+    | prefixed _SINCE [window] sequence -> since
 ?prefixed: comparison
     | _NOT prefixed -> negation
     | _ALWAYS [window] prefixed -> always
     | _EVENTUALLY [window] prefixed -> eventually
+    | _HISTORICALLY [window] prefixed -> historically
+    | _ONCE [window] prefixed -> once
 ?comparison: sum (ORDER sum)*
 window: "[" sum ("," | ":") sum "]"
 %extend atom: NAME _NOW -> variable
 _NOW.2: /\[\s*t\s*\]/
 _UNTIL.2: /(until|U)_?\b/
+_SINCE.2: /since\b/
+_HISTORICALLY.2: /historically(?=\s*(\(|\[(?!\s*t\s*\])))/
+_ONCE.2: /once(?=\s*(\(|\[(?!\s*t\s*\])))/
 _ALWAYS.2: /always\b|[□◻]_?|(G|alw_?)(?=\s*(\(|\[(?!\s*t\s*\])))/
 _EVENTUALLY.2: /eventually\b|[◇◊♢⋄]_?|(F|ev_?)(?=\s*(\(|\[(?!\s*t\s*\])))/
 """
@@ -45,7 +66,7 @@ _HINTS = arithmetic.HINTS | {
     "]": "A window has two ends: always[0,5] (x <= 1).",
     "<": "A comparison stands between two quantities. Check the words and parentheses before it.",
     ">": "A comparison stands between two quantities. Check the words and parentheses before it.",
-    **{word.upper(): f"Write '{word}' in lower case." for word in ("and", "or", "until", "implies")},
+    **{word.upper(): f"Write '{word}' in lower case." for word in ("and", "or", "until", "since", "implies")},
 }
 
 
@@ -96,6 +117,15 @@ class _Logic(arithmetic.Arithmetic):
     def until(self, hold: Any, window: Window | None, goal: Any) -> Phrase:
         return grouping.temporal(Until, window, *_conditions(hold, goal))
 
+    def historically(self, window: Window | None, operand: Any) -> Phrase:
+        return grouping.temporal(Historically, window, *_conditions(operand))
+
+    def once(self, window: Window | None, operand: Any) -> Phrase:
+        return grouping.temporal(Once, window, *_conditions(operand))
+
+    def since(self, hold: Any, window: Window | None, goal: Any) -> Phrase:
+        return grouping.temporal(Since, window, *_conditions(hold, goal))
+
 
 def _conditions(*operands: Any) -> tuple[Phrase, ...]:
     for operand in operands:
@@ -136,6 +166,8 @@ def _phrase(text: str) -> Phrase:
 
 def _misspelt_operator(text: str) -> str:
     for word in re.findall(r"(\w{5,})\s*[(\[]", text[:1000]):
-        if word not in KEYWORDS.values() and (hint := suggestion(word, ("always", "eventually", "until"))):
+        if word not in KEYWORDS.values() and (
+            hint := suggestion(word, ("always", "eventually", "until", "historically"))
+        ):
             return f" '{word}' is not an operator.{hint}"
     return ""

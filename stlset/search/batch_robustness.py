@@ -12,10 +12,11 @@ import numpy as np
 from reach.arithmetic.rounding import INFINITY, least, most
 from reach.expression import Expr, floats, walk
 from reach.kernels import Matrix, Vector, helper, kernel
-from stlset.logic.formula import Always, Eventually, Formula, Predicate, Until
-from stlset.logic.semantics import Span, signal
+from stlset.logic.formula import Always, Formula, Once, Past, Predicate, Temporal
+from stlset.logic.semantics import Span, future, signal
 
 Lazy = Callable[[int], np.ndarray]  # (run, time) values at the first so many samples
+_EMPTY = 1e300  # the robustness over an empty window
 
 
 def batch_robustness(
@@ -33,10 +34,14 @@ class _Batch:
     def leaf(self, formula: Formula) -> Lazy | None:
         if isinstance(formula, Predicate):
             return cache(lambda stop: self._series(formula.margin)[:, :stop])
-        if not isinstance(formula, Always | Eventually | Until) or formula.window is None:
+        if not isinstance(formula, Temporal) or formula.window is None:
             return None
         ends = floats.values(formula.window, self.signals)
         *hold, goal = (signal(operand, self) for operand in formula.operands)
+        if isinstance(formula, Once):
+            return self.negate(self.past([self.negate(goal)], ends))
+        if isinstance(formula, Past):
+            return self.past([*hold, goal], ends)
         if isinstance(formula, Always):
             return self.always(goal, ends)
         return self.until(hold[0] if hold else None, goal, ends)
@@ -53,6 +58,17 @@ class _Batch:
     def until(self, hold: Lazy | None, goal: Lazy, span: Any) -> Lazy:
         inside = cache(partial(self._slide, hold, goal, span))
         return self.minimum(self.always(hold, (0, span[0])), inside) if hold and span else inside
+
+    def past(self, operands: list[Lazy], span: Any) -> Lazy:
+        @cache
+        def values(stop: int) -> np.ndarray:
+            mirror = _Batch(-self.times[:stop][::-1], {}, -self.times[0], self.runs)
+            mirrored: list[Lazy] = [partial(_first, operand(stop)[:, ::-1]) for operand in operands]
+            empty = self.times[:stop] + self.slack < self.times[0] + (span[0] if span else 0)
+            found = future(mirror, mirrored, span)(stop)[:, ::-1]
+            return np.where(empty, _EMPTY if len(operands) == 1 else -_EMPTY, found)
+
+        return values
 
     def _slide(self, hold: Lazy | None, goal: Lazy, span: Span, stop: int) -> np.ndarray:
         window = np.zeros((self.runs, 2))
@@ -80,6 +96,10 @@ class _Batch:
                 below, above = series[:, [int(place)]], series[:, [int(np.ceil(place))]]
                 known[node] = below + place % 1 * (above - below)
         return np.broadcast_to(floats.values([root], self.signals, known=known)[0], shape)
+
+
+def _first(values: np.ndarray, stop: int) -> np.ndarray:
+    return values[:, :stop]
 
 
 Stretch = tuple[float, float]  # how well `hold` lasts through a stretch of time, and the until within it

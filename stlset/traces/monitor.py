@@ -14,7 +14,7 @@ import numpy as np
 
 from reach.expression import Expr, apply, floats, names, walk
 from stlset.logic import formula_of
-from stlset.logic.formula import Formula, Predicate, Temporal
+from stlset.logic.formula import Formula, Past, Predicate, Temporal
 from stlset.logic.lint import review
 from stlset.logic.semantics import signal, span
 from stlset.traces import inputs
@@ -68,6 +68,8 @@ def monitor(
     trace = Trace(times, inputs.used(formula, _ignoring_case(formula, signals), len(times)), hold)
     length = Fraction(int(trace.end)) / trace.per_unit
     needed = _lookahead(formula, length)
+    operators = [part for part in formula.subformulas() if isinstance(part, Temporal)]
+    trace.cuts_windows = any(window[1] > length for part in operators if (window := span(part)))
     last = float(min(needed, length) * trace.per_unit)
     count = len(trace.ticks)
     samples = count if over_time else min(int(trace.ticks.searchsorted(last, side="right")) + 2, count)
@@ -85,6 +87,7 @@ def monitor(
     )
     holds = True if lower > noise else False if upper < -noise else None
     jumps = any(len(margin.jumps) for margin in margins.values())
+    jumps = jumps or any(isinstance(part, Past) for part in operators)
     if min(abs(lower), abs(upper)) <= max(noise, 1e-7 * size) or (jumps and holds is None):
         exactly = signal(formula, Truths(trace, samples)).at_start
         holds = holds if exactly is None else exactly
@@ -121,7 +124,7 @@ def _ignoring_case(formula: Formula, signals: Mapping[str, Any]) -> Mapping[str,
 
 def _lookahead(formula: Formula, length: Fraction, now: Fraction = Fraction(0)) -> Fraction:
     """How far from the first stamp the operators reach."""
-    if isinstance(formula, Temporal):
+    if isinstance(formula, Temporal) and not isinstance(formula, Past):
         now = now + window[1] if (window := span(formula)) else max(now, length)
     return max((_lookahead(operand, length, now) for operand in formula.operands), default=now)
 

@@ -16,7 +16,7 @@ from reach.errors import InputError
 from reach.expression import Expr, floats, walk
 from stlset.logic import formula_of
 from stlset.logic.formula import Formula, Predicate
-from stlset.logic.semantics import Span, signal
+from stlset.logic.semantics import Span, future, signal
 from stlset.traces import inputs
 from stlset.traces.extremes import SMOOTH, Exact, Extremes, select
 from stlset.traces.sliding import Combine, fold, take
@@ -117,6 +117,16 @@ class Grid:
         past = instants - self.times[index]
         return Places(index, np.where(past > self.slack, past, 0) / np.maximum(self.steps[index], 1e-300))
 
+    def mirrored(self, first: int, stop: int, span: Span) -> tuple["Grid", int, np.ndarray]:
+        """For past windows of samples first..stop-1: the samples that they read with time running backwards,
+        the index of the earliest, and which windows are empty.
+        """
+        start, end = map(floats.nearest, span) if span else (0.0, np.inf)
+        earliest = max(int(np.searchsorted(self.times, self.times[first] - end, side="right")) - 1, 0)
+        earliest = min(earliest, first)
+        empty = self.times[first:stop] + self.slack < self.times[0] + start
+        return Grid(-self.times[earliest:stop][::-1], -self.times[earliest]), earliest, empty
+
     def windows(self, first: int, stop: int, span: Span) -> tuple[Places, Places]:
         """Where the windows of samples first..stop-1 open and close."""
         now = self.times[first:stop]
@@ -125,6 +135,10 @@ class Grid:
             return here, self.locate(np.maximum(now, self.horizon))
         opens, closes = (self.locate(now + floats.nearest(end)) if end else here for end in span)
         return opens, closes
+
+
+def _between(samples: Array, first: int, stop: int) -> Array:
+    return samples[..., first:stop]
 
 
 class Sampled:
@@ -158,6 +172,17 @@ class Sampled:
     def until(self, hold: Lazy, goal: Lazy, span: Span) -> Lazy:
         inside = cache(partial(self._until, hold, goal, span))
         return self.minimum(self.always(hold, (0 * span[0], span[0])), inside) if span and span[0] else inside
+
+    def past(self, operands: list[Lazy], span: Span) -> Lazy:
+        return cache(partial(self._past, operands, span))
+
+    def _past(self, operands: list[Lazy], span: Span, first: int, stop: int) -> Array:
+        grid, earliest, empty = self.grid.mirrored(first, stop, span)
+        mirrored: list[Lazy] = [partial(_between, operand(earliest, stop)[..., ::-1]) for operand in operands]
+        values = future(Sampled(grid, {}, self.dtype, self.extremes), mirrored, span)(0, stop - first)[
+            ..., ::-1
+        ]
+        return self.extremes.bounded(jnp.where(empty, jnp.inf if len(operands) == 1 else -jnp.inf, values))
 
     def _always(self, signal: Lazy, span: Span, first: int, stop: int) -> Array:
         opens, closes = self.grid.windows(first, stop, span)

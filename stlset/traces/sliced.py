@@ -13,7 +13,7 @@ from reach.expression import Expr, walk
 from reach.model.ensemble import Ensemble
 from stlset.claim import Claim
 from stlset.logic.formula import Formula, Predicate
-from stlset.logic.semantics import Span, signal
+from stlset.logic.semantics import Span, future, signal
 from stlset.outcome import Bounds
 from stlset.traces.recorded.ranges import Ends, ranges
 
@@ -75,6 +75,15 @@ class SlicedRun:
         else:
             lo = np.minimum(*(_until(hold[0], goal[0], offset, offset) for offset in outer))
         return lo, _until(hold[1], goal[1], *outer)
+
+    def past(self, operands: list[Ends], span: Span) -> Ends:
+        """Backwards, a window that is cut holds the first slice. Near its start it may also be empty."""
+        whole = span or (Fraction(0), self._end)
+        lo, hi = (x[::-1] for x in future(self, [(lo[::-1], hi[::-1]) for lo, hi in operands], whole))
+        empty, slices, start = np.inf if len(operands) == 1 else -np.inf, np.arange(self._count), whole[0]
+        surely, perhaps = slices + 1 < self._position(start), slices < self._position(start) + (start > 0)
+        lo, hi = np.where(perhaps, np.minimum(lo, empty), lo), np.where(perhaps, np.maximum(hi, empty), hi)
+        return np.where(surely, empty, lo), np.where(surely, empty, hi)
 
     def _position(self, instant: Fraction) -> Fraction:
         return instant * self._count / self._end if self._end else Fraction(0)

@@ -45,7 +45,9 @@ def with_formulas(layer: Any, convert: Callable[[Any], Any]) -> Any:
     changed = dict(layer)
     for section, change in ("spec", convert), ("scenarios", partial(with_formulas, convert=convert)):
         if isinstance(layer.get(section), Mapping):
-            changed[section] = {key: change(value) for key, value in layer[section].items()}
+            changed[section] = {
+                key: value is not False and change(value) for key, value in layer[section].items()
+            }
     return changed
 
 

@@ -211,15 +211,16 @@ def _events(value: Any, where: Where) -> list[Event]:
     return events
 
 
-def _spec(value: Any, where: Where) -> dict[str, Formula]:
+def _spec(value: Any, where: Where) -> dict[str, Any]:
+    """In a scenario, False drops one of the problem's requirements."""
     from stlset.logic.text import parse
 
-    result = {}
+    result: dict[str, Any] = {}
     for key, text in _table({"spec": value} if isinstance(value, str | Formula) else value, where).items():
         with entry(*where, key):
             if key.lower() in ("horizon", "after_horizon", "minimize", "observations", "model"):
                 raise InputError(f"Move {key} to the top of the file, above the first [heading].")
-            if not isinstance(text, str | Formula):
+            if not (isinstance(text, str | Formula) or (text is False and where[0] == "scenarios")):
                 raise InputError('A requirement is a formula in quotes, such as "always (x <= 1)".')
             result[key] = parse(text) if isinstance(text, str) else text
     return result

@@ -111,7 +111,11 @@ def _claim(
     problem: Sections, title: str | None, scenarios: Mapping[str | None, Scenario], table: Names
 ) -> Claim:
     own = scenarios[title]
-    written: dict[str, Formula] = layers(problem)[title].get("spec", {})
+    stated = layers(problem)[title].get("spec", {})
+    written: dict[str, Formula] = {key: f for key, f in stated.items() if f is not False}
+    for key in stated.keys() - written.keys() - problem.get("spec", {}).keys():
+        hint = suggestion(key, problem.get("spec", {}))
+        raise InputError(f"The problem has no requirement '{key}' to drop.{hint}", ("spec", key))
     # A comparison is about the scenario that states it: `mutant.x <= 0.5*x` cannot hold in the mutant.
     inherited = {key: f for key, f in problem.get("spec", {}).items() if mentioned(f) <= table.known[None]}
     meanings: dict[str, Expr] = dict(own.aliases)
@@ -128,7 +132,7 @@ def _claim(
     for scope, uses in wanted.items():
         with entry("spec", next(iter(uses.values()))):
             comparison.add(scope, scenarios[scope.scenario], uses)
-    spec = written if title is None else inherited | written
+    spec = written if title is None else {k: f for k, f in (inherited | stated).items() if f is not False}
     requirements = {key: f.rewritten(lambda roots: substitute(roots, meanings)) for key, f in spec.items()}
     hold = problem.get("after_horizon") == "hold"
     return Claim(comparison.ensemble, requirements, problem["horizon"], hold, title)

@@ -14,6 +14,7 @@ from stlset.logic.formula import (
     Implies,
     Not,
     Or,
+    Past,
     Predicate,
     Temporal,
     Until,
@@ -52,7 +53,9 @@ def limits(
         if isinstance(part, Predicate) and not (is_mode_test(part.large) or is_mode_test(part.small)):
             for quantity, level, upper, alone in _levels(part, positive, constant):
                 yield Limit(label, quantity, level, upper, start, end, firm and alone)
-        if isinstance(part, Temporal):
+        if isinstance(part, Past):
+            start = max(start - (constant(part.window.end) or 0.0), 0.0) if part.window else 0.0
+        elif isinstance(part, Temporal):
             first, last = (constant(time) or 0.0 for time in part.window) if part.window else (0.0, math.nan)
             start += 0 if isinstance(part, Until) else first
             end = end + last if part.window else max(end, horizon)

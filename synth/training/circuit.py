@@ -14,10 +14,11 @@ import numpy as np
 
 from reach.expression import Expr, evaluate, name, number
 from stlset.logic.formula import Formula, Predicate
-from stlset.logic.semantics import Span, signal
+from stlset.logic.semantics import Span, future, signal
 from stlset.traces.sampled import Grid, Places
 
 Lazy = Callable[[int, int], list[Expr]]  # the values at samples first..stop-1
+_EMPTY = 10**30  # the robustness over an empty window, within float32
 
 
 def circuit(
@@ -62,6 +63,17 @@ class _Circuit:
 
         return self.minimum(self.always(hold, (0 * span[0], span[0])), inside) if span and span[0] else inside
 
+    def past(self, operands: list[Lazy], span: Span) -> Lazy:
+        @cache
+        def values(first: int, stop: int) -> list[Expr]:
+            grid, earliest, empty = self.grid.mirrored(first, stop, span)
+            mirrored: list[Lazy] = [partial(_part, operand(earliest, stop)[::-1]) for operand in operands]
+            found = future(_Circuit(grid, {}), mirrored, span)(0, stop - first)[::-1]
+            fill = number(_EMPTY if len(operands) == 1 else -_EMPTY)
+            return [fill if is_empty else value for value, is_empty in zip(found, empty, strict=True)]
+
+        return values
+
     def _series(self, node: Expr, *args: list[Expr]) -> list[Expr]:
         if node.op == "name":
             return self.samples[node.value]
@@ -96,6 +108,10 @@ class _Circuit:
             parts = [ragged[0], early[cut - start - 1] if start < cut else None, late, ragged[1]]
             totals.append(list(accumulate((part for part in parts if part is not None), join))[-1])
         return totals
+
+
+def _part(values: list[Expr], first: int, stop: int) -> list[Expr]:
+    return values[first:stop]
 
 
 def _between(values: list[Expr], places: Places, i: int, offset: int) -> Expr:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from reach.expression import floats, names
-from stlset.logic.formula import Always, Formula, Temporal, Until
+from stlset.logic.formula import Always, Formula, Historically, Past, Temporal
 from stlset.logic.semantics import signal
 from stlset.traces.extremes import Exact
 from stlset.traces.sampled import Grid, Lazy, Sampled
@@ -35,13 +35,14 @@ class _Moving(Sampled):
         return super().leaf(formula)
 
     def _masked(self, formula: Any, operands: list[Lazy], first: int, stop: int) -> Array:
-        times = self.signals["t"][first:]
-        now = times[: stop - first]
-        *hold, goal = (operand(first, len(self.grid.times))[..., None, :] for operand in operands)
-        if isinstance(formula, Until):
+        times, now = self.signals["t"], self.signals["t"][first:stop]
+        *hold, goal = (operand(0, len(times))[..., None, :] for operand in operands)
+        if is_past := isinstance(formula, Past):
+            times, now, goal, hold = -times[::-1], -now, goal[..., ::-1], [x[..., ::-1] for x in hold]
+        if hold:
             so_far = jnp.where(times >= now[:, None], hold[0], jnp.inf)
             goal = jnp.minimum(goal, lax.cummin(so_far, axis=so_far.ndim - 1))
-        sign = 1 if isinstance(formula, Always) else -1
+        sign = 1 if isinstance(formula, Always | Historically) else -1
         start, end = jnp.broadcast_arrays(*floats.values(formula.window, self.signals, jnp))
         opens, closes = now + start, now + end
         values = jnp.broadcast_to(sign * goal, (*opens.shape, len(times)))
@@ -50,4 +51,4 @@ class _Moving(Sampled):
         least = jnp.minimum(read(opens, values), read(closes, values))
         least = jnp.minimum(least, jnp.where(inside, values, jnp.inf).min(axis=-1))
         self.undefined |= (start < 0) | (start > end)
-        return sign * least
+        return sign * jnp.where(is_past & (opens > times[-1]), jnp.inf, least)

@@ -7,7 +7,21 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from reach.expression import floats, number
-from stlset.logic.formula import Always, And, Eventually, Implies, Not, Or, Predicate, Until, Window
+from stlset.logic.formula import (
+    Always,
+    And,
+    Eventually,
+    Historically,
+    Implies,
+    Not,
+    Once,
+    Or,
+    Past,
+    Predicate,
+    Since,
+    Until,
+    Window,
+)
 from stlset.logic.text import parse
 
 LINEAR = ("x", "y", "x - y", "2*x + y", "abs(x)", "min(x, y)")
@@ -53,6 +67,21 @@ def formulas(leaves=None, spans=None, depth=3):
     )
 
 
+def past_formulas(leaves=None, spans=None):
+    """A past operator with formulas below it, and often a future operator above."""
+    spans = st.one_of(windows(), windows(), st.none()) if spans is None else spans
+
+    def past(part):
+        kinds = st.sampled_from([Historically, Once])
+        return st.builds(lambda kind, p, span: kind((p,), span), kinds, part, spans) | st.builds(
+            Since, st.tuples(part, part), spans
+        )
+
+    simple = formulas(leaves, spans, 1)
+    inner = past(simple | past(simple))
+    return formulas(st.one_of(inner, inner, predicates() if leaves is None else leaves), spans, 2)
+
+
 @st.composite
 def traces(draw, gaps=(0.25, 0.5, 1.0, 1.75), levels=None, longest=12):
     """(times, signals) from time 0, with values from `levels`, or else any in [-2, 2]."""
@@ -80,6 +109,15 @@ def by_definition(formula, signals, step, last=None, boolean=False):
             return np.maximum(-parts[0], parts[1])
     result = np.empty(count)
     for now in range(count):
+        if isinstance(formula, Past):
+            near, far = (round(end / step) for end in formula.window.exact()) if formula.window else (0, now)
+            back = [part[now::-1] for part in parts]
+            window = np.minimum(back[1], np.minimum.accumulate(back[0])) if len(parts) > 1 else back[0]
+            window, empty = window[near : far + 1], 1.0 if boolean else 1e300
+            result[now] = (
+                window.min(initial=empty) if isinstance(formula, Historically) else window.max(initial=-empty)
+            )
+            continue
         if formula.window:
             first, final = (min(now + round(end / step), count - 1) for end in formula.window.exact())
         else:

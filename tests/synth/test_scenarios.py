@@ -140,3 +140,19 @@ def test_a_comparison_after_preparation_is_proved_for_each_run():
     result = synth.verify(both)
     assert result.verdict == "proved"
     assert result.robustness[0] <= (1 - math.exp(-4)) / 8 <= result.robustness[1]
+
+
+def test_a_scenario_drops_a_requirement(tmp_path):
+    sections = {"horizon": 1, "initial": {"x": 1}, "constants": {"k": 1}, "dynamics": {"x": "-k*x"}}
+    sections["spec"] = {"falls": "eventually (x <= 0.5)", "low": "always (x <= 2)"}
+    knockout = {"constants": {"k": 0}, "spec": {"falls": False}}
+    problem = synth.Problem(**sections, scenarios={"knockout": knockout})
+    (tmp_path / "problem.toml").write_text(problem.to_toml())
+    result = synth.verify(tmp_path / "problem.toml")
+    assert result.verdict == "proved" and set(result.requirements) == {"falls", "low", "knockout.low"}
+    synth.certificates.save(result, tmp_path / "proof.json")
+    assert synth.check(tmp_path / "proof.json").verdict == "proved"
+    with pytest.raises(synth.InputError, match="Did you mean 'falls'"):
+        synth.Problem(**sections, scenarios={"knockout": knockout | {"spec": {"fall": False}}})
+    with pytest.raises(synth.InputError):
+        synth.Problem(**sections | {"spec": {"falls": False}})

@@ -72,6 +72,28 @@ class Bands:
             return _monotone(partial(windows.until, opens=window[0], closes=window[1]), window[1], hold, goal)
         return self._to_horizon(windows.until_from_now, minimum, hold, goal)
 
+    def past(self, operands: list[Band], span: Span) -> Band:
+        window, end = self.trace.window(span), self.trace.end
+        empty = self.unbounded if len(operands) == 1 else -self.unbounded
+
+        def bound(upper: bool) -> Polyline:
+            lines = [band.side(upper) for band in operands]
+            step: Callable[..., Polyline] = windows.historically if len(lines) == 1 else windows.since
+            line = step(*lines, *window) if window else windows.from_the_start(*lines)
+            if window and window[0]:
+                # The value jumps where the window first meets the trace, and each bound keeps to its side.
+                last = window[0] - (upper != (empty > 0))
+                line = Polyline(np.unique([0, last]), np.full(1 + (last > 0), empty)).then(
+                    line.between(last + 1)
+                )
+            unknown = Polyline(
+                np.array([end + 1.0]), np.array([self.unbounded if upper else -self.unbounded])
+            )
+            return line.between(0, end).then(unknown) if self.trace.cuts_windows else line
+
+        lower = bound(False)
+        return Band(lower, lower, bound(True))
+
     def _to_horizon(
         self, before: Callable[..., Polyline], after: Callable[..., Polyline], *bands: Band
     ) -> Band:

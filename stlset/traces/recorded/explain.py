@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from stlset.logic.formula import Always, Formula, Implies, Not, Temporal, Until
+from stlset.logic.formula import Always, Formula, Historically, Implies, Not, Past, Since, Temporal, Until
 from stlset.logic.semantics import span
 from stlset.traces.recorded.bands import Band
 from stlset.traces.recorded.polyline import Polyline, minimum
@@ -22,8 +22,14 @@ def culprit(
             if isinstance(formula, Until):
                 hold = seen[formula.operands[0]].side(upper, now, closes)
                 formula, now = _handover(formula, hold, line)
+            elif isinstance(formula, Since):
+                hold = seen[formula.operands[0]].side(upper, opens, now)
+                formula, now = _handover(formula, _mirrored(hold), _mirrored(line))
+                now = -now
             else:
-                now = line.t[line.v.argmin() if isinstance(formula, Always) else line.v.argmax()]
+                now = line.t[
+                    line.v.argmin() if isinstance(formula, Always | Historically) else line.v.argmax()
+                ]
                 formula = formula.operands[0]
             continue
         target = seen[formula].side(upper, now, now).v[0]
@@ -37,9 +43,12 @@ def culprit(
     return formula, float(now)
 
 
-def _handover(formula: Until, hold: Polyline, goal: Polyline) -> tuple[Formula, float]:
-    backward = always_from_now(Polyline(-hold.t[::-1], hold.v[::-1]))
-    so_far = Polyline(-backward.t[::-1], backward.v[::-1])
+def _mirrored(line: Polyline) -> Polyline:
+    return Polyline(-line.t[::-1], line.v[::-1])
+
+
+def _handover(formula: Until | Since, hold: Polyline, goal: Polyline) -> tuple[Formula, float]:
+    so_far = _mirrored(always_from_now(_mirrored(hold)))
     both = minimum(so_far.between(goal.t[0]), goal)
     best = both.t[both.v.argmax()]
     if goal.at(best) <= so_far.at(best):
@@ -60,12 +69,14 @@ def idle_premises(
         return
     opens, closes = _reach(formula, trace, first, last) if isinstance(formula, Temporal) else (first, last)
     for i, operand in enumerate(formula.operands):
-        yield from idle_premises(
-            operand, seen, trace, first if isinstance(formula, Until) and not i else opens, closes
-        )
+        # The left side of until and since is also read between now and the window.
+        since, until = (isinstance(formula, kind) and not i for kind in (Since, Until))
+        yield from idle_premises(operand, seen, trace, first if until else opens, last if since else closes)
 
 
 def _reach(formula: Temporal, trace: Trace, first: float, last: float) -> tuple[float, float]:
     """The ticks that an operator's windows cover when it is evaluated from `first` to `last`."""
     window = trace.window(span(formula))
+    if isinstance(formula, Past):
+        return (max(first - window[1], 0.0), max(last - window[0], 0.0)) if window else (0.0, last)
     return (first + window[0], last + window[1]) if window else (first, max(last, trace.end))

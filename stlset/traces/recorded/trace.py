@@ -56,8 +56,13 @@ class Trace:
         self.knots[limits] -= 1
         self._last_segment = max(int(self.ticks.searchsorted(self.end)) - 1, 0)
 
+    cuts_windows = False
+
     def window(self, span: Span) -> tuple[float, float] | None:
-        """A window in ticks. Every signal is constant from one tick after the end."""
+        """A window in ticks, cut to the trace's length: each signal is constant from one tick after the end.
+
+        That of a past operator is not, so where `cuts_windows` is set it counts as unknown there.
+        """
         if span is None:
             return None
         opens, closes = (min(max(round(end * self.per_unit), end > 0), self.end + 2) for end in span)

@@ -84,6 +84,27 @@ class Truths:
 
         return Truth(*map(of, hold, goal))
 
+    def past(self, operands: list[Truth], span: Span) -> Truth:
+        opens, closes = self.trace.window(span) or (0, np.inf)
+
+        def historically(times: Times) -> Times:
+            spans = [(a if a == START else _later(a, closes), _later(b, opens)) for a, b in _pairs(times)]
+            return _union([(START, _later(START, opens)), *spans])
+
+        def since(lasts: Times, met: Times) -> Times:
+            spans, i = [], 0
+            for a, b in _pairs(_intersection(lasts, met)):
+                while lasts[i + 1] < b:
+                    i += 2
+                spans.append((_later(a, opens), min(lasts[i + 1], _later(b, closes))))
+            return _union(spans)
+
+        surely, possibly = map(historically, *operands) if len(operands) == 1 else map(since, *operands)
+        if not self.trace.cuts_windows:
+            return Truth(surely, possibly)
+        beyond: Cut = (int(self.trace.end), 1)
+        return Truth(_intersection(surely, [START, beyond]), _union([*_pairs(possibly), (beyond, NEVER)]))
+
 
 def _pairs(times: Times) -> Iterator[tuple[Cut, Cut]]:
     return zip(times[::2], times[1::2], strict=True)
@@ -91,6 +112,10 @@ def _pairs(times: Times) -> Iterator[tuple[Cut, Cut]]:
 
 def _earlier(cut: Cut, ticks: float) -> Cut:
     return max((cut[0] - int(ticks), cut[1]), START)
+
+
+def _later(cut: Cut, ticks: float) -> Cut:
+    return NEVER if np.inf in (cut[0], ticks) else (cut[0] + int(ticks), cut[1])
 
 
 def _union(spans: list[tuple[Cut, Cut]]) -> Times:

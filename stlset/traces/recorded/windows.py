@@ -122,6 +122,24 @@ def until_from_now(hold: Polyline, goal: Polyline) -> Polyline:
     return _joined_by(t, _clipped_backward(low, high), low, high)
 
 
+def historically(f: Polyline, opens: float, closes: float) -> Polyline:
+    """The least of f over [t - closes, t - opens], with its first value held before its start, at 0."""
+    delayed = Polyline(np.append(0, f.t + closes), np.append(f.v[0], f.v)) if closes else f
+    return always(delayed, 0, closes - opens)
+
+
+def from_the_start(*lines: Polyline) -> Polyline:
+    """Historically of one line, or since of two, without a window."""
+    mirrored = [Polyline(-f.t[::-1], f.v[::-1]) for f in lines]
+    found = always_from_now(*mirrored) if len(lines) == 1 else until_from_now(*mirrored)
+    return Polyline(0 - found.t[::-1], found.v[::-1].copy())
+
+
+def since(hold: Polyline, goal: Polyline, opens: float, closes: float) -> Polyline:
+    """As `until`, mirrored."""
+    return minimum(historically(from_the_start(hold, goal), 0, opens), -historically(-goal, opens, closes))
+
+
 def _clipped_backward(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """u[i] = clip(u[i + 1], low[i], high[i]), ending at low[-1]. Two clips make one, so halve and recur."""
     if len(low) == 1:
