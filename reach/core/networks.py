@@ -12,29 +12,27 @@ from reach.arithmetic.rounding import TINY, padded, quietly, roundoff
 from reach.core.activations import KINKED, SIGMOID, SOFTPLUS, TANH
 from reach.core.generators import fold
 from reach.core.monomials import Basis
-from reach.core.neurons import activate, new_neuron_work
+from reach.core.neurons import NeuronWork, activate, new_neuron_work
 from reach.expression.network import Layer, Network
-from reach.kernels import Matrix, Vector
+from reach.kernels import Counts, Matrix, Vector, kernel
 
 _SMOOTH = {"tanh": TANH, "sigmoid": SIGMOID, "softplus": SOFTPLUS}
 _KEPT = 6  # new generators for each output
 
 
 class PreparedLayer(NamedTuple):
-    blocks: list[tuple[int, Matrix, Matrix]]  # each source, its weights by [source, neuron], and their sizes
+    weights: Matrix  # [source, neuron]
     bias: Vector
-    slack: Vector  # the bias's share of the rounding
     kind: int
     kinks: Matrix
 
 
 class _Neurons(NamedTuple):
-    """A layer's values. Its own generators are numbered from `first`, each with a neuron and an error."""
+    """A layer's values. Its own generators come after its `columns`, each with a neuron and an error."""
 
     columns: Matrix
     radius: Vector
-    first: int
-    curved: np.ndarray
+    curved: Counts
     errors: Vector
 
 
@@ -50,18 +48,15 @@ class Image(NamedTuple):
     work: float
 
 
-def prepared(network: Network) -> list[PreparedLayer]:
-    layers = []
-    for layer in network.layers:
-        parts = np.split(layer.matrix.T, np.cumsum([network.widths[i] for i in layer.sources])[:-1])
-        # The sizes allow for their own rounding, and for more sources than a radius does.
-        widened = (1 + roundoff(layer.matrix.shape[1] + len(parts))) * max(1, len(parts) / 32)
-        blocks = [(i, part.copy(), abs(part) * widened) for i, part in zip(layer.sources, parts, strict=True)]
-        slack = abs(layer.bias) * roundoff(len(parts)) + TINY
-        layers.append(
-            PreparedLayer(blocks, layer.bias, slack, _SMOOTH.get(layer.activation, KINKED), _kinks(layer))
+def prepared(network: Network) -> list[tuple[tuple[int, ...], PreparedLayer]]:
+    """Each layer with its sources."""
+    return [
+        (
+            x.sources,
+            PreparedLayer(x.matrix.T.copy(), x.bias.copy(), _SMOOTH.get(x.activation, KINKED), _kinks(x)),
         )
-    return layers
+        for x in network.layers
+    ]
 
 
 def _kinks(layer: Layer) -> Matrix:
@@ -82,62 +77,94 @@ def _kinks(layer: Layer) -> Matrix:
 class NetworkMap:
     """One network, with its working space."""
 
-    def __init__(self, layers: list[PreparedLayer], basis: Basis) -> None:
-        self.layers, self.basis = layers, basis
-        self.work = [new_neuron_work(basis, len(layer.bias)) for layer in layers]
+    def __init__(self, layers: list[tuple[tuple[int, ...], PreparedLayer]], basis: Basis) -> None:
+        self.layers, self.basis, self.steps = layers, basis, []
+        self.inputs, self.outputs = len(layers[0][1].weights), len(layers[-1][1].bias)
+        self.start = np.eye(len(basis.even) + self.inputs, self.inputs, -len(basis.even))
+        rows = len(self.start)
+        for _, layer in layers:
+            width = len(layer.bias)
+            self.steps.append((np.empty((rows, width)), np.empty(width), new_neuron_work(basis, width)))
+            rows += width
+        self.sway = np.empty((rows, basis.variables))  # by generator: each variable's share of its neuron
 
     @quietly
     def __call__(self, polynomial: Matrix, generators: Matrix) -> Image:
         """The outputs, where the inputs are these rows. They are not finite if anything overflows."""
-        (count, terms), basis = polynomial.shape, self.basis
-        spread = padded(abs(generators).sum(1), generators.shape[1])
-        inputs = np.ascontiguousarray(np.concatenate([generators.T, spread[None]]))
-        radius = (abs(polynomial).sum(1) + spread) * 2 * roundoff(count + 64)
-        first, sways, products = terms + count, [], 0.0
-        values = [_Neurons(np.concatenate([polynomial.T, np.eye(count)]), radius, first, _NONE, _NO_ERRORS)]
-        for layer, work in zip(self.layers, self.work, strict=True):
-            columns, radius = _weighted(layer, values)
-            sway, errors = abs(columns[1 : 1 + basis.variables]), np.empty(len(radius))
-            curved = work.curved[
-                : activate(basis, layer.kind, layer.kinks, inputs, columns, radius, errors, work)
-            ]
-            values.append(_Neurons(columns, radius, first, curved, errors[: len(curved)]))
-            sways.append(sway[:, curved] / work.reach[curved])
-            first += len(curved)
-            products += 3e-5 + 4e-7 * len(curved) + 1e-9 * columns.size * (1 + len(layer.blocks[0][1]) / 30)
-        last = values[-1]
-        outputs = len(last.radius)
-        new = np.zeros((outputs, first - terms - count))
-        new[:, : len(last.columns) - terms - count] = last.columns[terms + count :].T
-        new[last.curved, last.first - terms - count + np.arange(len(last.curved))] = last.errors
-        result, carried = last.columns[:terms].T, last.columns[terms : terms + count].T
-        width = abs(result[:, 1:]).sum(1) + abs(carried) @ spread + abs(new).sum(1) + TINY
-        blame = np.concatenate(sways, axis=1) @ (abs(new).T @ (1 / width))
-        box = padded(last.radius + abs(carried) @ spread * roundoff(count), count)
-        if outputs == 1:
-            new = padded(abs(new).sum(1) + box, new.size)[:, None]
+        terms, known, old = polynomial.shape[1], len(self.start), generators.shape[1]
+        inputs = np.empty((old + 1, self.inputs))
+        inputs[:old], inputs[old] = generators.T, padded(abs(generators).sum(1), old)
+        self.start[:terms] = polynomial.T
+        radius = (abs(polynomial).sum(1) + inputs[old]) * (2 * roundoff(self.inputs))
+        values, rows, cost = [_Neurons(self.start, radius, *_STRAIGHT)], known, 2e-5
+        for (sources, layer), (columns, radius, work) in zip(self.layers, self.steps, strict=True):
+            read = values[-1]
+            if sources != (len(values) - 1,):
+                read = _joined([values[i] for i in sources], rows)
+            np.matmul(read.columns, layer.weights, out=columns[: len(read.columns)])
+            count = _finish_layer(self.basis, layer, read, inputs, columns[:rows], radius, work, self.sway)
+            values.append(_Neurons(columns[:rows], radius, work.curved[:count], work.errors[:count]))
+            cost += 2e-5 + count * (4e-7 + 1e-9 * terms * self.basis.degree**2)
+            cost += 1e-9 * len(radius) * (rows + old + 10 * terms + read.columns.size / 20)
+            rows += count
+        last = _joined(values[-1:], rows)
+        result, carried, new = last.columns[:terms].T, last.columns[terms:known].T, last.columns[known:].T
+        sizes, spread = abs(new), abs(carried) @ inputs[old]
+        total = sizes.sum(1)
+        blame = 1 / (abs(result[:, 1:]).sum(1) + spread + total + TINY) @ sizes @ self.sway[known:rows]
+        box = padded(last.radius + spread * roundoff(self.inputs), self.inputs)
+        if self.outputs == 1:
+            new = padded(total + box, rows)[:, None]
         else:
-            new = fold(np.concatenate([new, np.diag(box)], axis=1), _KEPT * outputs)
-        return Image(result, np.concatenate([carried @ generators, new], axis=1), blame, products)
+            new = fold(np.concatenate([new, np.diag(box)], axis=1), _KEPT * self.outputs)
+            cost += 1e-4
+        return Image(result, np.concatenate([carried @ generators, new], axis=1), blame, cost)
 
 
-_NONE, _NO_ERRORS = np.zeros(0, np.int64), np.zeros(0)
+_STRAIGHT = np.zeros(0, np.int64), np.zeros(0)
 
 
-def _weighted(layer: PreparedLayer, values: list[_Neurons]) -> tuple[Matrix, Vector]:
-    """The weighted sums. Each source's radius already covers its share of their rounding."""
-    parts, radius = [], layer.slack
-    for source, weights, sizes in layer.blocks:
-        read = values[source]
-        part, known = np.empty((read.first + len(read.curved), len(radius))), len(read.columns)
-        np.matmul(read.columns, weights, out=part[:known])
-        part[known : read.first] = 0
-        np.multiply(weights[read.curved], read.errors[:, None], out=part[read.first :])
-        parts.append(part)
-        radius = radius + read.radius @ sizes
-    total = max(parts, key=len)
-    for part in parts:
-        if part is not total:
-            total[: len(part)] += part
-    total[0] += layer.bias
-    return total, radius
+def _joined(layers: list[_Neurons], rows: int) -> _Neurons:
+    """Layers side by side, with all their generators written out in this many rows."""
+    width = sum(len(layer.radius) for layer in layers)
+    columns, radius, first = np.zeros((rows, width)), np.empty(width), 0
+    for part, own, curved, errors in layers:
+        columns[: len(part), first : first + len(own)] = part
+        columns[np.arange(len(part), len(part) + len(curved)), first + curved] = errors
+        # A radius covers the rounding of a sum over its own layer, and this one is longer.
+        radius[first : first + len(own)] = own * (width / len(own))
+        first += len(own)
+    return _Neurons(columns, radius, *_STRAIGHT)
+
+
+@kernel
+def _finish_layer(
+    basis: Basis,
+    layer: PreparedLayer,
+    read: _Neurons,
+    inputs: Matrix,
+    columns: Matrix,
+    radius: Vector,
+    work: NeuronWork,
+    sway: Matrix,
+) -> int:
+    """`activate`, once the first `columns` hold the product of those that were read with the weights."""
+    width, first = len(radius), len(read.columns)
+    for j in range(width):
+        columns[0, j] += layer.bias[j]
+        radius[j] = roundoff(0) * abs(layer.bias[j])
+    for i in range(len(read.radius)):
+        for j in range(width):
+            radius[j] += read.radius[i] * abs(layer.weights[i, j])
+    for j in range(width):
+        radius[j] = padded(radius[j], len(read.radius))
+    for c in range(len(read.curved)):
+        error, source = read.errors[c], read.curved[c]
+        for j in range(width):
+            columns[first + c, j] = error * layer.weights[source, j]
+    count = activate(basis, layer.kind, layer.kinks, inputs, columns, radius, work)
+    for c in range(count):
+        share = work.reach[work.curved[c]] / (work.reach[work.curved[c]] + work.rest[work.curved[c]])
+        for variable in range(basis.variables):
+            sway[len(columns) + c, variable] = share * abs(work.powers[0, 1 + variable, c])
+    return count
