@@ -119,7 +119,10 @@ class Event:
             "when": self.when and self.when.rewritten(rewrite),
             "priority": one(self.priority),
         }
-        return Event(**vars(self) | changes)
+        return self.replaced(**changes)
+
+    def replaced(self, **fields: Any) -> Event:
+        return Event(**vars(self) | fields)
 
     def setting(self, assignments: Mapping[str, Expr]) -> Event:
         """The same event with these assignments in place of its own."""

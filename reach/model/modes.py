@@ -74,7 +74,7 @@ def without_modes(event: Event, modes: Sequence[str], place: int) -> Event:
             when = Comparison(ZERO, inside) & when
         else:
             assignments = {k: apply("where", inside, value, name(k)) for k, value in assignments.items()}
-    return Event(**vars(event) | {"set": assignments, "when": when, "from_": (), "to": None})
+    return event.replaced(set=assignments, when=when, from_=(), to=None)
 
 
 def _inside(state: str, numbers: Sequence[int]) -> Expr:

@@ -26,8 +26,6 @@ def described(system: System, jumps: Iterable[Any]) -> Iterator[dict[str, Any]]:
 
 def listed(ensemble: Ensemble, run: Run, end: Fraction) -> list[dict[str, Any]]:
     """The first jumps of that run, as far as it exists."""
-    if not ensemble.system.events:
-        return []
     from reach.simulation.accurate import SimulationError, trajectory
 
     try:

@@ -62,7 +62,8 @@ class Result(Answer):
     @cached_property
     def jumps(self) -> list[dict[str, Any]]:
         """Those of the counterexample, from simulating it for as long as the requirements look."""
-        if not (example := self.counterexample):
+        example = self.counterexample
+        if not (example and self.problem.scenario(example.scenario).ensemble.system.events):
             return []
         # Under a tolerance, the run gives the parameters values of its own.
         values = {key: example.run.values.get(key, value) for key, value in self.parameters.items()}

@@ -86,7 +86,7 @@ def _with_shared_terms_named(sections: Mapping[str, Any]) -> Mapping[str, Any]:
 
     def jump(event: Event) -> Event:
         when = event.when and event.when.rewritten(lambda sides: [shorter[side] for side in sides])
-        return Event(**vars(event) | {"set": shortened(event.set), "when": when})
+        return event.replaced(set=shortened(event.set), when=when)
 
     changes = {
         "dynamics": shortened(tables[0]),

@@ -100,7 +100,8 @@ def _entries(sections: Sections) -> Iterator[tuple[Where, object]]:
     for section in "initial", "constants", "inputs", "definitions", "dynamics":
         yield from (((section, key), value) for key, value in sections.get(section, {}).items())
     for i, event in enumerate(sections.get("events", ())):
-        yield from ((("events", i, *where), value) for where, value in event.entries())
+        place: Where = ("events", i)
+        yield from ((place + where, value) for where, value in event.entries())
     for section in "constants", "inputs":
         yield from (
             (("prepare", section, k), v) for k, v in sections.get("prepare", {}).get(section, {}).items()

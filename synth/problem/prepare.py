@@ -7,7 +7,6 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
 from reach.model.ensemble import Ensemble
-from reach.model.events import Event
 from reach.model.system import Range, Steps, System, resolved
 from synth.problem.names import Names, Role, Symbol
 from synth.problem.sections import Sections
@@ -69,7 +68,7 @@ class Preparation:
         model = system.replaced(inputs={}).substituted(self._with_derived(switched))
         # Timed events fire from t = 0 on, so their times keep the later values.
         events = [
-            Event(**vars(new) | {"at": old.at, "every": old.every})
+            new.replaced(at=old.at, every=old.every)
             for old, new in zip(system.events, model.events, strict=True)
         ]
         model = model.replaced(inputs=inputs, events=events)

@@ -99,11 +99,15 @@ def draw_modes(scene: scenes.Scene, state: str, ax: Axes | None) -> Axes:
         (run, BLUE, 1.0) for run in scene.runs
     ]
     for lane, (run, colour, width) in enumerate(lanes):
-        mode = run.values[name(state)]
-        firsts = np.flatnonzero(np.diff(mode, prepend=np.nan) != 0)
+        numbers = run.values[name(state)]
+        firsts = np.flatnonzero(np.diff(numbers, prepend=np.nan) != 0)
         ends = run.times[np.append(firsts[1:], -1)]
         ax.hlines(
-            mode[firsts] + 0.8 * ((lane + 0.5) / len(lanes) - 0.5), run.times[firsts], ends, colour, lw=width
+            numbers[firsts] + 0.8 * ((lane + 0.5) / len(lanes) - 0.5),
+            run.times[firsts],
+            ends,
+            colour,
+            lw=width,
         )
     ax.set_yticks(range(len(modes)), [clipped(mode, 20) for mode in modes], **LITERAL)
     ax.set(xlim=(0, float(scene.end)), ylim=(len(modes) - 0.5, -0.5))

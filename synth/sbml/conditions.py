@@ -1,7 +1,7 @@
 """MathML's truth values as conditions. As expressions they are 1 or 0, which hides where they switch."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import reduce
 
@@ -11,7 +11,7 @@ from reach.expression.conditions import AllOf, AnyOf, Comparison, Condition
 
 MAX_COMPARISONS = 1000  # a larger condition stays a number, since nested xors double its size
 
-_RELATIONS = {
+_RELATIONS: dict[str, Callable[..., Condition]] = {
     "RELATIONAL_LEQ": Comparison,
     "RELATIONAL_GEQ": lambda a, b: Comparison(b, a),
     "RELATIONAL_LT": lambda a, b: Comparison(a, b, strict=True),
@@ -19,7 +19,7 @@ _RELATIONS = {
     "RELATIONAL_EQ": lambda a, b: Comparison(a, b) & Comparison(b, a),
     "RELATIONAL_NEQ": lambda a, b: ~(Comparison(a, b) & Comparison(b, a)),
 }
-_CONNECTIVES = {
+_CONNECTIVES: dict[str, Callable[..., Condition]] = {
     "LOGICAL_AND": AllOf.of,
     "LOGICAL_OR": AnyOf.of,
     "LOGICAL_NOT": lambda a: ~a,

@@ -227,6 +227,7 @@ def test_json_has_every_key_and_every_digit(tmp_path):
     result = synth.Result(outcome, values, problem, {"edges": ["a -> b"]})
     answer = result.to_dict()
     assert (answer["robustness"], answer["reason"], answer["edges"]) == ([None, -1], None, ["a -> b"])
+    assert answer["counterexample"].pop("jumps") == []
     assert answer["counterexample"] == {
         "scenario": "s",
         "requirement": "r",
