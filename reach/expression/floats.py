@@ -22,8 +22,8 @@ def values(
 ) -> list[Any]:
     """The value of each root. `env` gives the names, and `known` whole nodes such as rate(x).
 
-    A root keeps the shape that its own names give it, so a literal is a plain float. Under the key of a
-    `Network`, `env` may give weights that stand in for its own.
+    A root keeps the shape that its own names give it, so a literal is a plain float. Under the digest of a
+    `Network`, `env` may give a function that stands in for it.
     """
     return evaluator(roots, xp, known or ())({**env, **known} if known else env)
 
@@ -44,7 +44,7 @@ def evaluator(roots: Iterable[Expr], xp: Any = np, given: Iterable[Expr] = ()) -
         if not isinstance(node.op, Output):
             steps.append((slot[node], _operation(node, xp, node in guarded), operands))
             continue
-        # All outputs of a network come from one evaluation. Its slot holds the weights until then.
+        # All outputs of a network come from one evaluation. Its slot holds any stand-in until then.
         if (call := (node.op.network, node.args)) not in calls:
             calls[call] = at = len(literals) + len(calls)
             steps.append((at, partial(_network, xp, node.op.network), [at, *operands]))
@@ -52,7 +52,7 @@ def evaluator(roots: Iterable[Expr], xp: Any = np, given: Iterable[Expr] = ()) -
     outputs = [slot[root] for root in roots]
 
     def run(env: Any) -> list[Any]:
-        memory: list[Any] = [*literals, *(env.get(network) for network, _ in calls)]
+        memory: list[Any] = [*literals, *(env.get(network.digest) for network, _ in calls)]
         for i, key in inputs:
             if key not in env:
                 hint = suggestion(str(key), (other for other in env if isinstance(other, str)))
@@ -74,8 +74,9 @@ def nearest(value: Fraction) -> float:
         return math.inf if value > 0 else -math.inf
 
 
-def _network(xp: Any, network: Network, weights: Any, *inputs: Any) -> Any:
-    return network(xp.stack(xp.broadcast_arrays(*inputs), axis=-1), xp, weights)
+def _network(xp: Any, network: Network, stand_in: Any, *inputs: Any) -> Any:
+    joined = xp.stack(xp.broadcast_arrays(*inputs), axis=-1)
+    return stand_in(joined) if stand_in else network(joined, xp)
 
 
 def _operation(node: Expr, xp: Any, guarded: bool) -> Callable[..., Any]:

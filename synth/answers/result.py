@@ -7,11 +7,13 @@ from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from reach.expression.network import Network
 from reach.model.ensemble import Run
 from stlset.outcome import Bounds, Counterexample, Outcome, Verdict
 from synth.answers.base import Answer
 from synth.answers.jumps import listed
 from synth.formats import RESULT_FORMAT
+from synth.formats.neural import to_text
 
 if TYPE_CHECKING:
     from synth.loading import Problem
@@ -56,6 +58,11 @@ class Result(Answer):
         return {key: float(value) for key, value in self.parameters.items()}
 
     @property
+    def neural(self) -> dict[str, Network]:
+        """The neural networks that the verdict is about, by name. Each can be called, and has `weights`."""
+        return self.problem.networks
+
+    @property
     def warnings(self) -> list[str]:
         return list(dict.fromkeys([*self.problem.warnings, *self.outcome.warnings]))
 
@@ -84,21 +91,30 @@ class Result(Answer):
             }
             for label, why in outcome.explanations.items()
         }
-        return {
-            "format": RESULT_FORMAT,
-            "verdict": str(outcome.verdict),
-            "reason": outcome.reason,
-            "parameters": self.parameters,
-            "robustness": outcome.robustness,
-            "requirements": outcome.requirements,
-            "counterexample": example
-            and {"scenario": example.scenario, "requirement": example.requirement}
-            | self._run(example.run, example.scenario)
-            | {"jumps": self.jumps},
-            "left_out": outcome.left_out,
-            "warnings": self.warnings,
-            "explanations": explanations,
-        } | self.extras
+        return (
+            {
+                "format": RESULT_FORMAT,
+                "verdict": str(outcome.verdict),
+                "reason": outcome.reason,
+                "parameters": self.parameters,
+                "robustness": outcome.robustness,
+                "requirements": outcome.requirements,
+                "counterexample": example
+                and {"scenario": example.scenario, "requirement": example.requirement}
+                | self._run(example.run, example.scenario)
+                | {"jumps": self.jumps},
+                "left_out": outcome.left_out,
+                "warnings": self.warnings,
+                "explanations": explanations,
+            }
+            | self._trained()
+            | self.extras
+        )
+
+    def _trained(self) -> dict[str, Any]:
+        """Trained weights are part of the answer, as parameters are."""
+        texts = {key: to_text(self.neural[key]) for key in self.problem.trained_networks}
+        return {"neural": texts} if texts else {}
 
     def _run(self, run: Run, scenario: str | None) -> dict[str, Any]:
         states = self.problem.claim(scenario).ensemble.initial

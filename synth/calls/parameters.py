@@ -7,8 +7,21 @@ from typing import Any
 
 from reach.errors import InputError, suggestion
 from synth.answers.result import Result
-from synth.formats.parameters import flattened, read_parameters
+from synth.formats.parameters import flattened, read_networks, read_parameters
 from synth.loading import Problem
+
+
+def with_trained(problem: Problem, given: Any) -> Problem:
+    """The problem with the neural networks that a Result, or its file, holds for it."""
+    if not problem.trained_networks:
+        return problem
+    found = {}
+    if isinstance(given, Result):
+        found = {key: given.neural[key] for key in given.problem.trained_networks}
+    elif isinstance(given, str | os.PathLike):
+        found = read_networks(Path(given))
+    found = {key: network for key, network in found.items() if key in problem.trained_networks}
+    return problem.with_networks(found) if found else problem
 
 
 def complete(problem: Problem, given: Any) -> dict[str, Fraction]:

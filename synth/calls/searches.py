@@ -1,13 +1,14 @@
 """The calls that search: for parameters, and for a network."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError
 from synth.answers.result import Result
 from synth.calls.options import Progress, TimeLimit, check_options, stopping
-from synth.calls.parameters import complete
+from synth.calls.parameters import complete, with_trained
 from synth.loading import Problem, problem_of
 
 Folder = str | Path | None
@@ -32,12 +33,12 @@ def solve(
     problem = problem_of(problem)
     problem.require_spec()
     problem.require_model()
+    problem = with_trained(problem, start_from)
     start = None if start_from is None else complete(problem, start_from)
     with stopping(time_limit) as deadline, problem.locating():
-        from synth import solving
-
+        search = import_module("synth.controllers" if problem.trained_networks else "synth.solving")
         options: dict[str, Any] = {"seed": seed, "method": method, "gap": gap, "start": start}
-        return solving.solve(
+        return search.solve(
             problem, deadline=deadline, progress=progress, out=out, inputs=_files(start_from), **options
         )
 

@@ -14,7 +14,7 @@ from reach.model.modes import MODE
 from reach.model.system import System
 from synth.answers.jumps import described
 from synth.calls.options import TimeLimit, horizon_of, stopping
-from synth.calls.parameters import complete
+from synth.calls.parameters import complete, with_trained
 from synth.loading import Problem, problem_of
 from synth.problem.claims import unknown_name
 
@@ -46,7 +46,7 @@ def simulate(
     """
     if not (isinstance(points, Integral) and 2 <= points <= MAX_POINTS):
         raise InputError(f"The number of points must be an integer from 2 to {MAX_POINTS:,}.")
-    problem = problem_of(problem)
+    problem = with_trained(problem_of(problem), parameters)
     own, end = problem.scenario(scenario), horizon_of(horizon, problem.horizon)
     problem.require_weights()
     values = complete(problem, parameters)

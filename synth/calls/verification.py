@@ -11,7 +11,7 @@ from reach.errors import InputError
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
 from synth.calls.options import Progress, TimeLimit, check_options, horizon_of, stopping
-from synth.calls.parameters import complete
+from synth.calls.parameters import complete, with_trained
 from synth.formats.numbers import quantity
 from synth.loading import Problem, problem_of
 
@@ -31,7 +31,7 @@ def verify(
     With a `tolerance` such as "5%", every parameter may be off by that much. "max" finds the largest.
     """
     check_options(gap, seed)
-    problem = problem_of(problem)
+    problem = with_trained(problem_of(problem), parameters)
     share = None if tolerance is None else _share(tolerance)
     problem.require_spec()
     problem.require_model()
@@ -72,7 +72,7 @@ def reach(
 ) -> Enclosure:
     """Enclose every run up to the horizon, aiming for final widths within `gap` of the sampled ones."""
     check_options(gap)
-    problem = problem_of(problem)
+    problem = with_trained(problem_of(problem), parameters)
     runs, end = problem.scenario(scenario).ensemble, horizon_of(horizon, problem.horizon)
     problem.require_weights()
     values = complete(problem, parameters)

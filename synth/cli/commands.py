@@ -66,7 +66,7 @@ def verify(
     """
     jobs.run(
         [problem, parameters],
-        lambda: [synth.load(problem), jobs.given(parameters, settings)],
+        lambda: [jobs.loaded(problem, parameters), jobs.given(parameters, settings)],
         partial(synth.verify, gap=gap, tolerance=tolerance, seed=seed),
         **options,
     )

@@ -24,6 +24,13 @@ def given(file: Path | None, settings: Sequence[str]) -> dict[str, Fraction]:
     return (read_parameters(file) if file else {}) | assignments(settings)
 
 
+def loaded(path: Path, file: Path | None) -> Problem:
+    """A problem, with any trained networks in the file of --parameters."""
+    from synth.calls.parameters import with_trained
+
+    return with_trained(synth.load(path), file)
+
+
 def explored(
     path: Path, horizon: str | None, file: Path | None, settings: Sequence[str]
 ) -> tuple[Problem, dict[str, Fraction]]:
@@ -31,7 +38,7 @@ def explored(
     from synth.loading.models import MODEL_SUFFIXES
 
     bare = horizon is not None and path.suffix.lower() in MODEL_SUFFIXES
-    problem = synth.load(path, horizon=horizon) if bare else synth.load(path)
+    problem = synth.load(path, horizon=horizon) if bare else loaded(path, file)
     values, ensemble = given(file, settings), problem.scenario().ensemble
     changes = {
         section: {key: values.pop(key) for key in given(None, settings) if key in known}
@@ -61,12 +68,15 @@ def run(
     from synth.calls.options import deadline_of, stopping
     from synth.cli.files import Files
     from synth.cli.progress import showing_progress
+    from synth.formats.run_folder import solve_results
 
     # The clock starts here, so that reading and importing count too.
     deadline, wanted, answer = deadline_of(time_limit), Files(**files), None
     try:
         with showing_progress(quiet) as progress, ExitStack() as stack:
             arguments = read()
+            if wanted.out:
+                wanted.results = [*wanted.results, *solve_results(arguments[0].trained_networks)]
             wanted.check([*filter(None, inputs), *getattr(arguments[0], "files", ())])
             if cluster:
                 stack.enter_context(synth.cluster.connected(cluster, time_limit=deadline))

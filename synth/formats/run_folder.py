@@ -61,6 +61,11 @@ def opened(
         yield RunFolder(path, results, _digest(to_json(identity).encode()))
 
 
+def solve_results(networks: Iterable[str]) -> tuple[str, ...]:
+    """The files of a search that trains these neural networks."""
+    return *(f"{key}.onnx" for key in networks), *SOLVE_RESULTS
+
+
 def holds_verdict(path: Path) -> bool:
     """Whether a folder has a result that is proved or infeasible."""
     return _stored_result(path).get("verdict") in _VERDICTS
@@ -97,7 +102,7 @@ class RunFolder:
         np.savez(content, record=np.frombuffer(text.encode(), np.uint8), **arrays)
         write_atomically(self.path / CHECKPOINT, content.getvalue())
 
-    def save_results(self, texts: Mapping[str, str], cut_short: bool) -> bool:
+    def save_results(self, texts: Mapping[str, str | bytes], cut_short: bool) -> bool:
         """Make these the folder's results. False if it has a better proof, which then stays."""
         if self._writer_of(RESULT) in (self._identity, None) and _is_better(
             _stored_result(self.path), json.loads(texts[RESULT]), cut_short
@@ -105,8 +110,8 @@ class RunFolder:
             _log.warning("%s keeps the better proof of an earlier run.", self.path / RESULT)
             return False
         for name in self._results:
-            if name in texts:
-                self.write(name, texts[name].encode())
+            if (text := texts.get(name)) is not None:
+                self.write(name, text.encode() if isinstance(text, str) else text)
             else:
                 self._set_aside_unless_own(name)
                 (self.path / name).unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from reach.deadline import Deadline
+from reach.model.ensemble import Run
 from stlset.outcome import Outcome, Verdict
 from stlset.proving import prove, prove_infeasible
 from synth.answers.result import Result
@@ -22,7 +23,7 @@ from synth.solving.methods import Method, method_of
 from synth.solving.objective import Objective
 from synth.solving.selection import Finalist, choose
 from synth.solving.stages import StagedTraining
-from synth.solving.state import SearchState
+from synth.solving.state import SearchState, history
 
 RESTARTS = 3  # of the search, while nothing meets the requirements
 MAX_REFINEMENTS = 2  # of the grid
@@ -63,8 +64,8 @@ def solve(
         loop = SynthesisLoop(training, folder, gap, seed, deadline, progress)
         result = loop.run(None if begin is None else training.space.positions(begin))
         if folder:
-            history = to_json({"format": FORMAT} | result.history)
-            folder.save_results({"history.json": history, RESULT: result.to_json()}, deadline.passed)
+            curves = to_json({"format": FORMAT} | result.history)
+            folder.save_results({"history.json": curves, RESULT: result.to_json()}, deadline.passed)
     return result
 
 
@@ -210,13 +211,7 @@ class SynthesisLoop:
         return "ease"
 
     def _witnesses(self, outcome: Outcome) -> list[np.ndarray]:
-        runs = []
-        if example := outcome.counterexample:
-            runs = [(example.scenario, example.run)]
-        elif outcome.explanations:
-            label = min(outcome.explanations, key=lambda label: outcome.requirements[label][1])
-            claims = [c for c in self.problem.claims if label in map(c.label, c.requirements)]
-            runs = [(claims[0].scenario, outcome.explanations[label].run)]
+        runs = witnesses(self.problem, outcome)
         return [
             self.training.objective.point(scenario, run, self.training.random()) for scenario, run in runs
         ]
@@ -248,7 +243,7 @@ class SynthesisLoop:
     def _result(self, start: np.ndarray | None) -> Result:
         rounds, best = self.state.rounds, self._best_proved()
         if best is None and rounds:
-            best = max(range(len(rounds)), key=lambda i: _promise(rounds[i], i))
+            best = max(range(len(rounds)), key=lambda i: promise(rounds[i], i))
         if best is None:
             pool, space = self.state.pool, self.training.space
             position = (space.low + space.high) / 2 if start is None else start
@@ -261,8 +256,8 @@ class SynthesisLoop:
         if outcome.verdict not in (Verdict.PROVED, Verdict.INFEASIBLE):
             outcome = replace(outcome, verdict=Verdict.UNKNOWN, reason=self._reason(outcome, entry))
         extras = self.training.objective.goals(parameters) | {"rounds": rounds}
-        history = self.state.history() | {"chosen": entry.get("candidate")}
-        return Result(outcome, parameters, self.problem, extras, history)
+        curves = history(self.state.curves, self.state.trained) | {"chosen": entry.get("candidate")}
+        return Result(outcome, parameters, self.problem, extras, curves)
 
     def _repeat(self, parameters: dict[str, Fraction], entry: dict[str, Any]) -> Outcome:
         """The outcome of a round before this run resumed, or bounds for an attempt that was never proved."""
@@ -296,7 +291,18 @@ class SynthesisLoop:
         )
 
 
-def _promise(entry: Mapping[str, Any], index: int) -> tuple[bool, float, int]:
+def witnesses(problem: Problem, outcome: Outcome) -> list[tuple[str | None, Run]]:
+    """The worst run that a proof has met, if any, with its scenario."""
+    if example := outcome.counterexample:
+        return [(example.scenario, example.run)]
+    if not outcome.explanations:
+        return []
+    label = min(outcome.explanations, key=lambda label: outcome.requirements[label][1])
+    claims = [c for c in problem.claims if label in map(c.label, c.requirements)]
+    return [(claims[0].scenario, outcome.explanations[label].run)]
+
+
+def promise(entry: Mapping[str, Any], index: int) -> tuple[bool, float, int]:
     """How good an unproved round is. A sampled margin counts only as far as no proof has contradicted it."""
     upper = entry["robustness"][1] if entry["robustness"] else min(entry["sampled"], 0)
     return entry["verdict"] == Verdict.INFEASIBLE, min(entry["sampled"], upper), index

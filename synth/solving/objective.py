@@ -31,7 +31,7 @@ class Objective:
     With observations, each candidate's first run is the central one, which is compared with them.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, scorer: type[GridScorer] = GridScorer) -> None:
         self.problem = problem
         self.scorers: list[GridScorer] = []
         self._data: list[tuple[np.ndarray, np.ndarray]] = []
@@ -40,7 +40,7 @@ class Objective:
             columns = [key for key in table if key != "time" and not key.startswith("sigma_")]
             if claim.requirements or columns:
                 watched = Watched(claim.ensemble.written_out(map(name, columns)), table["time"].tolist())
-                self.scorers.append(GridScorer(claim, problem.parameters, watched=watched))
+                self.scorers.append(scorer(claim, problem.parameters, watched=watched))
                 self._data.append(_targets(table, columns))
         self.labels = [s.claim.label(key) for s in self.scorers for key in s.claim.requirements]
         self.has_goal = problem.minimize is not None or bool(problem.observations)

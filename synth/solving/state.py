@@ -25,11 +25,12 @@ class SearchState:
     rounds: list[dict[str, Any]] = field(default_factory=list)
     curves: list[tuple[np.ndarray, Curves]] = field(default_factory=list)  # each stage's, with its ids
 
-    def history(self) -> dict[str, np.ndarray]:
-        """The loss, margin and residual norm as (epoch, candidate), and NaN outside its training."""
-        table = np.full((3, sum(len(curves.loss) for _, curves in self.curves), self.trained), np.nan)
-        first = 0
-        for ids, curves in self.curves:
-            table[:, first : first + len(curves.loss), ids] = curves
-            first += len(curves.loss)
-        return dict(zip(Curves._fields, table, strict=True))
+
+def history(stages: list[tuple[np.ndarray, Curves]], candidates: int) -> dict[str, np.ndarray]:
+    """The loss, margin and residual norm as (epoch, candidate), and NaN outside its training."""
+    table = np.full((3, sum(len(curves.loss) for _, curves in stages), candidates), np.nan)
+    first = 0
+    for ids, curves in stages:
+        table[:, first : first + len(curves.loss), ids] = curves
+        first += len(curves.loss)
+    return dict(zip(Curves._fields, table, strict=True))

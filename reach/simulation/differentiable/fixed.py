@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from reach.simulation.differentiable.kernel import one_kernel
-from reach.simulation.differentiable.model import Field, Model, Timetable
+from reach.simulation.differentiable.model import Field, Model, StandIns, Timetable
 from reach.simulation.differentiable.rosenbrock import differentiable_step
 from reach.simulation.grid import Grid
 
@@ -26,11 +26,14 @@ def simulate_on_grid(
     given: Array,
     disturbances: Array,
     extra_rate: Callable[[Array], Array] | None = None,
+    stand_ins: StandIns | None = None,
+    stop: Array | None = None,
 ) -> Array:
     """The outputs, as (time, output, run), in the precision of `given`. It can be differentiated in reverse.
 
     `given` comes from `Model.rows`. `disturbances` is (time, which, run), and each value holds until the
     next sample. `extra_rate` of the states is added to their derivatives, by one Euler step a sample.
+    `stand_ins` take the place of networks. From the time `stop` on, the states stand still.
     """
     table = model.timetable(grid.times)
     table = table._replace(time=table.time.astype(given.dtype), wait=table.wait.astype(given.dtype))
@@ -39,11 +42,15 @@ def simulate_on_grid(
         advance = partial(differentiable_step, model.sparsity, model.rate)
     elif grid.substeps * len(model.states) > 64:
         advance = jax.checkpoint(advance, prevent_cse=False)  # to keep one state a sample, not one a stage
-    advance = one_kernel(advance) if extra_rate else advance
+    # The matrix products of a network are library calls, which cannot be part of one kernel.
+    whole = not (extra_rate or model.is_wide)
+    advance = advance if whole or model.rate_is_wide else one_kernel(advance)
 
-    def run(start: Array, constants: Array, drivers: Array) -> Array:
+    def run(start: Array, constants: Array, drivers: Array, stand_ins: StandIns, stop: Array | None) -> Array:
         def sample(state: Array, row: Timetable) -> tuple[Array, Array]:
-            around = (row.levels, constants)
+            around = (row.levels, constants, stand_ins)
+            if stop is not None:
+                row = row._replace(wait=row.wait * (row.time < stop), fires=row.fires & (row.time < stop))
             state = jax.checkpoint(model.jump, prevent_cse=False)(state, row.time, around, row.fires)
             seen = jax.checkpoint(model.observe, prevent_cse=False)(state, row.time, around)
             if extra_rate:
@@ -52,8 +59,9 @@ def simulate_on_grid(
 
         return lax.scan(sample, start, table._replace(levels=drivers))[1]
 
-    # The matrix products of a network are library calls, which cannot be part of one kernel.
-    return (run if extra_rate else one_kernel(run))(*model.prepare(given, table, disturbances))
+    stand_ins = stand_ins or {}
+    prepared = model.prepare(given, table, disturbances, stand_ins)
+    return (one_kernel(run) if whole else run)(*prepared, stand_ins, stop)
 
 
 def _explicit_steps(rate: Field, grid: Grid, state: Array, time: Array, wait: Array, around: tuple) -> Array:

@@ -1,6 +1,6 @@
 """An ensemble as functions of rows, with one run in each column."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -9,14 +9,17 @@ import numpy as np
 from jax import Array, lax
 
 from reach.expression import TIME, Expr, evaluate, name, walk
+from reach.expression.layers import networks
 from reach.expression.tree import rebuilt
 from reach.model.ensemble import Ensemble
 from reach.simulation.differentiable.sparse import Sparsity
 from reach.simulation.differentiable.tape import Rows, on_rows
 from reach.simulation.timetable import clock, decided_by_time, event_times, held_values, with_signs
 
-Surroundings = tuple[Array, Array]  # the rows of the drivers and of the constants
+StandIns = dict[str, Any]  # by a network's digest, a `jax.tree_util.Partial` to call in its place
+Surroundings = tuple[Array, Array, StandIns]  # the rows of the drivers and of the constants come first
 Field = Callable[[Array, Array, Surroundings], Array]  # of the states, the time and the surroundings
+_WIDE = 200  # weights in a layer, beyond which a library multiplies faster than a loop in a kernel
 
 
 class Timetable(NamedTuple):
@@ -63,6 +66,11 @@ class Model:
         nodes = walk(once)
         self.given = [node.value for node in nodes if node.op == "name"]
         self._once = on_rows(once, [name(key) for key in self.given], inline_up_to=40)
+        # Whether any part, and whether the rate, multiplies by large matrices.
+        self.is_wide, self.rate_is_wide = (
+            _is_wide(root for group in groups for root in group),
+            _is_wide(rates),
+        )
         self.size = sum(bool(node.args) for node in walk(groups[0], set(self._constants).__contains__))
 
     @cached_property
@@ -77,10 +85,12 @@ class Model:
         rows = [xp.broadcast_to(values[key], (runs,)) for key in self.given]
         return xp.stack(rows) if rows else xp.zeros((0, runs))
 
-    def prepare(self, given: Array, table: Timetable, disturbances: Array) -> tuple[Array, Array, Array]:
+    def prepare(
+        self, given: Array, table: Timetable, disturbances: Array, stand_ins: StandIns
+    ) -> tuple[Array, Array, Array]:
         """The start, the constants, and the drivers at each sample. `disturbances` is (time, which, run)."""
         edges = np.cumsum([len(self.states), len(self._constants)])
-        start, constants, levels = jnp.split(self._once(given), edges)
+        start, constants, levels = jnp.split(self._once(given, stand_ins=stand_ins), edges)
         inputs = [levels[table.levels]] if self._levels else []
         decided = jnp.asarray(table.decided, given.dtype)[..., None].repeat(given.shape[1], axis=2)
         return start, constants, jnp.concatenate([decided, *inputs, disturbances], axis=1)
@@ -109,7 +119,12 @@ class Model:
 
 
 def _on_parts(function: Rows, state: Array, time: Array, around: Surroundings) -> Array:
-    return function(state, jnp.broadcast_to(time.astype(state.dtype), (1, state.shape[1])), *around)
+    clocks = jnp.broadcast_to(time.astype(state.dtype), (1, state.shape[1]))
+    return function(state, clocks, *around[:2], stand_ins=around[2])
+
+
+def _is_wide(roots: Iterable[Expr]) -> bool:
+    return any(layer.matrix.size > _WIDE for network in networks(roots) for layer in network.layers)
 
 
 def _constant_parts(roots: list[Expr], moving: set[Expr]) -> list[Expr]:

@@ -5,7 +5,7 @@ tape: a table of instructions, each one array operation on rows, that a small co
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -25,7 +25,8 @@ _OPERANDS = ("a", "b", "c")
 def on_rows(roots: Sequence[Expr], inputs: Sequence[Expr], inline_up_to: float) -> Rows:
     """The function from the rows of `inputs`, which may be whole subexpressions, to those of `roots`.
 
-    It takes the rows as one or more arrays of (row, run).
+    It takes the rows as one or more arrays of (row, run). It also takes `stand_ins`: functions to call in
+    place of networks, by their digests.
     """
     given = set(inputs)
     order = walk(roots, stop=given.__contains__)
@@ -35,9 +36,10 @@ def on_rows(roots: Sequence[Expr], inputs: Sequence[Expr], inline_up_to: float) 
         return _Tape(roots, inputs, nodes).differentiable()
     evaluate, used = evaluator(roots, jnp, given), set(order)
 
-    def inline(*parts: Array) -> Array:
+    def inline(*parts: Array, stand_ins: Mapping[str, Any] | None = None) -> Array:
         rows = (row for part in parts for row in jnp.unstack(part))
-        results = evaluate({node: row for node, row in zip(inputs, rows, strict=True) if node in used})
+        env: dict[Any, Any] = {node: row for node, row in zip(inputs, rows, strict=True) if node in used}
+        results = evaluate(env | dict(stand_ins or {}))
         like = parts[0]
         full = [jnp.broadcast_to(jnp.asarray(result, like.dtype), like.shape[1:]) for result in results]
         return jnp.stack(full) if full else like[:0]
@@ -103,7 +105,7 @@ class _Tape:
 
         function = jax.custom_vjp(evaluate)
         function.defvjp(lambda *parts: (evaluate(*parts), parts), self._pull_back)
-        return function
+        return lambda *parts, stand_ins=None: function(*parts)
 
     def _operands(self, table: Array, indices: Array) -> list[Array]:
         return [_row(table, indices[i]) for i in range(self.arity)]

@@ -157,7 +157,7 @@ def test_nodes_are_shared_and_survive_rewriting():
     assert len({*nodes, *outputs(other, ["x", "y"])}) == 4
     assert substitute(nodes, {"y": ONE}) == outputs(network, ["x", Fraction(1)])
     assert networks(with_networks(nodes, {network: other})) == [other]
-    values = floats.values(nodes, {"x": 0.5, "y": np.array([2.0]), network: other.weights})
+    values = floats.values(nodes, {"x": 0.5, "y": np.array([2.0]), network.digest: other})
     assert np.ravel(values) == approx(other(np.array([0.5, 2])))
 
 
