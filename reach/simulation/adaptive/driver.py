@@ -6,7 +6,7 @@ from reach.arithmetic.rounding import INFINITY, NAN
 from reach.kernels import helper, kernel
 from reach.simulation.adaptive.crossings import NONE, first_crossing, move_to
 from reach.simulation.adaptive.explicit import ORDER as EXPLICIT_ORDER
-from reach.simulation.adaptive.explicit import explicit_step
+from reach.simulation.adaptive.explicit import collect, propose, take_stages
 from reach.simulation.adaptive.field import careful_rates, clip_strays
 from reach.simulation.adaptive.implicit import ORDER as IMPLICIT_ORDER
 from reach.simulation.adaptive.implicit import implicit_step
@@ -23,8 +23,10 @@ from reach.simulation.adaptive.layout import (
     STUCK,
     TOO_LONG,
     Job,
+    Lanes,
     Solver,
-)  # fmt: skip
+    in_lane,
+)
 from reach.simulation.adaptive.sides import arrive, depart
 
 ROUNDING = 2.0**-50  # times that differ by this share of their size are one instant
@@ -36,18 +38,49 @@ _RK4_STEPS = 2.5  # for the same error as one of our steps, at the tolerances of
 
 
 @kernel
-def advance(solver: Solver, job: Job, last: int, budget: int) -> bool:
-    """Go on with the runs up to number `last`, for at most `budget` steps. True when all have ended."""
-    run = solver.run[0]
+def advance(solvers: Solver, lanes: Lanes, job: Job, budget: int) -> bool:
+    """Go on for at most `budget` steps in each lane. True when all runs have ended."""
     for _ in range(budget):
-        if not run.begun:
-            if run.number > last:
-                return True
-            _begin(solver, job)
-        status = _pass_instant(solver, job) if run.at_instant else _step(solver, job)
-        if status != PAUSED:
-            _end(solver, job, status)
+        busy = explicit = dense = False
+        for lane in range(lanes.count):
+            run = solvers.run[lane]
+            if run.begun or lanes.waiting[0] < lanes.waiting[1]:
+                solver, busy = in_lane(solvers, lane), True
+                status = _until_next_step(solver, lanes, lane, job)
+                if status != PAUSED:
+                    _end(solver, job, status)
+                elif not run.implicit:
+                    explicit, dense = True, dense or run.dense
+        if explicit:
+            take_stages(solvers, lanes, dense)
+        elif not busy:
+            return True
     return False
+
+
+@helper(inline=True)
+def _until_next_step(solver: Solver, lanes: Lanes, lane: int, job: Job) -> int:
+    """Finish the step that was proposed, and propose the next. PAUSED means that the run goes on."""
+    run, status = solver.run[0], PAUSED
+    if run.proposed:
+        if run.implicit:
+            implicit_step(solver)
+        else:
+            collect(solver, lanes, lane)
+        status = _conclude(solver, job)
+    elif not run.begun:
+        run.number = lanes.waiting[0]
+        lanes.waiting[0] += 1
+        _begin(solver, job)
+    if status == PAUSED and run.at_instant:
+        status = _pass_instant(solver, job)
+        for i in range(len(solver.memory)):
+            lanes.memory[np.uint64(i * lanes.count + lane)] = solver.memory[i]
+    if status == PAUSED:
+        status = _choose_length(solver, job)
+        propose(solver, lanes, lane)
+    run.proposed = status == PAUSED
+    return status
 
 
 @helper(inline=True)
@@ -89,12 +122,12 @@ def _end(solver: Solver, job: Job, status: int) -> None:
     outcome.logged, outcome.has_slid = run.logged, run.has_slid
     for i in range(solver.model[0].moving):
         job.peaks[run.number, i] = solver.vectors[PEAK, i]
-    run.number, run.begun = run.number + 1, False
+    run.begun = False
 
 
 @helper
 def _pass_instant(solver: Solver, job: Job) -> int:
-    """Make the jumps of this instant and prepare the next step. PAUSED means that the run goes on."""
+    """Make the jumps of this instant and prepare the next step."""
     model, run, memory = solver.model[0], solver.run[0], solver.memory
     status = resolve_instant(solver, job)
     if status != FINE:
@@ -126,10 +159,9 @@ def _pass_instant(solver: Solver, job: Job) -> int:
     return PAUSED
 
 
-@helper
-def _step(solver: Solver, job: Job) -> int:
-    """Try one step, and cut it at the first crossing. PAUSED means that the run goes on."""
-    model, run, memory = solver.model[0], solver.run[0], solver.memory
+@helper(inline=True)
+def _choose_length(solver: Solver, job: Job) -> int:
+    model, run = solver.model[0], solver.run[0]
     span = job.times[-1] - job.pieces[0]
     run.step = min(run.step, span / (_FEWEST_SLIDING_STEPS if run.sliding else _FEWEST_STEPS))
     run.step = min(run.step, job.longest) if model.forced else run.step
@@ -139,10 +171,15 @@ def _step(solver: Solver, job: Job) -> int:
         return TOO_LONG
     if run.until < run.goal and run.length <= ROUNDING * abs(run.time) + 1e-280:
         return STUCK
-    if run.implicit:
-        implicit_step(solver)
-    else:
-        explicit_step(solver, model.surfaces > 0 or job.times[run.sample] < run.until)
+    run.dense = model.surfaces > 0 or job.times[run.sample] < run.until
+    return PAUSED
+
+
+@helper(inline=True)
+def _conclude(solver: Solver, job: Job) -> int:
+    """Reject the step, or take it as far as its first crossing."""
+    model, run, memory = solver.model[0], solver.run[0], solver.memory
+    span = job.times[-1] - job.pieces[0]
     ratio = run.error ** (1 / (IMPLICIT_ORDER if run.implicit else EXPLICIT_ORDER))
     if not run.error <= 1:
         run.step = run.length * (max(0.85 / ratio, 0.2) if ratio < INFINITY else 0.3)
@@ -157,7 +194,8 @@ def _step(solver: Solver, job: Job) -> int:
         share, now = 1.0, run.until
     run.at_instant = crossed or now == run.goal
     effort = max(_RK4_STEPS * ratio, run.stiffness / 1.5)
-    _record(solver, job, now - ROUNDING * abs(now), effort)
+    if run.dense:
+        _record(solver, job, now - ROUNDING * abs(now), effort)
     move_to(solver, share)
     _take_state(solver)
     run.time, run.effort = memory[model.time], run.effort + share * effort
@@ -189,8 +227,7 @@ def _take_state(solver: Solver) -> None:
 def _choose_method(solver: Solver, job: Job) -> None:
     """Try implicit steps when stability seems to hold explicit ones back, and keep them while they pay."""
     model, run = solver.model[0], solver.run[0]
-    size = model.moving
-    cost = 2 + size * size * (4 + size / 10) / (12 * (model.field_stop - model.field_first + 8 * size + 1))
+    size, cost = model.moving, job.implicit_cost
     if not run.implicit:
         run.strain = run.strain + 1 if run.stiffness > 0.7 else max(run.strain - 1, 0)
         long_way = job.times[-1] - run.time > 50 * cost * run.length

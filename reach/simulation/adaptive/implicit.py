@@ -1,7 +1,7 @@
 """A step of the Radau IIA method with five stages, for stiff runs.
 
 See Hairer and Wanner, Solving Ordinary Differential Equations II, IV.8. The error is measured by the defect
-inside the step, not at its start, which bounds that of the dense output in the stiff states too.
+at the step's start, and also inside it, which bounds that of the dense output in the stiff states too.
 """
 
 import numpy as np
@@ -17,15 +17,16 @@ ORDER = 6  # of the estimated error
 LOOSER = 3  # the error at the step's end is far below that estimate
 _COUNT = 5
 _ITERATIONS = 8
-_CHECKED = 0.43  # the share of the step at which the defect is taken, between two nodes
+_CHECKS = (0.43, 0.0)  # the shares of the step at which the defect is taken
+_CHECK_WEIGHTS = np.array([1, 0.25])  # a smooth run's defect is four times larger at the start
 
-# The zeros of the Radau polynomial, and the check. A rise z at the nodes is a polynomial with these powers.
+# The zeros of the Radau polynomial, and the checks. A rise at the nodes is a polynomial with these powers.
 _NODES = np.array(
-    [0.05710419611451768, 0.2768430136381238, 0.5835904323689168, 0.8602401356562195, 1, _CHECKED]
+    [0.05710419611451768, 0.2768430136381238, 0.5835904323689168, 0.8602401356562195, 1, *_CHECKS]
 )
 _EXPONENTS = np.arange(1, _COUNT + 1)
 _POWERS = np.linalg.inv(_NODES[:_COUNT, None] ** _EXPONENTS)
-_VALUES = np.vstack([np.eye(_COUNT), _CHECKED**_EXPONENTS @ _POWERS])
+_VALUES = np.vstack([np.eye(_COUNT), _NODES[_COUNT:, None] ** _EXPONENTS @ _POWERS])
 _SLOPES = _EXPONENTS * _NODES[:, None] ** (_EXPONENTS - 1) @ _POWERS
 
 
@@ -43,7 +44,7 @@ _EIGENVALUES, _INTO, _BACK = _diagonalised()
 def implicit_step(solver: Solver) -> None:
     """Set the step's result, its path, `run.error` in tolerances and `run.stiffness`.
 
-    Rows 0 to 4 of `stages` are the rises at the nodes, and the next six the defects there and at the check.
+    `stages` holds the five rises at the nodes, and in the next rows the defects at those and the checks.
     """
     run, path, vectors, stages = solver.run[0], solver.path, solver.vectors, solver.stages
     size = solver.model[0].moving
@@ -51,7 +52,7 @@ def implicit_step(solver: Solver) -> None:
     run.error, run.stiffness = INFINITY, run.length * run.fastest
     change, converged = INFINITY, False
     for iteration in range(_ITERATIONS + 1):
-        _defects(solver, _COUNT if converged else 0, _COUNT + 1 if converged else _COUNT)
+        _defects(solver, _COUNT if converged else 0, len(_NODES) if converged else _COUNT)
         if converged:
             break
         before, change = change, _correct(solver)
@@ -62,12 +63,13 @@ def implicit_step(solver: Solver) -> None:
         if not converged and (iteration == _ITERATIONS - 1 or not change < 0.9 * before):
             run.has_jacobian = run.fresh_jacobian
             return
-    for i in range(size):
-        solver.unknowns[i] = stages[2 * _COUNT, i]
-    solve(solver.factors, 0, solver.pivots, 0, size, solver.unknowns)
     run.error = 0.0
-    for i in range(size):
-        run.error = most(run.error, abs(solver.unknowns[i].real) * vectors[WEIGHT, i])
+    for check in range(len(_CHECKS)):
+        for i in range(size):
+            solver.unknowns[i] = _CHECK_WEIGHTS[check] * stages[2 * _COUNT + check, i]
+        solve(solver.factors, 0, solver.pivots, 0, size, solver.unknowns)
+        for i in range(size):
+            run.error = most(run.error, abs(solver.unknowns[i].real) * vectors[WEIGHT, i])
     if run.error <= 1:
         run.previous, run.fresh_jacobian, run.has_jacobian = run.length, False, run.contraction < 0.02
         for i in range(size):

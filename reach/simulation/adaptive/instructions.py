@@ -24,7 +24,6 @@ from reach.arithmetic.ends import (
     MUL,
     OPERATIONS,
     POW,
-    RECIPROCAL,
     SIGN,
     SIN,
     SQRT,
@@ -36,10 +35,10 @@ from reach.arithmetic.ends import (
     add,
     multiply,
     operate,
-)  # fmt: skip
+)
 from reach.arithmetic.rounding import INFINITY, NAN, least, most
 from reach.errors import InputError
-from reach.expression import Expr, evaluate, floats, walk
+from reach.expression import ONE, Expr, evaluate, floats, walk
 from reach.expression.layers import activated_in_floats
 from reach.expression.network import Network, Output
 from reach.kernels import IndexTable, Matrix, Vector, helper
@@ -67,6 +66,7 @@ class Assembler:
         self._slots: dict[Expr, int] = {}
         self._steps: dict[Expr, list[Row]] = {}
         self._networks: dict[tuple[Network, tuple[Expr, ...]], tuple[list[Row], list[int]]] = {}
+        self._lower(ONE)
 
     def segment(self, roots: Sequence[Expr], targets: Iterable[int]) -> Segment:
         """Instructions that write each root to its target, in order."""
@@ -76,7 +76,7 @@ class Assembler:
                 self._lower(node)
             if rows := self._steps.get(node):
                 steps[id(rows)] = rows  # the outputs of a network share theirs
-        self.rows += [row for rows in steps.values() for row in rows]
+        self.rows += _by_level([row for rows in steps.values() for row in rows])
         self.copies([self._slots[root] for root in roots], targets)
         return first, len(self.rows)
 
@@ -159,35 +159,65 @@ class Assembler:
             for bit in bin(abs(int(power)))[3:]:
                 result = emit(SQUARE, result)
                 result = emit(MUL, result, operands[0]) if bit == "1" else result
-            return emit(RECIPROCAL, result) if power < 0 else result
+            return emit(DIV, self._slots[ONE], result) if power < 0 else result
         return emit(_CODES[node.op], *operands)
+
+
+def _by_level(rows: list[Row]) -> list[Row]:
+    """In an order in which an instruction seldom waits for the one before it."""
+    level: dict[int, int] = {}
+    layers: dict[int, int] = {}  # the level of the inputs that begin at a slot
+    for kind, result, a, b, c in rows:
+        if kind == NEURON and a not in layers:
+            layers[a] = max(level[slot] for slot in range(a, a + c))
+        level[result] = 1 + (layers[a] if kind == NEURON else max(level.get(slot, 0) for slot in (a, b, c)))
+    return sorted(rows, key=lambda row: (level[row[1]], row[0]))
 
 
 @helper(rounding="strict")
 def execute(code: IndexTable, memory: Vector, first: int, stop: int) -> None:
     for i in range(np.uint64(first), np.uint64(stop)):
-        kind, a, b = code[i, 0], memory[code[i, 2]], memory[code[i, 3]]
-        if kind == MUL:
-            value = a * b
-        elif kind == ADD:
-            value = a + b
-        elif kind == SUB:
-            value = a - b
-        elif kind == COPY:
-            value = a
-        elif kind == DIV:
-            value = a / b
-        elif kind == SQUARE:
-            value = a * a
-        elif kind == NEG:
-            value = -a
-        elif kind == WHERE:
-            value = b if a >= 0 else memory[code[i, 4]] if a < 0 else NAN
-        elif kind == NEURON:
-            value = _weighted_sum(memory, code[i, 2], code[i, 3], code[i, 4])
+        kind, a, b, c = code[i, 0], code[i, 2], code[i, 3], code[i, 4]
+        if kind == NEURON:
+            memory[code[i, 1]] = _weighted_sum(memory, a, b, c)
         else:
-            value = _function(kind, a, b)
-        memory[code[i, 1]] = value
+            memory[code[i, 1]] = _value(kind, memory[a], memory[b], memory[c])
+
+
+@helper(rounding="strict")
+def execute_lanes(code: IndexTable, memory: Vector, count: int, first: int, stop: int) -> None:
+    """`execute` on a memory that has `count` values side by side in each slot."""
+    if count == 1:
+        execute(code, memory, first, stop)
+        return
+    lanes = np.uint64(count)
+    for i in range(np.uint64(first), np.uint64(stop)):
+        kind, result, a, b = code[i, 0], code[i, 1] * lanes, code[i, 2] * lanes, code[i, 3] * lanes
+        if kind in (MUL, SQUARE):
+            for k in range(lanes):
+                memory[result + k] = memory[a + k] * memory[b + k]
+        elif kind <= SUB:
+            sign = 1.0 if kind == ADD else -1.0
+            for k in range(lanes):
+                memory[result + k] = memory[a + k] + sign * memory[b + k]
+        elif kind in (COPY, NEG):
+            sign = 1.0 if kind == COPY else -1.0
+            for k in range(lanes):
+                memory[result + k] = sign * memory[a + k]
+        elif kind == DIV:
+            for k in range(lanes):
+                memory[result + k] = memory[a + k] / memory[b + k]
+        elif kind == NEURON:
+            for k in range(lanes):
+                memory[result + k] = memory[b + code[i, 4] * lanes]
+            for n in range(np.uint64(code[i, 4])):
+                weight, source = memory[b + n * lanes], a + n * lanes
+                for k in range(lanes):
+                    memory[result + k] += weight * memory[source + k]
+        else:
+            c = code[i, 4] * lanes
+            for k in range(lanes):
+                memory[result + k] = _value(kind, memory[a + k], memory[b + k], memory[c + k])
 
 
 @helper(rounding="any order")
@@ -199,7 +229,23 @@ def _weighted_sum(memory: Vector, inputs: int, weights: int, count: int) -> floa
 
 
 @helper(rounding="strict", inline=True)
-def _function(kind: int, a: float, b: float) -> float:
+def _value(kind: int, a: float, b: float, c: float) -> float:
+    if kind == MUL:
+        return a * b
+    if kind == ADD:
+        return a + b
+    if kind == SUB:
+        return a - b
+    if kind == DIV:
+        return a / b
+    if kind == COPY:
+        return a
+    if kind == SQUARE:
+        return a * a
+    if kind == NEG:
+        return -a
+    if kind == WHERE:
+        return b if a >= 0 else c if a < 0 else NAN
     if kind == POW:
         return a**b
     if kind == EXP:
@@ -210,8 +256,6 @@ def _function(kind: int, a: float, b: float) -> float:
         return most(a, b)
     if kind == ABS:
         return abs(a)
-    if kind == RECIPROCAL:
-        return 1 / a
     if kind == SQRT:
         return np.sqrt(a)
     if kind == LOG:
@@ -295,8 +339,6 @@ def _slopes(kind: int, a: float, b: float, value: float) -> tuple[float, float]:
         slope = 2 * a
     elif kind == NEG or (kind == ABS and a < 0):
         slope = -1.0
-    elif kind == RECIPROCAL:
-        slope = -value * value
     elif kind == SQRT:
         slope = 0.5 / value
     elif kind == EXP:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from reach.kernels import Counts, IndexTable, Matrix, Stack, Vector
+from reach.kernels import Counts, IndexTable, Matrix, Stack, Vector, helper
 
 FINE, PAUSED, TOO_LONG, STUCK, BAD_VALUE, BAD_CONDITION, ACCUMULATES, CHATTERS = range(8)
 DEGREE = 7  # of the polynomial that stands for a step
@@ -22,7 +22,7 @@ def _record(reals: str = "", integers: str = "", flags: str = "", segments: str 
 # the rates, the disturbances, the values that are given for a run, and the outputs; for each surface its
 # side, its integer, its margin and that margin's slope; for each event its condition and priority.
 MODEL = _record(
-    integers="moving states surfaces events time rates disturbances given outputs "
+    integers="slots moving states surfaces transitions events time rates disturbances given outputs "
     "sides integers margins slopes conditions priorities variables",
     flags="forced",  # time drives the rates
     segments="once start field margins slopes conditions outputs",
@@ -46,7 +46,7 @@ RUN = _record(
     "time until length step goal tolerance error stiffness effort burst_time fault_time "
     "explicit_stiffness fastest factored contraction previous",
     "number steps sample stop piece sliding burst burst_jumps logged strain patience",
-    "begun at_instant implicit has_jacobian fresh_jacobian has_slid leaves",
+    "begun proposed dense at_instant implicit has_jacobian fresh_jacobian has_slid leaves",
 )
 OUTCOME = _record("time", "status steps logged", "has_slid")
 
@@ -65,7 +65,11 @@ FLOOR = 1e-3
 
 
 class Solver(NamedTuple):
-    """A model and the working space of one thread. `model` and `run` each hold one record."""
+    """A model and the working space of one run. `model` and `run` each hold one record.
+
+    A thread has several runs under way, each in a lane. Their arrays are joined along the first axis, and
+    `in_lane` takes them apart.
+    """
 
     model: Models  # type: ignore[valid-type]
     run: Runs  # type: ignore[valid-type]
@@ -88,11 +92,49 @@ class Solver(NamedTuple):
     coupling: ComplexStack  # type: ignore[valid-type]
 
 
+@helper(inline=True)
+def in_lane(solvers: Solver, lane: int) -> Solver:
+    """The lanes share the model, and the space that is used only within one call."""
+    model, after = solvers.model[0], lane + 1
+    dense, sliding = solvers.jacobian.shape[1], solvers.coupling.shape[1]
+    return Solver(
+        solvers.model,
+        solvers.run[lane:after],
+        solvers.surfaces[lane * model.surfaces : after * model.surfaces],
+        solvers.transitions[lane * model.transitions : after * model.transitions],
+        solvers.code,
+        solvers.memory[lane * model.slots : after * model.slots],
+        solvers.bounds[lane * model.slots : after * model.slots],
+        solvers.saved[lane * 2 : after * 2],
+        solvers.path[lane * (DEGREE + 1) : after * (DEGREE + 1)],
+        solvers.vectors[lane * VECTORS : after * VECTORS],
+        solvers.stages,
+        solvers.tangents,
+        solvers.jacobian[lane * dense : after * dense],
+        solvers.factors[lane * 3 : after * 3],
+        solvers.pivots[lane * 4 : after * 4],
+        solvers.unknowns,
+        solvers.sliding[lane * sliding : after * sliding],
+        solvers.branches,
+        solvers.coupling,
+    )
+
+
+class Lanes(NamedTuple):
+    """The runs of one thread side by side: the value of a slot or state in a lane is at i*count + lane."""
+
+    count: int  # type: ignore[assignment]
+    waiting: Counts  # the number of the next run to begin, and that of the first that is another thread's
+    memory: Vector
+    rows: Matrix
+
+
 class Job(NamedTuple):
     """Runs up to the last of `times`. Where an array has an axis of runs, it is the first."""
 
     tolerance: float
     longest: float  # step, if time drives the rates
+    implicit_cost: float  # of a step, in explicit ones
     most_steps: int
     given: Matrix
     scales: Matrix  # each moving state's size. A negative one is replaced by a guess from the starts

@@ -7,13 +7,15 @@ import numpy as np
 from reach.expression import ONE, ZERO, Expr, derivative, name, names, number
 from reach.model.ensemble import Ensemble
 from reach.model.events import Transition
-from reach.simulation.adaptive import layout
+from reach.simulation.adaptive import explicit, layout
 from reach.simulation.adaptive.instructions import DIRECTIONS, Assembler, Segment
-from reach.simulation.adaptive.layout import Solver
+from reach.simulation.adaptive.layout import Lanes, Solver
 from reach.simulation.adaptive.surfaces import Surfaces
 
 MAX_IMPLICIT_STATES = 2000  # the matrices are dense
 MAX_SLIDING = 64  # surfaces at once
+MAX_LANES = 32
+_LANE_VALUES = 4_000_000  # in all lanes
 _LOWEST = number(-(10**308))
 
 
@@ -65,6 +67,7 @@ class Program:
         segments["once"] = len(assembler.rows), len(assembler.rows) + len(assembler.once)
 
         fields |= {"moving": len(self.moving), "states": len(self.states), "events": len(events)}
+        fields |= {"slots": len(assembler.memory), "transitions": len(self.transitions)}
         fields |= {"surfaces": len(margins), "forced": "t" in names(*rates)}
         self._model = np.array([_fields(layout.MODEL, fields, segments)], layout.MODEL)
         self._surfaces = np.array(
@@ -74,32 +77,35 @@ class Program:
         self._memory = np.array(assembler.memory)
         self.size = segments["field"][1] - segments["field"][0]
 
-    def solver(self) -> Solver:
-        """Fresh working space."""
-        count, slots = len(self.moving), len(self._memory)
-        dense = count if count <= MAX_IMPLICIT_STATES else 0
+    def working_space(self, first: int, stop: int) -> tuple[Solver, Lanes]:
+        """For one thread, which takes these runs."""
+        size, slots = len(self.moving), len(self._memory)
+        dense = size if size <= MAX_IMPLICIT_STATES else 0
         sliding = min(int(self._surfaces["switches"].sum()), MAX_SLIDING)
-        return Solver(
+        count = max(1, min(stop - first, MAX_LANES, _LANE_VALUES // (slots + 4 * dense**2)))
+        solvers = Solver(
             model=self._model.view(np.recarray),
-            run=np.zeros(1, layout.RUN).view(np.recarray),
-            surfaces=self._surfaces.copy().view(np.recarray),
-            transitions=self._transitions.copy().view(np.recarray),
+            run=np.zeros(count, layout.RUN).view(np.recarray),
+            surfaces=np.tile(self._surfaces, count).view(np.recarray),
+            transitions=np.tile(self._transitions, count).view(np.recarray),
             code=self._code,
-            memory=self._memory.copy(),
-            bounds=np.zeros((slots, 2)),
-            saved=np.zeros((2, len(self.variables))),
-            path=np.zeros((layout.DEGREE + 1, count)),
-            vectors=np.zeros((layout.VECTORS, count)),
-            stages=np.zeros((layout.STAGES, count)),
+            memory=np.tile(self._memory, count),
+            bounds=np.zeros((count * slots, 2)),
+            saved=np.zeros((count * 2, len(self.variables))),
+            path=np.zeros((count * (layout.DEGREE + 1), size)),
+            vectors=np.zeros((count * layout.VECTORS, size)),
+            stages=np.zeros((layout.STAGES, size)),
             tangents=np.zeros((slots, DIRECTIONS)),
-            jacobian=np.zeros((dense, dense)),
-            factors=np.zeros((3, dense, dense), complex),
-            pivots=np.zeros((4, max(count, sliding)), np.int64),
-            unknowns=np.zeros(count + sliding, complex),
-            sliding=np.zeros(sliding, np.int64),
-            branches=np.zeros((sliding + 1, count + sliding)),
+            jacobian=np.zeros((count * dense, dense)),
+            factors=np.zeros((count * 3, dense, dense), complex),
+            pivots=np.zeros((count * 4, max(size, sliding)), np.int64),
+            unknowns=np.zeros(size + sliding, complex),
+            sliding=np.zeros(count * sliding, np.int64),
+            branches=np.zeros((sliding + 1, size + sliding)),
             coupling=np.zeros((1, sliding, sliding), complex),
         )
+        rows = np.zeros((explicit.ROWS, max(size, 1) * count))
+        return solvers, Lanes(count, np.array([first, stop]), self._memory.repeat(count), rows)
 
     def _start(self, assembler: Assembler, given: int) -> Segment:
         """The starts that are ranges come first, since the others may read them."""

@@ -17,7 +17,7 @@ from reach.simulation.adaptive.lowering import Program
 MAX_STEPS = 1_000_000
 _RESCALINGS = 3
 _WORK = 400_000  # steps times instructions between two looks at the deadline
-_FEWEST_RUNS = 8  # that repay a thread
+_FEWEST_RUNS = 16  # that repay a thread
 
 
 class Signals(NamedTuple):
@@ -84,6 +84,7 @@ class Simulator:
         return Job(
             tolerance=float(tolerance),
             longest=float(times[-1] - start) / max(50, min(len(times) // 2, 1000)),
+            implicit_cost=self._implicit_cost(runs),
             most_steps=MAX_STEPS,
             given=given,
             scales=np.full((runs, len(program.moving)), -share),
@@ -133,17 +134,22 @@ class Simulator:
 
     def _spread(self, job: Job, deadline: Deadline) -> Solver:
         def work(first: int, stop: int) -> Solver:
-            solver = self.program.solver()
-            solver.run["number"] = first
-            size = self.program.size + len(self.program.moving) ** 2 // 10 + 20
-            while not (deadline.passed or advance(solver, job, stop - 1, 1 + _WORK // size)):
+            solvers, lanes = self.program.working_space(first, stop)
+            size = lanes.count * (self.program.size + len(self.program.moving) ** 2 // 10 + 20)
+            while not (deadline.passed or advance(solvers, lanes, job, 1 + _WORK // size)):
                 pass
-            return solver
+            return solvers
 
         runs = len(job.outcomes)
         edges = np.linspace(0, runs, max(1, min(runs // _FEWEST_RUNS, pool.usable_cores())) + 1).astype(int)
         with pool.using(None):  # on this machine, even if proofs go to a cluster
             return pool.spread(work, zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True))[0]
+
+    def _implicit_cost(self, runs: int) -> float:
+        """Explicit steps of many runs are taken side by side, which makes them several times cheaper."""
+        states, size = len(self.program.moving), self.program.size
+        alone = 2 + states**2 * (4 + states / 20) / (3 * (size + 8 * states + 1))
+        return alone * (4 if runs >= _FEWEST_RUNS else 1)
 
     def _schedule(self, end: float) -> tuple[np.ndarray, np.ndarray]:
         """The times and transitions of the timed jumps, in the order of their exact times."""
