@@ -185,7 +185,7 @@ def _conclude(solver: Solver, job: Job) -> int:
         run.step = run.length * (max(0.85 / ratio, 0.2) if ratio < INFINITY else 0.3)
         return PAUSED
     growth = min(0.85 / ratio, 8.0)
-    if not (run.implicit and run.has_jacobian and 0.95 < growth < 1.3):  # which would not repay new factors
+    if not (run.implicit and run.has_jacobian and 0.92 < growth < 1.4):  # which would not repay new factors
         run.step = max(run.length * growth, run.step if run.until == run.goal else 0.0)
 
     share = first_crossing(solver) if model.surfaces else NONE

@@ -1,46 +1,56 @@
-"""Gaussian elimination of complex matrices. It skips zeros, since a species meets only a few others."""
+"""Gaussian elimination of complex matrices. It visits no zeros, since a species meets only a few others.
+
+A matrix is held by columns. Row k of its `pattern` lists the rows in which column k of the factors is not 0,
+and ends with how many of those lie above the diagonal, how many there are, and the row of the pivot.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from reach.kernels import helper
+from reach.kernels import IndexTable, helper
+
+SPARE = 3  # columns of a pattern
 
 
 @helper
-def factor(matrices: Any, which: int, pivots: Any, row: int, size: int) -> None:
-    """Overwrite the transpose of a matrix with that of its LU factors, which hold the pivots' reciprocals."""
+def factor(columns: Any, pattern: IndexTable, size: int) -> None:
+    """Overwrite a matrix with its LU factors, which hold the pivots' reciprocals."""
     for k in range(size):
+        column, rows = columns[k], pattern[k]
         best, largest = k, 0.0
         for i in range(k, size):
-            entry = matrices[which, k, i]
             # The diagonal is preferred, which keeps the factors sparse.
-            weight = (abs(entry.real) + abs(entry.imag)) * (10 if i == k else 1)
+            weight = (abs(column[i].real) + abs(column[i].imag)) * (1000 if i == k else 1)
             if weight > largest:
                 best, largest = i, weight
-        pivots[row, k] = best
         for j in range(k, size if best != k else k):
-            matrices[which, j, k], matrices[which, j, best] = matrices[which, j, best], matrices[which, j, k]
-        inverse = 1 / matrices[which, k, k] if largest > 0 else 0j
-        matrices[which, k, k] = inverse
+            columns[j, k], columns[j, best] = columns[j, best], columns[j, k]
+        inverse = column[k] = 1 / column[k] if largest > 0 else 0j
+        above = count = 0
+        for i in range(size):
+            if i != k and column[i] != 0:
+                rows[count], count, above = i, count + 1, above + (i < k)
+        rows[-3], rows[-2], rows[-1] = above, count, best
         for j in range(k + 1, size):
-            multiple = matrices[which, j, k] * inverse
-            if multiple != 0:
-                _subtract(matrices[which, j], multiple, matrices[which, k], k + 1, size)
+            if columns[j, k] != 0:
+                _subtract(columns[j], columns[j, k] * inverse, column, rows, above, count)
 
 
 @helper
-def solve(matrices: Any, which: int, pivots: Any, row: int, size: int, unknowns: Any) -> None:
+def solve(columns: Any, pattern: IndexTable, size: int, unknowns: Any) -> None:
     """Overwrite the right-hand side with the solution."""
-    for k in range(size):
-        unknowns[k], unknowns[pivots[row, k]] = unknowns[pivots[row, k]], unknowns[k]
-        _subtract(unknowns, unknowns[k] * matrices[which, k, k], matrices[which, k], k + 1, size)
-    for k in range(size - 1, -1, -1):
-        unknowns[k] *= matrices[which, k, k]
-        _subtract(unknowns, unknowns[k], matrices[which, k], 0, k)
+    for k in range(np.uint64(size)):
+        rows = pattern[k]
+        unknowns[k], unknowns[rows[-1]] = unknowns[rows[-1]], unknowns[k]
+        _subtract(unknowns, unknowns[k] * columns[k, k], columns[k], rows, rows[-3], rows[-2])
+    for back in range(size):
+        k = np.uint64(size - 1 - back)
+        unknowns[k] *= columns[k, k]
+        _subtract(unknowns, unknowns[k], columns[k], pattern[k], 0, pattern[k, -3])
 
 
 @helper(inline=True)
-def _subtract(target: Any, multiple: complex, source: Any, first: int, stop: int) -> None:
+def _subtract(target: Any, multiple: complex, source: Any, rows: Any, first: int, stop: int) -> None:
     for i in range(np.uint64(first), np.uint64(stop)):
-        target[i] -= multiple * source[i]
+        target[rows[i]] -= multiple * source[rows[i]]

@@ -48,9 +48,9 @@ def careful_rates(solver: Solver) -> None:
         solver.unknowns[j] = -branches[count, size + j]
         run.leaves |= branches[j, size + j] > branches[count, size + j]
         for k in range(count):
-            solver.coupling[0, j, k] = branches[j, size + k] - branches[count, size + k]
-    factor(solver.coupling, 0, solver.pivots, 3, count)
-    solve(solver.coupling, 0, solver.pivots, 3, count, solver.unknowns)
+            solver.coupling[j, k] = branches[j, size + k] - branches[count, size + k]
+    factor(solver.coupling, solver.patterns[3], count)
+    solve(solver.coupling, solver.patterns[3], count, solver.unknowns)
     for j in range(count):
         share = solver.unknowns[j].real
         run.leaves |= abs(share - 0.5) > 0.5 + _NOISE

@@ -67,11 +67,11 @@ def implicit_step(solver: Solver) -> None:
     for check in range(len(_CHECKS)):
         for i in range(size):
             solver.unknowns[i] = _CHECK_WEIGHTS[check] * stages[2 * _COUNT + check, i]
-        solve(solver.factors, 0, solver.pivots, 0, size, solver.unknowns)
+        solve(solver.factors[0], solver.patterns[0], size, solver.unknowns)
         for i in range(size):
             run.error = most(run.error, abs(solver.unknowns[i].real) * vectors[WEIGHT, i])
     if run.error <= 1:
-        run.previous, run.fresh_jacobian, run.has_jacobian = run.length, False, run.contraction < 0.02
+        run.previous, run.fresh_jacobian, run.has_jacobian = run.length, False, run.contraction < 0.05
         for i in range(size):
             vectors[NEXT, i] = path[0, i] + stages[_COUNT - 1, i]
             for power in range(DEGREE):
@@ -102,7 +102,7 @@ def _prepare(solver: Solver) -> None:
                 for i in range(size):
                     solver.factors[k, j, i] = -solver.jacobian[j, i]
                 solver.factors[k, j, j] += _EIGENVALUES[k] * (1 / run.length)
-            factor(solver.factors, k, solver.pivots, k, size)
+            factor(solver.factors[k], solver.patterns[k], size)
 
 
 @helper
@@ -161,7 +161,7 @@ def _correct(solver: Solver) -> float:
             unknowns[i] = 0j
             for j in range(_COUNT):
                 unknowns[i] += _INTO[k, j] * stages[_COUNT + j, i]
-        solve(solver.factors, k, solver.pivots, k, size, unknowns)
+        solve(solver.factors[k], solver.patterns[k], size, unknowns)
         for i in range(size):
             # Pivoting leaves rounding noise in a state that rests at 0, which may be an unstable rest.
             if solver.path[0, i] == 0 and stages[_COUNT, i] == 0 and stages[2 * _COUNT - 1, i] == 0:

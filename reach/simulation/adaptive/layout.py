@@ -57,7 +57,7 @@ def _array(element: Any, dimensions: int = 1) -> Any:
 
 Models, Surfaces, Transitions, Runs, Outcomes = map(_array, (MODEL, SURFACE, TRANSITION, RUN, OUTCOME))
 ComplexVector, ComplexStack = _array("complex128"), _array("complex128", 3)
-CountTable = _array("int64", 2)
+ComplexMatrix, IndexStack = _array("complex128", 2), _array("uint32", 3)
 
 # Rows of `Solver.vectors`. An error counts against a state's size plus FLOOR times its REFERENCE.
 NEXT, REFERENCE, PEAK, WEIGHT, RATES, PROBE, VECTORS = range(7)
@@ -85,11 +85,11 @@ class Solver(NamedTuple):
     tangents: Matrix
     jacobian: Matrix
     factors: ComplexStack  # type: ignore[valid-type]
-    pivots: CountTable  # type: ignore[valid-type]
+    patterns: IndexStack  # type: ignore[valid-type]
     unknowns: ComplexVector  # type: ignore[valid-type]
     sliding: Counts  # the surfaces along which the run slides
     branches: Matrix  # the rates with each of them on its upper side, and with none
-    coupling: ComplexStack  # type: ignore[valid-type]
+    coupling: ComplexMatrix  # type: ignore[valid-type]
 
 
 @helper(inline=True)
@@ -112,7 +112,7 @@ def in_lane(solvers: Solver, lane: int) -> Solver:
         solvers.tangents,
         solvers.jacobian[lane * dense : after * dense],
         solvers.factors[lane * 3 : after * 3],
-        solvers.pivots[lane * 4 : after * 4],
+        solvers.patterns[lane * 4 : after * 4],
         solvers.unknowns,
         solvers.sliding[lane * sliding : after * sliding],
         solvers.branches,

@@ -1,13 +1,16 @@
 """An ensemble and its outputs as the records and instructions that the kernels read."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
-from reach.expression import ONE, ZERO, Expr, derivative, name, names, number
+from reach.expression import ONE, ZERO, Expr, derivative, evaluate, name, names, number
 from reach.model.ensemble import Ensemble
 from reach.model.events import Transition
 from reach.simulation.adaptive import explicit, layout
+from reach.simulation.adaptive.elimination import SPARE
 from reach.simulation.adaptive.instructions import DIRECTIONS, Assembler, Segment
 from reach.simulation.adaptive.layout import Lanes, Solver
 from reach.simulation.adaptive.surfaces import Surfaces
@@ -27,7 +30,9 @@ class Program:
 
     def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr]) -> None:
         self.equations = equations = ensemble.equations
-        self.moving = [key for key, rate in equations.dynamics.items() if rate is not ZERO]
+        self.moving = _loneliest_first(
+            {k: rate for k, rate in equations.dynamics.items() if rate is not ZERO}
+        )
         self.states = self.moving + [key for key, rate in equations.dynamics.items() if rate is ZERO]
         self.transitions = sorted(equations.transitions, key=lambda jump: jump.event is None)
         self.given = list(dict.fromkeys([*ensemble.ranges, *ensemble.parameters]))
@@ -82,6 +87,7 @@ class Program:
         size, slots = len(self.moving), len(self._memory)
         dense = size if size <= MAX_IMPLICIT_STATES else 0
         sliding = min(int(self._surfaces["switches"].sum()), MAX_SLIDING)
+        widest = max(dense, sliding)
         count = max(1, min(stop - first, MAX_LANES, _LANE_VALUES // (slots + 4 * dense**2)))
         solvers = Solver(
             model=self._model.view(np.recarray),
@@ -98,11 +104,11 @@ class Program:
             tangents=np.zeros((slots, DIRECTIONS)),
             jacobian=np.zeros((count * dense, dense)),
             factors=np.zeros((count * 3, dense, dense), complex),
-            pivots=np.zeros((count * 4, max(size, sliding)), np.int64),
+            patterns=np.zeros((count * 4, widest, widest + SPARE), np.uint32),
             unknowns=np.zeros(size + sliding, complex),
             sliding=np.zeros(count * sliding, np.int64),
             branches=np.zeros((sliding + 1, size + sliding)),
-            coupling=np.zeros((1, sliding, sliding), complex),
+            coupling=np.zeros((sliding, sliding), complex),
         )
         rows = np.zeros((explicit.ROWS, max(size, 1) * count))
         return solvers, Lanes(count, np.array([first, stop]), self._memory.repeat(count), rows)
@@ -123,6 +129,17 @@ class Program:
             "reset": assembler.copies(values, map(assembler.variables.__getitem__, jump.set)),
         }
         return _fields(layout.TRANSITION, vars(jump) | {"guarded": jump.condition is not None}, segments)
+
+
+def _loneliest_first(rates: dict[str, Expr]) -> list[str]:
+    """The states by how many others they meet. Elimination in this order fills in few entries."""
+    own = {name(key): 1 << i for i, key in enumerate(rates)}
+    reads = evaluate(rates.values(), lambda _, *used: reduce(operator.or_, used, 0), own)
+    size = len(rates)
+    packed = np.frombuffer(b"".join(bits.to_bytes(size // 8 + 1, "little") for bits in reads), np.uint8)
+    meets = np.unpackbits(packed.reshape(size, size // 8 + 1), axis=1, count=size, bitorder="little")
+    keys = list(rates)
+    return [keys[i] for i in np.argsort((meets | meets.T).sum(axis=0), kind="stable")]
 
 
 def _fields(record: np.dtype, values: dict, segments: dict[str, Segment]) -> tuple:

@@ -109,7 +109,7 @@ class Simulator:
         unsure = np.flatnonzero(~job.outcomes["has_slid"])  # sliding leaves states of rounding noise
         for _ in range(_RESCALINGS):
             peaks, scales = job.peaks[unsure], job.scales[unsure]
-            smaller = (peaks > 1e-200) & (peaks < FLOOR * scales)
+            smaller = (peaks > 1e-200) & (peaks < np.clip(1e6 * job.tolerance, 1e-5, FLOOR) * scales)
             kept = smaller.any(axis=1) & (job.outcomes["status"][unsure] == FINE)
             if not (unsure := unsure[kept]).size:
                 break
@@ -148,8 +148,8 @@ class Simulator:
     def _implicit_cost(self, runs: int) -> float:
         """Explicit steps of many runs are taken side by side, which makes them several times cheaper."""
         states, size = len(self.program.moving), self.program.size
-        alone = 2 + states**2 * (4 + states / 20) / (3 * (size + 8 * states + 1))
-        return alone * (4 if runs >= _FEWEST_RUNS else 1)
+        alone = 2 + states**2 / (2 * (size + 8 * states + 1))
+        return alone * (5 if runs >= _FEWEST_RUNS else 1)
 
     def _schedule(self, end: float) -> tuple[np.ndarray, np.ndarray]:
         """The times and transitions of the timed jumps, in the order of their exact times."""
