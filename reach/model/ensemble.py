@@ -167,8 +167,14 @@ class Ensemble:
             return {key: value for key, value in table.items() if key in needed}
 
         events = [event.setting(kept(event.set)) for event in old.events if event.when or kept(event.set)]
-        sections = kept(old.dynamics), {}, kept(old.disturbances), kept(old.inputs)
-        system = System(*sections, events, mode_states=kept(old.mode_states))
+        system = System(
+            kept(old.dynamics),
+            {},
+            kept(old.disturbances),
+            kept(old.inputs),
+            events,
+            mode_states=kept(old.mode_states),
+        )
         return Ensemble(system, kept(self.initial), kept(self.uncertain), self.start)
 
 

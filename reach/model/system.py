@@ -172,7 +172,8 @@ class System:
         for key, signal in self.inputs.items():
             yield from ((("inputs", key), value) for value in signal.values)
         for i, event in enumerate(self.events):
-            yield from ((("events", i, *where), value) for where, value in event.entries())
+            for where, value in event.entries():
+                yield ("events", i, *where), value
 
     def substituted(self, values: Mapping[str, Expr]) -> System:
         """The same system with some constants or parameters replaced."""

@@ -1,5 +1,6 @@
 """The runs of an ensemble as points of a unit cube, where searches can move them."""
 
+import itertools
 import math
 from fractions import Fraction
 from typing import Any
@@ -65,8 +66,9 @@ class RunSpace:
         values = {key: _decimal(span, point[i], 5) for i, (key, span) in enumerate(self.ranges.items())}
         signals = {}
         for key, span, where in self._signals():
-            levels = [_decimal(span, share, 2) for share in point[where]]
-            changes = [i for i, level in enumerate(levels) if i == 0 or level != levels[i - 1]]
+            turns = np.flatnonzero(np.diff(point[where], prepend=np.nan)).tolist()
+            levels = {i: _decimal(span, point[where][i], 2) for i in turns}
+            changes = turns[:1] + [i for last, i in itertools.pairwise(turns) if levels[i] != levels[last]]
             signals[key] = Steps([self.edges[i] for i in changes], [levels[i] for i in changes])
         return Run(values, signals)
 

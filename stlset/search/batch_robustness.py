@@ -77,8 +77,8 @@ class _Batch:
         horizon = -np.inf if span else self.horizon
         latest = max(self.times[stop - 1] + np.nanmax(window[:, 1], initial=0), horizon)
         count = min(int(np.searchsorted(self.times, latest - self.slack)) + 1, len(self.times))
-        goals = np.require(goal(count), float, "CW")
-        holds = np.require(hold(count), float, "CW") if hold else np.full((1, count), np.inf)
+        goals = np.require(goal(count), float, ["C", "W"])
+        holds = np.require(hold(count), float, ["C", "W"]) if hold else np.full((1, count), np.inf)
         result = np.empty((self.runs, stop))
         _until(
             self.times[:count].copy(), holds, goals, window, horizon, self.slack, result, np.empty((count, 2))

@@ -15,7 +15,7 @@ from stlset.claim import Claim
 from stlset.search.scoring import Scorer
 
 PIECES = 160  # of each disturbance
-WORK = 4e7  # instructions, which take about a nanosecond each
+WORK = 6e7  # instructions, which take under a nanosecond each
 FEWEST_RUNS, MOST_RUNS = 500, 4000
 _TOLERANCE = 1e-7
 _PILOTS = 16
@@ -66,16 +66,20 @@ class _Search:
         constant = len(space.ranges) + len(space.disturbances)
         if 2**constant <= _MOST_CORNERS:
             self._keep(space.held(np.array(list(itertools.product([0.0, 1.0], repeat=constant)))))
-        self._keep(space.draw(random, budget // (16 if space.disturbances else 4)))
+        rare = space.disturbances or np.isnan(self.margins).all()  # random signals and failing runs cost more
+        self._keep(space.draw(random, budget // (16 if rare else 4)))
 
         attacked = np.argsort(np.fmin.reduce(self.margins))[:_ATTACKED]
         starts = [self._distinct(np.argsort(self.margins[:, aim])) for aim in attacked]
         # Where the budget is short, neighbouring pieces of a disturbance move together.
         groups = space.groups(min(self.block, budget // (1 + len(attacked))))
-        for rank in range(_STARTS):
-            for place, (aim, ranked) in enumerate(zip(attacked, starts, strict=True)):
-                if rank < len(ranked):
-                    self._descend(ranked[rank], aim, groups, self.left // (len(attacked) - place))
+        for place, (aim, ranked) in enumerate(zip(attacked, starts, strict=True)):
+            floor = self.left - self.left // (len(attacked) - place)
+            ends: list[float] = []
+            for index in ranked:
+                ends = sorted([*ends, self._descend(index, aim, groups, floor)])
+                if len(ends) > 1 and ends[1] - ends[0] <= 1e-3 * abs(ends[0]):
+                    break  # two searches agree
 
     def worst_runs(self) -> list[tuple[float, str, Run]]:
         """Each requirement's worst point, as a run with short decimals that is then scored itself."""
@@ -94,12 +98,12 @@ class _Search:
                 found.append((float(margins[best]), key, self.scorer.run(points[best])))
         return found
 
-    def _descend(self, index: int, aim: int, groups: np.ndarray, allowance: int) -> None:
-        point, margin, floor = self.points[index], self.margins[index, aim], self.left - allowance
-        stride = 1.0
+    def _descend(self, index: int, aim: int, groups: np.ndarray, floor: int) -> float:
+        """The margin that a local search reaches before only `floor` runs are left."""
+        point, margin, stride = self.points[index], float(self.margins[index, aim]), 1.0
         for turn in range(_TURNS):
             if self.left <= floor or self.deadline.passed or not np.isfinite(margin):
-                return
+                break
             slopes, responses, outputs = self._responses(point, groups)
             slope = np.where(slopes[:, aim] > 0, point > 0, point < 1) * slopes[:, aim]
             # Signs reach corners and bang-bang signals at once. The slope itself finds a minimum inside.
@@ -117,9 +121,10 @@ class _Search:
             best = int(np.argmin(margins))
             gain = margin - margins[best]
             if not gain > 1e-5 * abs(margin):
-                return
+                break
             stride = min(1.0, 10 * np.abs(points[best] - point).max())
-            point, margin = points[best], margins[best]
+            point, margin = points[best], float(margins[best])
+        return margin
 
     def _responses(
         self, point: np.ndarray, groups: np.ndarray
@@ -146,10 +151,10 @@ class _Search:
         centre, radius = outputs.ravel() + (0.5 - level) @ flat, np.abs(flat).sum(axis=0) / 2
         stretches = np.array_split(np.arange(flat.shape[1]).reshape(outputs.shape), _TARGETS, axis=1)
         own = self.scorer.read_by(aim)[:_TRIED]
-        corners = []
-        for sign, stretch in itertools.product([1, -1], stretches):
+        corners, lowest = [], {1: centre - radius, -1: -centre - radius}
+        for sign, stretch in itertools.product(lowest, stretches):
             for times in stretch[own]:
-                pull = sign * flat[:, times[np.argmin((sign * centre - radius)[times])]]
+                pull = sign * flat[:, times[np.argmin(lowest[sign][times])]]
                 # Pieces that have no effect keep the level before them, so as to add no switches.
                 corners.append(np.where(np.abs(pull) > 1e-5 * np.abs(pull).max(), pull < 0, np.nan))
         points = self.space.filled(np.array(corners)[:, groups], point)

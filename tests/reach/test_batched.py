@@ -8,7 +8,7 @@ import pytest
 from reach.decimals import short_decimal
 from reach.errors import InputError
 from reach.expression import expression, floats, name
-from reach.model.ensemble import Ensemble
+from reach.model.ensemble import Ensemble, Run
 from reach.model.events import Event
 from reach.model.system import Range, Steps, System
 from reach.runtime import compiled
@@ -202,3 +202,22 @@ def test_points_stand_for_admissible_runs():
 )
 def test_short_decimals_stay_in_their_range(value, lo, hi, wanted):
     assert short_decimal(value, Range(Fraction(lo), Fraction(hi))) == Fraction(wanted)
+
+
+def test_a_run_does_not_depend_on_its_lane():
+    bounce = Event({"v": "-0.8*v"}, when="x <= -1")
+    ensemble = Ensemble(System({"x": "v", "v": "-k*x - sign(v)/4"}, events=[bounce]), {"x": (0, 3), "v": 0})
+    random, times = np.random.default_rng(0), np.linspace(0, 20, 41)
+    values = {"x": random.uniform(0, 3, 100), "k": random.uniform(0.5, 3, 100)}
+    found = simulate_many(ensemble, times, values, tolerance=1e-10)["x"]
+    for i in range(0, 100, 7):
+        run = Run({"x": Fraction(values["x"][i])})
+        alone = simulate(ensemble.bind({"k": values["k"][i]}), times, run)["x"]
+        np.testing.assert_allclose(found[i], alone, atol=1e-7)
+
+
+def test_a_stiff_step_sees_a_steep_change_near_its_start():
+    rates = {"c": 1, "x": "tanh(1e7*(c - k))", "y": "1e7*(x - y)"}
+    k = np.linspace(3, 7, 60)
+    found = simulate_many(Ensemble(System(rates), {"c": 0, "x": 0, "y": 1}), [10], {"k": k})["x"]
+    np.testing.assert_allclose(found[:, 0], 10 - 2 * k, atol=1e-5)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -89,3 +91,19 @@ def test_each_run_may_have_its_own_window(text):
     np.testing.assert_allclose(
         batch_robustness(formula, TIMES, SIGNALS | {"d": ends}, 6.0, 40), wanted, atol=1e-12
     )
+
+
+def test_it_finds_the_one_switch_that_matters():
+    system = System({"x": "(t - 0.5)*w"}, disturbances={"w": (-1, 1)})
+    ((margin, _, run),) = falsify(claim(system, {"x": 0}, 1, low="always[1,1] (x <= 0.2)"))
+    assert margin == pytest.approx(-0.05, abs=1e-6)
+    assert run.disturbances["w"].times == (0, Fraction(1, 2))
+
+
+def test_it_loads_neither_jax_nor_scipys_solvers():
+    code = (
+        "import sys, synth; from stlset.search.falsify import falsify;"
+        "p = synth.Problem(horizon=1, initial={'x': [0, 1]}, dynamics={'x': '-x'}, spec={'a': 'x <= 2'});"
+        "print(falsify(p.claims[0])[0][0], {'jax', 'scipy.integrate'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1.0", "set()"]

@@ -74,8 +74,11 @@ def _until_next_step(solver: Solver, lanes: Lanes, lane: int, job: Job) -> int:
         _begin(solver, job)
     if status == PAUSED and run.at_instant:
         status = _pass_instant(solver, job)
-        for i in range(len(solver.memory)):
-            lanes.memory[np.uint64(i * lanes.count + lane)] = solver.memory[i]
+        model, code = solver.model[0], solver.code
+        for i in range(model.variables):
+            lanes.memory[i * lanes.count + lane] = solver.memory[i]
+        for i in range(model.once_first, model.once_stop if run.steps == 0 else 0):
+            lanes.memory[code[i, 1] * lanes.count + lane] = solver.memory[code[i, 1]]
     if status == PAUSED:
         status = _choose_length(solver, job)
         propose(solver, lanes, lane)
@@ -184,7 +187,7 @@ def _conclude(solver: Solver, job: Job) -> int:
     if not run.error <= 1:
         run.step = run.length * (max(0.85 / ratio, 0.2) if ratio < INFINITY else 0.3)
         return PAUSED
-    growth = min(0.85 / ratio, 8.0)
+    growth = 0.85 / max(ratio, 0.1)
     if not (run.implicit and run.has_jacobian and 0.92 < growth < 1.4):  # which would not repay new factors
         run.step = max(run.length * growth, run.step if run.until == run.goal else 0.0)
 
@@ -233,7 +236,7 @@ def _choose_method(solver: Solver, job: Job) -> None:
         long_way = job.times[-1] - run.time > 50 * cost * run.length
         if run.strain > run.patience and long_way and len(solver.jacobian):
             run.implicit, run.has_jacobian, run.previous, run.strain = True, False, 0.0, 0
-            run.explicit_stiffness, run.patience = min(run.stiffness, 6.0), 2 * run.patience
+            run.explicit_stiffness, run.patience = min(max(run.stiffness, 2.0), 6.0), 2 * run.patience
         return
     pays = run.stiffness / (cost * run.explicit_stiffness)
     run.strain = run.strain + 1 if pays < 1 else 0

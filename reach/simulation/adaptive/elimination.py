@@ -4,17 +4,16 @@ A matrix is held by columns. Row k of its `pattern` lists the rows in which colu
 and ends with how many of those lie above the diagonal, how many there are, and the row of the pivot.
 """
 
-from typing import Any
-
 import numpy as np
 
-from reach.kernels import IndexTable, helper
+from reach.kernels import IndexTable, Indices, helper
+from reach.simulation.adaptive.layout import ComplexMatrix, ComplexVector
 
 SPARE = 3  # columns of a pattern
 
 
 @helper
-def factor(columns: Any, pattern: IndexTable, size: int) -> None:
+def factor(columns: ComplexMatrix, pattern: IndexTable, size: int) -> None:
     """Overwrite a matrix with its LU factors, which hold the pivots' reciprocals."""
     for k in range(size):
         column, rows = columns[k], pattern[k]
@@ -38,19 +37,20 @@ def factor(columns: Any, pattern: IndexTable, size: int) -> None:
 
 
 @helper
-def solve(columns: Any, pattern: IndexTable, size: int, unknowns: Any) -> None:
+def solve(columns: ComplexMatrix, pattern: IndexTable, size: int, unknowns: ComplexVector) -> None:
     """Overwrite the right-hand side with the solution."""
     for k in range(np.uint64(size)):
         rows = pattern[k]
         unknowns[k], unknowns[rows[-1]] = unknowns[rows[-1]], unknowns[k]
         _subtract(unknowns, unknowns[k] * columns[k, k], columns[k], rows, rows[-3], rows[-2])
-    for back in range(size):
-        k = np.uint64(size - 1 - back)
+    for k in range(size - 1, -1, -1):
         unknowns[k] *= columns[k, k]
         _subtract(unknowns, unknowns[k], columns[k], pattern[k], 0, pattern[k, -3])
 
 
 @helper(inline=True)
-def _subtract(target: Any, multiple: complex, source: Any, rows: Any, first: int, stop: int) -> None:
+def _subtract(
+    target: ComplexVector, multiple: complex, source: ComplexVector, rows: Indices, first: int, stop: int
+) -> None:
     for i in range(np.uint64(first), np.uint64(stop)):
         target[rows[i]] -= multiple * source[rows[i]]

@@ -3,6 +3,8 @@
 Each stage is kept less the first, so that constant rates stay exact.
 """
 
+from typing import Any
+
 import numpy as np
 
 from reach.arithmetic.rounding import INFINITY, most
@@ -88,13 +90,13 @@ def _evaluate(solvers: Solver, lanes: Lanes) -> None:
 
 
 @helper(inline=True)
-def _scale(target: Vector, weight: float, source: Vector, size: int) -> None:
+def _scale(target: Vector, weight: float, source: Vector, size: Any) -> None:
     for i in range(np.uint64(size)):
         target[i] = weight * source[i]
 
 
 @helper(inline=True)
-def _add(target: Vector, weight: float, source: Vector, size: int) -> None:
+def _add(target: Vector, weight: float, source: Vector, size: Any) -> None:
     for i in range(np.uint64(size)):
         target[i] += weight * source[i]
 

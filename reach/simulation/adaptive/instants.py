@@ -1,7 +1,5 @@
 """All that happens at one instant, by the rules of `Transition`."""
 
-import numpy as np
-
 from reach.arithmetic.rounding import INFINITY
 from reach.kernels import helper
 from reach.simulation.adaptive.instructions import execute
@@ -46,13 +44,13 @@ def _next_event(solver: Solver) -> int:
     """
     model, memory = solver.model[0], solver.memory
     if model.surfaces:
-        read_sides(solver, np.bool_(False))
+        read_sides(solver, False)
         choose_sides(solver)
     execute(solver.code, memory, model.conditions_first, model.conditions_stop)
     for i in range(model.events):
         solver.transitions[i].holds_after = memory[model.conditions + i] > 0
     if model.surfaces:
-        read_sides(solver, np.bool_(False))
+        read_sides(solver, False)
         execute(solver.code, memory, model.conditions_first, model.conditions_stop)
     chosen = -1
     for i in range(model.events):

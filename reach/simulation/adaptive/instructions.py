@@ -281,7 +281,7 @@ def _value(kind: int, a: float, b: float, c: float) -> float:
 def enclose(code: IndexTable, bounds: Matrix, first: int, stop: int) -> None:
     """`execute` on the intervals `bounds[slot]`."""
     for i in range(first, stop):
-        kind, j, k, last = np.int64(code[i, 0]), code[i, 2], code[i, 3], code[i, 4]
+        kind, j, k, last = code[i, 0], code[i, 2], code[i, 3], code[i, 4]
         a, b = (bounds[j, 0], bounds[j, 1]), (bounds[k, 0], bounds[k, 1])
         if kind < NEG:
             a = operate(kind, a, b)

@@ -1,6 +1,6 @@
 """The data that the kernels share. Records keep their scalars, so that a run can be paused and resumed."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -51,13 +51,15 @@ RUN = _record(
 OUTCOME = _record("time", "status steps logged", "has_slid")
 
 
-def _array(element: Any, dimensions: int = 1) -> Any:
-    return Annotated[np.ndarray, element, dimensions]
-
-
-Models, Surfaces, Transitions, Runs, Outcomes = map(_array, (MODEL, SURFACE, TRANSITION, RUN, OUTCOME))
-ComplexVector, ComplexStack = _array("complex128"), _array("complex128", 3)
-ComplexMatrix, IndexStack = _array("complex128", 2), _array("uint32", 3)
+Models = Annotated[np.ndarray, MODEL, 1]
+Surfaces = Annotated[np.ndarray, SURFACE, 1]
+Transitions = Annotated[np.ndarray, TRANSITION, 1]
+Runs = Annotated[np.ndarray, RUN, 1]
+Outcomes = Annotated[np.ndarray, OUTCOME, 1]
+ComplexVector = Annotated[np.ndarray, "complex128", 1]
+ComplexMatrix = Annotated[np.ndarray, "complex128", 2]
+ComplexStack = Annotated[np.ndarray, "complex128", 3]
+IndexStack = Annotated[np.ndarray, "uint32", 3]
 
 # Rows of `Solver.vectors`. An error counts against a state's size plus FLOOR times its REFERENCE.
 NEXT, REFERENCE, PEAK, WEIGHT, RATES, PROBE, VECTORS = range(7)
@@ -71,10 +73,10 @@ class Solver(NamedTuple):
     `in_lane` takes them apart.
     """
 
-    model: Models  # type: ignore[valid-type]
-    run: Runs  # type: ignore[valid-type]
-    surfaces: Surfaces  # type: ignore[valid-type]
-    transitions: Transitions  # type: ignore[valid-type]
+    model: Models
+    run: Runs
+    surfaces: Surfaces
+    transitions: Transitions
     code: IndexTable
     memory: Vector
     bounds: Matrix  # [slot, (lo, hi)]
@@ -84,12 +86,12 @@ class Solver(NamedTuple):
     stages: Matrix
     tangents: Matrix
     jacobian: Matrix
-    factors: ComplexStack  # type: ignore[valid-type]
-    patterns: IndexStack  # type: ignore[valid-type]
-    unknowns: ComplexVector  # type: ignore[valid-type]
+    factors: ComplexStack
+    patterns: IndexStack
+    unknowns: ComplexVector
     sliding: Counts  # the surfaces along which the run slides
     branches: Matrix  # the rates with each of them on its upper side, and with none
-    coupling: ComplexMatrix  # type: ignore[valid-type]
+    coupling: ComplexMatrix
 
 
 @helper(inline=True)
@@ -146,5 +148,5 @@ class Job(NamedTuple):
     times: Vector
     outputs: Stack  # [run, output, time]
     efforts: Matrix  # [run, time]
-    outcomes: Outcomes  # type: ignore[valid-type]
+    outcomes: Outcomes
     log: Vector  # for each jump of an event: its time, its transition and the values that it sets

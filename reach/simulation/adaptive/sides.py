@@ -87,7 +87,7 @@ def choose_sides(solver: Solver) -> None:
                 changed |= surface.side != before or surface.sliding != slid
         if not changed:
             break
-    read_sides(solver, np.bool_(True))
+    read_sides(solver, True)
 
 
 @helper(inline=True)
@@ -105,7 +105,7 @@ def _direction(below: float, plain: float, above: float, surface: np.record) -> 
 def depart(solver: Solver) -> None:
     """After all jumps: hold the sides for the steps to come, and allow for the error just past a surface."""
     model, run, memory, bounds = solver.model[0], solver.run[0], solver.memory, solver.bounds
-    read_sides(solver, np.bool_(True))
+    read_sides(solver, True)
     slopes(solver)
     run.has_slid |= run.sliding > 0
     for i in range(len(memory)):

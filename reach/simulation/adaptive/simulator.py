@@ -92,7 +92,7 @@ class Simulator:
             stops=stops,
             stopping=stopping,
             pieces=np.append(start, pieces[1:]),
-            levels=np.require(levels, float, "CW"),
+            levels=np.require(levels, float, ["C", "W"]),
             times=_snapped(times, np.union1d(stops, pieces[1:])),
             outputs=np.full((runs, len(self.outputs), len(times)), np.nan),
             efforts=np.full((runs, len(times)), np.nan),
@@ -149,7 +149,7 @@ class Simulator:
         """Explicit steps of many runs are taken side by side, which makes them several times cheaper."""
         states, size = len(self.program.moving), self.program.size
         alone = 2 + states**2 / (2 * (size + 8 * states + 1))
-        return alone * (5 if runs >= _FEWEST_RUNS else 1)
+        return alone * (7 if runs >= _FEWEST_RUNS else 1)
 
     def _schedule(self, end: float) -> tuple[np.ndarray, np.ndarray]:
         """The times and transitions of the timed jumps, in the order of their exact times."""

@@ -47,7 +47,7 @@ def differentiable_step(
     """
     frozen, still = lax.stop_gradient((state, around))
     zero = jnp.zeros_like(frozen[0])
-    progress = Progress(frozen, zero + wait, jnp.abs(frozen), zero, zero, zero)
+    progress = Progress(frozen, zero + wait, jnp.abs(frozen), zero)
     progress = advance(
         partial(rosenbrock, sparsity), rate, progress, time, wait, still, _TRAINING, 1e28 * wait
     )
