@@ -6,18 +6,24 @@ A fault in a kernel is tested uncompiled, which is quicker than compiling it.
 """
 
 import argparse
+import multiprocessing
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 COPIED = ("reach", "stlset", "synth", "tests")
 SECONDS = 600  # for one test file
+# Most faults are caught sooner than these can be imported.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["pytest", "scipy.integrate", "mpmath", "flint", "numba", "hypothesis"])
 
 
 class Fault(NamedTuple):
@@ -253,8 +259,12 @@ STEPS = [
         "reach/core/comparison",
         "core/steps",
         ("run taken to follow its chord", "least(sources[i, 2], 0.25 * sources[i, 3])", "0.0"),
-        ("couplings keep their signs", "else abs(metzler[i, j])", "else metzler[i, j]"),
         ("axes unchecked", "2 * skew if skew < 0.1 else NAN", "0.0"),
+    ),
+    *faults(
+        "reach/core/comparison",
+        "core/comparison",
+        ("couplings keep their signs", "else abs(metzler[i, j])", "else metzler[i, j]"),
     ),
     *faults(
         "reach/core/status",
@@ -366,28 +376,30 @@ VERDICTS = [
 FAULTS = [*ROUNDING, *TAPE, *SERIES, *STEPS, *VERDICTS]
 
 
+def _pytest(copy: Path, tests: str, compiled: bool) -> None:
+    os.chdir(copy)
+    sys.path.insert(0, str(copy))
+    os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | ({} if compiled else {"NUMBA_DISABLE_JIT": "1"})
+    sys.exit(pytest.main(["-x", "-p", "no:terminal", tests]))
+
+
 def run(tests: str, compiled: bool, fault: Fault | None, scratch: str) -> str:
     """How the tests end on a copy that has the fault: "passed", "failed", or what went wrong."""
-    copy = Path(tempfile.mkdtemp(dir=scratch))
-    for folder in COPIED:
-        shutil.copytree(ROOT / folder, copy / folder)
-    shutil.copy(ROOT / "pyproject.toml", copy)
-    if fault:
-        text = (copy / fault.source).read_text()
-        if (count := text.count(fault.old)) != 1:
-            return f"its text occurs {count} times"
-        (copy / fault.source).write_text(text.replace(fault.old, fault.new))
-    settings = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"} | ({} if compiled else {"NUMBA_DISABLE_JIT": "1"})
-    command = [sys.executable, "-m", "pytest", "-x", "-q", "--tb=no", tests]
-    try:
-        done = subprocess.run(
-            command, cwd=copy, env=os.environ | settings, capture_output=True, timeout=SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        return "timed out"
-    finally:
-        shutil.rmtree(copy)
-    return {0: "passed", 1: "failed"}.get(done.returncode, f"pytest exited with {done.returncode}")
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        copy = shutil.copytree(Path(scratch, "sound"), Path(folder, "copy"), copy_function=os.link)
+        if fault:
+            text = (copy / fault.source).read_text()
+            if (count := text.count(fault.old)) != 1:
+                return f"its text occurs {count} times"
+            (copy / fault.source).unlink()
+            (copy / fault.source).write_text(text.replace(fault.old, fault.new))
+        process = PROCESSES.Process(target=_pytest, args=(copy, tests, compiled))
+        process.start()
+        process.join(SECONDS)
+        if process.exitcode is None:
+            process.kill()
+            return "timed out"
+    return {0: "passed", 1: "failed"}.get(process.exitcode, f"pytest exited with {process.exitcode}")
 
 
 def main() -> int:
@@ -396,12 +408,15 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     chosen = [f for f in FAULTS if not options.words or any(word in f.name for word in options.words)]
-    files, caught = sorted({(fault.tests, fault.compiled) for fault in chosen}), 0
+    caught = 0
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
-        baseline = dict(zip(files, pool.map(lambda tests: run(*tests, None, scratch), files), strict=True))
+        for folder in COPIED:
+            shutil.copytree(ROOT / folder, Path(scratch, "sound", folder))
+        shutil.copy(ROOT / "pyproject.toml", Path(scratch, "sound"))
+        baseline = cache(lambda tests, compiled: run(tests, compiled, None, scratch))
 
         def verdict(fault: Fault) -> str:
-            if (end := baseline[fault.tests, fault.compiled]) != "passed":
+            if (end := baseline(fault.tests, fault.compiled)) != "passed":
                 return f"without the fault: {end}"
             end = run(fault.tests, fault.compiled, fault, scratch)
             return {"failed": "caught", "passed": "MISSED"}.get(end, end)

@@ -120,3 +120,11 @@ def test_a_signal_has_a_derivative_of_its_own():
     # w = 3/2 + d/2, so the first term of x changes by 3 y STEP/2 with d.
     mid, radius = balls.gradient[0, 1, :, 2]
     assert math.isclose(mid, 4.5 * STEP) and 1.5 * STEP <= radius < 1.501 * STEP
+
+
+def test_a_product_that_fits_the_degree_keeps_its_rounding():
+    polynomial = starts(0.1, 2) * [1, 1, 1, 0, 0, 0]
+    models = expanded(("x*y", "x"), polynomial, [2] * ORDER)
+    values, slot = monomials([arb(1), arb(-1)], 2), 2
+    x, y = (values @ row.tolist() for row in polynomial)
+    assert 1e-20 < abs(x * y - values @ models.mid[slot, 0].tolist()) <= models.radius[slot, 0] < 1e-14
