@@ -21,9 +21,16 @@ if TYPE_CHECKING:
 
 def possible_modes(pipe: Any, start: Any, end: Any, state: str = MODE) -> list[str]:
     """No run is in another mode at any time from `start` to `end`."""
-    lo, hi = pipe.bounds(name(state), start, end) if end >= 0 else (-math.inf, math.inf)
     names = pipe.ensemble.system.mode_states[state].names
-    return [mode for i, mode in enumerate(names) if not (i < lo or i > hi)]
+    if end < 0:
+        return list(names)
+    lo, hi = pipe.bounds(name(state), start, end)
+
+    def is_excluded(i: int) -> bool:
+        is_between = lo <= i - 1 and i + 1 <= hi
+        return i < lo or i > hi or (is_between and pipe.bounds(abs(name(state) - i), start, end)[0] > 0)
+
+    return [mode for i, mode in enumerate(names) if not is_excluded(i)]
 
 
 @dataclass(frozen=True, repr=False)

@@ -238,6 +238,39 @@ def test_a_counterexample_lists_its_jumps(refuted):
     assert "down -&gt; up, laps = 1" in report.fragment(refuted)
 
 
+def test_an_enclosure_names_the_modes_in_which_runs_may_be():
+    modes = {"up": {}, "unused": {}, "down": {"definitions": {"speed": -1}}}
+    problem = shuttle(modes=modes, definitions={"speed": 1}, constants={"top": [1, 1.1]})
+    enclosure = synth.reach(problem, horizon=1.5)
+    assert enclosure.to_dict()["modes"] == {"overall": ["up", "down"], "final": ["down"]}
+    assert list(enclosure.bounds) == ["x", "laps", "speed"]
+
+
+@pytest.mark.parametrize(("tolerance", "verdict"), [("5%", "proved"), ("30%", "refuted")])
+def test_a_threshold_has_a_tolerance_and_its_certificate_holds(tolerance, verdict, tmp_path):
+    problem = shuttle(constants={}, parameters={"top": [1, 2]}, spec="always[1.2,1.6] mode(down)", horizon=2)
+    result = synth.verify(problem, {"top": 1}, tolerance=tolerance)
+    synth.certificates.save(result, tmp_path / "proof.json")
+    assert result.verdict == synth.check(tmp_path / "proof.json").verdict == verdict
+    if result.counterexample:
+        assert result.jumps[0]["time"] == pytest.approx(float(result.counterexample.run.values["top"]))
+
+
+@pytest.mark.parametrize(("window", "verdict"), [("1.2,1.9", "proved"), ("1.2,2.1", "refuted")])
+def test_a_proof_compares_the_modes_of_two_scenarios(window, verdict):
+    spec = f"always[{window}] (far.mode(up) and mode(down))"
+    scenarios = {"far": {"constants": {"top": "2*top"}}}
+    problem = shuttle(constants={"top": [1, 1.1]}, spec=spec, scenarios=scenarios, horizon=3)
+    assert synth.verify(problem).verdict == verdict
+
+
+@pytest.mark.parametrize(("when", "verdict"), [("x > 0", "refuted"), ("x >= 0", "proved")])
+def test_a_condition_that_was_already_true_fires_only_after_being_false(when, verdict):
+    events = [{"when": when, "already_true": True, "set": {"y": 1}}]
+    sections = {"initial": {"x": [0, 1], "y": 0}, "dynamics": {"x": 1}, "spec": "always (y <= 0.5)"}
+    assert synth.verify(synth.Problem(horizon=1, events=events, **sections)).verdict == verdict
+
+
 def test_a_report_shows_the_modes_and_the_switches(refuted):
     ax = report.plot_modes(refuted, Figure().subplots())
     assert [label.get_text() for label in ax.get_yticklabels()] == ["up", "down"]
