@@ -106,9 +106,7 @@ class Refinement(ABC, Generic[T]):
     def begin(self, pieces: list[Piece]) -> None:
         """Try the cheaper of boxes and sets on whole cells, and the other where that is not enough."""
         for piece in pieces:
-            model = piece.subject.outputs.model
-            fits = len(model.states) <= strategy.MOST_BOX_STATES and not model.is_hybrid
-            piece.box = strategy.BOX if fits else None
+            piece.box = strategy.BOX if strategy.suits_boxes(piece.subject.outputs.model) else None
         cheap = [piece for piece in pieces if self._first_step_cost(piece.subject) <= _CHEAP_STEP]
         self._try([(piece, self._first_sets(piece)) for piece in cheap])
         for piece in cheap:
@@ -225,7 +223,7 @@ class Refinement(ABC, Generic[T]):
     def _try_clocks(self, piece: Piece) -> bool:
         """If clocks are due, try them on the largest cell around this one that has not had them."""
         subject, failed = piece.subject, self.best(piece, box=False)
-        undecided = subject.root.cell and not piece.score > 0 and not subject.outputs.model.is_hybrid
+        undecided = subject.root.cell and not piece.score > 0 and strategy.suits_clocks(subject.outputs.model)
         if not (undecided and failed and piece.sets and subject.clocks.are_due(piece.sets, failed)):
             return False
         without = [n for n in piece.node.lineage() if not any(trial.settings.clocks for trial in n.evidence)]

@@ -61,6 +61,20 @@ def is_rough(model: Model) -> bool:
     return model.flow.tape.rough.size > 0
 
 
+def suits_boxes(model: Model) -> bool:
+    """A box loses the feedback through a sampled network, which is what holds its runs together."""
+    small = len(model.states) <= MOST_DENSE_STATES
+    return (
+        len(model.states) <= MOST_BOX_STATES
+        and not model.is_hybrid
+        and not (small and model.samples_networks)
+    )
+
+
+def suits_clocks(model: Model) -> bool:
+    return not (model.is_hybrid or model.samples_networks)
+
+
 def first_taylor(model: Model) -> Settings:
     variables = len(model.ensemble.ranges)
     if not variables:
@@ -78,6 +92,8 @@ def higher_degree(model: Model, settings: Settings) -> Settings | None:
     variables, degree = len(model.ensemble.ranges), settings.degree + 1
     affordable = degree <= _HIGHEST_DEGREE and _product_size(variables, degree) <= _LARGEST_PRODUCT
     useful = settings.method == "taylor" and variables and not is_linear(model)
+    # What a network loses is mostly the spread of its slopes, which only a smaller cell reduces.
+    useful = useful and not model.samples_networks
     return replace(settings, degree=degree) if affordable and useful else None
 
 

@@ -29,17 +29,20 @@ _TARGETS, _TRIED = 8, 12  # times at which each output is driven to its extremes
 _VALUES = 4_000_000  # in one batch of outputs
 
 
-def falsify(claim: Claim, seed: int = 0, deadline: Deadline | None = None) -> list[tuple[float, str, Run]]:
+def falsify(
+    claim: Claim, seed: int = 0, deadline: Deadline | None = None, brief: bool = False
+) -> list[tuple[float, str, Run]]:
     """The worst run found for each requirement, as (sampled robustness, requirement, run), worst first.
 
     The claim's parameters must be bound. Each run gives every range and disturbance short decimals inside
-    their ranges. Runs that blow up or leave a function's domain are not reported.
+    their ranges. Runs that blow up or leave a function's domain are not reported. A `brief` search tries
+    only the corners and a few other points.
     """
     if not claim.requirements:
         return []
     search = _Search(Scorer(claim, pieces=PIECES, tolerance=_TOLERANCE), deadline or Deadline())
     with np.errstate(all="ignore"):
-        search.explore(np.random.default_rng(seed))
+        search.explore(np.random.default_rng(seed), brief)
         return sorted(search.worst_runs(), key=lambda entry: entry[0])
 
 
@@ -53,7 +56,7 @@ class _Search:
         self.left, self.steps = 0, 0.0
         self.block = max(_PILOTS, _VALUES // (len(scorer.times) * len(scorer.signals)))
 
-    def explore(self, random: np.random.Generator) -> None:
+    def explore(self, random: np.random.Generator, brief: bool) -> None:
         space, program = self.space, self.scorer.simulator.program
         self._keep(
             np.vstack([np.full(space.size, 0.5), space.draw(random, _PILOTS - 1 if space.size else 0)])
@@ -66,6 +69,8 @@ class _Search:
         constant = len(space.ranges) + len(space.disturbances)
         if 2**constant <= _MOST_CORNERS:
             self._keep(space.held(np.array(list(itertools.product([0.0, 1.0], repeat=constant)))))
+        if brief:
+            return
         rare = space.disturbances or np.isnan(self.margins).all()  # random signals and failing runs cost more
         self._keep(space.draw(random, budget // (16 if rare else 4)))
 

@@ -83,6 +83,7 @@ class _Prover(Refinement[Reading]):
         self.widest = 0.0  # of the gaps since the verdict
         self.tried: set[tuple] = set()
         self.falsified: set[Case] = set()
+        self.glanced: set[Case] = set()  # by a brief search for violations
         self.obstacle: tuple[Run, Reading] | None = None  # a run that cannot be proved even alone
 
     def run(self, hints: list[tuple[str | None, Run]], pipe: Flowpipe | None) -> Outcome:
@@ -177,7 +178,10 @@ class _Prover(Refinement[Reading]):
         """Look for a worse run before splitting, since it may settle the claim or lower the target."""
         first, upper = batch[0], self.ceiling
         case = first.subject.owner
-        if self._wants_falsifier(first):
+        if case.task.model.samples_networks and case not in self.glanced | self.falsified:
+            # The enclosures of a controller that fails are often lost before they point to a bad corner.
+            self._witness(first, self._falsify(case, brief=True)[:1])
+        elif self._wants_falsifier(first):
             self._witness(first, self._falsify(case))
         if (
             self.spent_on_runs
@@ -202,12 +206,12 @@ class _Prover(Refinement[Reading]):
         slow = case.task.ranges and self.work > (2 if self.settled else 1) * _BEFORE_FALSIFYING
         return case not in self.falsified and bool(blind or slow)
 
-    def _falsify(self, case: Case) -> list[Run]:
+    def _falsify(self, case: Case, brief: bool = False) -> list[Run]:
         from stlset.search.falsify import falsify
 
-        self.falsified.add(case)
-        self.work += _FALSIFYING
-        return [run for _, _, run in falsify(case.task.full, self.seed, self.deadline)[:2]]
+        (self.glanced if brief else self.falsified).add(case)
+        self.work += _FALSIFYING * (0.1 if brief else 1)
+        return [run for _, _, run in falsify(case.task.full, self.seed, self.deadline, brief)[:2]]
 
     def _witness(self, piece: Piece, runs: list[Run]) -> None:
         case, settings = piece.subject.owner, piece.subject.sets or piece.box or strategy.BOX
