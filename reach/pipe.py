@@ -81,7 +81,7 @@ class Flowpipe:
     """
 
     def __init__(self, outputs: Outputs, horizon: Fraction, root: Node[Enclosed]) -> None:
-        parts = [_part(leaf) for leaf in root.leaves()]
+        parts = [_part(leaf) for leaf in root.leaves(outputs.model.ensemble)]
         self.outputs, self.cuts = outputs, [node.cut for node in root.nodes()]
         self.ensemble, self.horizon, self.parts = outputs.model.ensemble, horizon, parts
         furthest = [max(part.tubes, key=lambda tube: (tube.reached, not tube.failure)) for part in parts]

@@ -180,13 +180,14 @@ def _points(spans: Mapping[str, Range]) -> list[dict[str, Fraction]]:
 
 def _runs(ensemble: Ensemble) -> list[Run]:
     disturbances = ensemble.system.disturbances
-    return [
+    runs = [
         Run(
             {key: point[key] for key in ensemble.ranges},
             {key: Steps([ensemble.start], [point[key]]) for key in disturbances},
         )
         for point in _points(ensemble.ranges | disturbances)
     ]
+    return list(map(ensemble.admitted, runs))
 
 
 def _listed(values: Mapping[str, Fraction]) -> str:

@@ -8,6 +8,7 @@ from fractions import Fraction
 from typing import Generic, TypeVar
 
 from reach.errors import InputError
+from reach.model.ensemble import Ensemble
 from reach.model.system import Range
 
 Cell = Mapping[str, Range]
@@ -41,8 +42,9 @@ class Node(Generic[E]):
             yield node
             stack += reversed(node.parts)
 
-    def leaves(self) -> Iterator[Node[E]]:
-        return (node for node in self.nodes() if not node.parts)
+    def leaves(self, runs: Ensemble | None = None) -> Iterator[Node[E]]:
+        """All, or those that may hold one of these runs."""
+        return (node for node in self.nodes() if not (node.parts or (runs and runs.excludes(node.cell))))
 
     def lineage(self) -> Iterator[Node[E]]:
         """Itself, then the cells around it."""

@@ -195,3 +195,9 @@ def condition(source: Any) -> Condition:
         if word := _TEMPORAL.search(source):
             raise InputError(f"{error} A condition has no temporal operators, such as '{word[0]}'.") from None
         raise
+
+
+def all_conditions(sources: Any) -> Condition | None:
+    """The conjunction of a list of conditions, or of one alone."""
+    listed = sources if isinstance(sources, list | tuple) else [sources]
+    return AllOf.of(*map(condition, listed)) if listed else None

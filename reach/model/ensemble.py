@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -25,7 +25,9 @@ from reach.expression import (
     substitute,
     walk,
 )
+from reach.expression.conditions import Condition
 from reach.expression.functions import PARTIAL
+from reach.model.assumption import Assumption
 from reach.model.equations import Equations, lowered
 from reach.model.system import Range, Steps, System, converted, resolved
 
@@ -50,6 +52,7 @@ class Ensemble:
 
     Each start and constant is a number, a range or an expression. Constants that are not ranges are written
     out in `system` and `initial`. Names that remain are `parameters`, which `bind` gives values.
+    Only the runs that meet `assume`, a condition on the starts and constants, belong to it.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class Ensemble:
         initial: Mapping[str, Any],
         constants: Mapping[str, Any] | None = None,
         start: Real = 0,
+        assume: Condition | None = None,
     ) -> None:
         starts: dict[str, Any] = {key: number(modes.start) for key, modes in system.mode_states.items()}
         starts |= converted("initial", initial, _range_or_expression)
@@ -76,6 +80,32 @@ class Ensemble:
         for key, value in formulas.items():
             if moving := set(names(value)) & {"t", *system.inputs, *system.disturbances}:
                 raise InputError(f"A start cannot depend on '{min(moving)}'. Give a value.", ("initial", key))
+        self.assume = assume and assume.rewritten(self._at_the_start)
+
+    def _at_the_start(self, roots: list[Expr]) -> list[Expr]:
+        starts = {key: value for key, value in self.initial.items() if isinstance(value, Expr)}
+        roots = substitute(self.written_out(roots), starts)
+        if others := [key for key in names(*roots) if key not in self.ranges]:
+            message = f"An assumption may read only starts and constants, and not '{others[0]}'."
+            raise InputError(message + suggestion(others[0], self.ranges), ("assume",))
+        return roots
+
+    @cached_property
+    def assumption(self) -> Assumption | None:
+        return self.assume and Assumption(self.assume, self.ranges)
+
+    @property
+    def may_be_empty(self) -> bool:
+        """Raises InputError if it surely is."""
+        return self.assumption is not None and self.assumption.member is None
+
+    def excludes(self, cell: Mapping[str, Range]) -> bool:
+        """True if it is proved that none of its runs lies in the cell, and that some lie elsewhere."""
+        return self.assumption is not None and not self.may_be_empty and self.assumption.decide(cell) is False
+
+    def admitted(self, run: Run) -> Run:
+        """A run within the ranges, or if it breaks the assumption, one near it that does not."""
+        return replace(run, values=self.assumption.admitted(run.values)) if self.assumption else run
 
     @cached_property
     def ranges(self) -> dict[str, Range]:
@@ -116,11 +146,12 @@ class Ensemble:
 
     def bind(self, parameters: Mapping[str, Any]) -> Ensemble:
         """Give parameters values. A range makes one an uncertain constant."""
-        return Ensemble(self.system, self.initial, {**self.fixed, **self.uncertain, **parameters}, self.start)
+        constants = {**self.fixed, **self.uncertain, **parameters}
+        return Ensemble(self.system, self.initial, constants, self.start, self.assume)
 
     def central_run(self) -> Run:
         signals = {k: Steps([self.start], [span.middle]) for k, span in self.system.disturbances.items()}
-        return Run({key: span.middle for key, span in self.ranges.items()}, signals)
+        return self.admitted(Run({key: span.middle for key, span in self.ranges.items()}, signals))
 
     def require_own(self, run: Run) -> None:
         levels = [(self.ranges[key], run.values[key]) for key in self.ranges]
@@ -128,6 +159,8 @@ class Ensemble:
             levels += [(span, level.value) for level in run.disturbances[key].values]
         if not all(isinstance(value, Fraction) and span.lo <= value <= span.hi for span, value in levels):
             raise InputError("The run leaves the ranges of the problem.")
+        if self.assumption and not self.assumption.admits(run.values):
+            raise InputError("The run is not proved to satisfy 'assume'.")
 
     def single(self, run: Run) -> Ensemble:
         """The ensemble of that run alone. It must be one of ours."""
@@ -158,7 +191,7 @@ class Ensemble:
             for key in event.set:
                 sources[key] += timing
         needed: set[str] = set()
-        frontier = set(names(*roots, *guards))
+        frontier = set(names(*roots, *guards, *(self.assume.margins() if self.assume else ())))
         while frontier:
             needed |= frontier
             frontier = set(names(*(root for key in frontier for root in sources.get(key, ())))) - needed
@@ -175,7 +208,7 @@ class Ensemble:
             events,
             mode_states=kept(old.mode_states),
         )
-        return Ensemble(system, kept(self.initial), kept(self.uncertain), self.start)
+        return Ensemble(system, kept(self.initial), kept(self.uncertain), self.start, self.assume)
 
 
 def _check_names(system: System, starts: Mapping[str, Any], constants: Mapping[str, Any]) -> None:

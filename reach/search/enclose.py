@@ -16,6 +16,7 @@ from reach.core.tube import CENTRE, HI, LO
 from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.expression import Real, exact
+from reach.expression.conditions import all_conditions
 from reach.integration.integrate import integrate
 from reach.integration.settings import Settings
 from reach.model.ensemble import Ensemble
@@ -40,14 +41,19 @@ def flowpipe(
     horizon: Real,
     *,
     constants: Mapping[str, Any] | None = None,
+    assume: Sequence[str] | str = (),
     gap: float = 0.1,
     time_limit: float | None = None,
 ) -> Flowpipe:
-    """Enclose every run of a system. Starts and constants are numbers, (low, high) pairs or expressions."""
+    """Enclose every run of a system. Starts and constants are numbers, (low, high) pairs or expressions.
+
+    With `assume`, only the starts and constants that meet those conditions count.
+    """
     if isinstance(initial, Zonotope):
         initial, coordinates = initial.starts(system.states)
         constants = {**(constants or {}), **coordinates}
-    return enclose(Ensemble(system, initial, constants), horizon, gap=gap, deadline=Deadline(time_limit))
+    ensemble = Ensemble(system, initial, constants, assume=all_conditions(assume))
+    return enclose(ensemble, horizon, gap=gap, deadline=Deadline(time_limit))
 
 
 def enclose(

@@ -45,5 +45,7 @@ class Piece:
     depth: int = 0
     influence: Array | None = None  # of each range, as last seen here or in a cell around it
     refined: bool = False  # shorter steps did not pay
+    idle_cuts: int = 0  # in a row, on the way to it, that hardly raised the score
+    inherited_score: float = -math.inf
     score: float = -math.inf
     weakest: Any = None  # what sets the score, such as a requirement

@@ -37,6 +37,7 @@ _SETS_EVERY = 5  # halvings, while boxes pay and sets do not
 _REFINE_COARSE_EVERY, _REFINE_SMOOTH_EVERY = 4, 8  # halvings between two tries of shorter steps
 # The degree rises once curvature has cost this many trials: soon while steps are cheap, and then rarely.
 _TRIALS_AT_CHEAP_DEGREE, _TRIALS_AT_DEAR_DEGREE, _DEAR_STEP = 0.9, 24, 4e-5
+_GAIN_OF_A_CUT, _MOST_IDLE_CUTS = 0.02, 3
 _WHOLE_CELL_STEP = 2e-4  # the work of a step up to which a higher degree is tried before the first cut
 _GAIN_WHEN_NEAR, _GAIN_WHEN_FAR, _GAIN_OF_REFINING = 0.05, 0.5, 0.2  # shares of the way to the target
 
@@ -177,11 +178,19 @@ class Refinement(ABC, Generic[T]):
                 self._consider_degree(subject, subject.sets, trial)
         elif piece.influence is None:
             piece.influence = np.zeros(len(subject.root.cell))
+        if self._idle_cuts(piece) >= _MOST_IDLE_CUTS:
+            # Slopes miss a range about whose middle the score is symmetric, so the widest one gets a turn.
+            piece.influence = np.zeros(len(subject.root.cell))
         return (
             strategy.cut(subject.root.cell, piece.node.cell, piece.influence)
             if self.may_split(piece)
             else None
         )
+
+    def _idle_cuts(self, piece: Piece) -> int:
+        missing = self.target - piece.score
+        idle = 0 <= piece.score - piece.inherited_score < _GAIN_OF_A_CUT * missing < math.inf
+        return piece.idle_cuts + 1 if idle else 0
 
     def _consider_degree(self, subject: Subject, sets: Settings, trial: T) -> None:
         subject.spent_at_degree += trial.work * (trial.settings.degree == sets.degree)
@@ -215,8 +224,10 @@ class Refinement(ABC, Generic[T]):
         parts = [
             Piece(subject, node, box, sets, piece.level, piece.depth + 1, influence)
             for node in piece.node.split(*cut)
+            if not subject.outputs.model.ensemble.excludes(node.cell)
         ]
         for part in parts:
+            part.idle_cuts, part.inherited_score = self._idle_cuts(piece) % _MOST_IDLE_CUTS, piece.score
             self.rescore(part)
         return parts
 

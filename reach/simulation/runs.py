@@ -20,7 +20,7 @@ class RunSpace:
 
     def __init__(self, ensemble: Ensemble, end: Fraction, pieces: int) -> None:
         self.ranges, self.disturbances = ensemble.ranges, ensemble.system.disturbances
-        self.edges = [ensemble.start]
+        self.edges, self._ensemble = [ensemble.start], ensemble
         if self.disturbances and end > ensemble.start:
             step = _round_below((end - ensemble.start) / pieces)
             self.edges += [i * step for i in range(ensemble.start // step + 1, math.ceil(end / step))]
@@ -28,7 +28,10 @@ class RunSpace:
         self.size = len(self.ranges) + len(self.disturbances) * len(self.edges)
 
     def values(self, points: Any) -> dict[str, Any]:
-        return {key: _along(span, points[..., i]) for i, (key, span) in enumerate(self.ranges.items())}
+        """Points that break the ensemble's assumption stand for runs on its edge."""
+        values = {key: _along(span, points[..., i]) for i, (key, span) in enumerate(self.ranges.items())}
+        assumption = self._ensemble.assumption
+        return assumption.retracted(values, points.__array_namespace__()) if assumption else values
 
     def signals(self, points: Any, times: np.ndarray, xp: Any = np) -> Any:
         """The disturbances of (run, coordinate) points, as (time, which, run)."""
@@ -70,7 +73,7 @@ class RunSpace:
             levels = {i: _decimal(span, point[where][i], 2) for i in turns}
             changes = turns[:1] + [i for last, i in itertools.pairwise(turns) if levels[i] != levels[last]]
             signals[key] = Steps([self.edges[i] for i in changes], [levels[i] for i in changes])
-        return Run(values, signals)
+        return self._ensemble.admitted(Run(values, signals))
 
     def held(self, levels: np.ndarray) -> np.ndarray:
         """The points with constant disturbances, from one value for each range and for each disturbance."""

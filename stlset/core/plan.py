@@ -161,7 +161,7 @@ def _of_cases(cases: Sequence[Case]) -> dict[str, Any]:
 
     def plain(case: Case) -> dict[str, Any]:
         keys = case.task.formulas
-        needed = {best_evidence(leaf, key) for leaf in case.root.leaves() for key in keys}
+        needed = {best_evidence(leaf, key) for leaf in case.leaves() for key in keys}
         needed |= {min(case.root.evidence, key=lambda e: e.bounds[key][1], default=None) for key in keys}
         worst = {id(case.worst_witness(key)) for key in keys}
 
@@ -220,6 +220,8 @@ def failing_cell(task: Task, box: Cell, run: Run) -> Cell:
     """The cell of one choice of starts and constants, with all the parameters in a box."""
     if not all(key in box or span.lo <= run.values[key] <= span.hi for key, span in task.ranges.items()):
         raise InputError("The run leaves the ranges of the problem.")
+    if (assumption := task.full.ensemble.assumption) and not assumption.admits(run.values):
+        raise InputError("The run is not proved to satisfy 'assume'.")
     return {key: box[key] if key in box else Range(run.values[key], run.values[key]) for key in task.ranges}
 
 

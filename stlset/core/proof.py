@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from reach.arithmetic.interval import Array
@@ -48,6 +48,9 @@ class Case:
     root: Node[Evidence]
     witnesses: list[Witness] = field(default_factory=list)
 
+    def leaves(self) -> Iterator[Node[Evidence]]:
+        return self.root.leaves(self.task.claim.ensemble)
+
     def worst_witness(self, requirement: str) -> Witness | None:
         return min(self.witnesses, key=lambda found: found.evidence.bounds[requirement][1], default=None)
 
@@ -56,11 +59,17 @@ class Case:
         witness = self.worst_witness(requirement)
         upper = witness.evidence.bounds[requirement][1] if witness else math.inf
         whole = min((found.bounds[requirement][1] for found in self.root.evidence), default=math.inf)
-        return min(lower_bound(leaf, requirement) for leaf in self.root.leaves()), min(upper, whole)
+        return min(lower_bound(leaf, requirement) for leaf in self.leaves()), min(upper, whole)
 
 
 def conclude(cases: Sequence[Case]) -> Outcome:
     """Failing to prove a claim does not refute it: that takes a witness."""
+    if any(case.task.claim.ensemble.may_be_empty for case in cases):
+        reason = "No start and constants were found that satisfy 'assume'. Loosen it, or widen the ranges."
+        labels = [case.task.claim.label(key) for case in cases for key in case.task.formulas]
+        return Outcome(
+            Verdict.UNKNOWN, (-math.inf, math.inf), dict.fromkeys(labels, (-math.inf, math.inf)), reason
+        )
     found = {(case, key): case.bounds(key) for case in cases for key in case.task.formulas}
     lower, upper = (min(bounds[side] for bounds in found.values()) for side in (0, 1))
     broken = [

@@ -15,7 +15,7 @@ from stlset.search.reading import Reading
 def _leaf_readings(case: Case, requirement: str) -> list[Reading]:
     found = {
         id(best): best
-        for leaf in case.root.leaves()
+        for leaf in case.leaves()
         if isinstance(best := best_evidence(leaf, requirement), Reading)
     }
     return list(found.values())
@@ -61,7 +61,7 @@ def vacuous(cases: Sequence[Case]) -> list[str]:
                 if isinstance(reading, Reading)
                 for idle in reading.idle_premises
             }
-            for leaf in case.root.leaves()
+            for leaf in case.leaves()
         ]
         for key, premise in sorted(set.intersection(*per_leaf), key=str):
             found.append(

@@ -87,6 +87,8 @@ class _Prover(Refinement[Reading]):
         self.obstacle: tuple[Run, Reading] | None = None  # a run that cannot be proved even alone
 
     def run(self, hints: list[tuple[str | None, Run]], pipe: Flowpipe | None) -> Outcome:
+        if any(case.task.claim.ensemble.may_be_empty for case in self.cases):
+            return plan.conclude_search(self.cases)
         groups = [self._first_pieces(case, pipe) for case in self.cases]
         self.begin([piece for pieces in groups for piece in pieces if not piece.node.evidence])
         for case, pieces in zip(self.cases, groups, strict=True):
@@ -109,7 +111,7 @@ class _Prover(Refinement[Reading]):
         subject = Subject(case.task.outputs, case.task.end, case.root, case)
         if pipe:
             subject.sets = read_flowpipe(case, pipe, self.precision)
-        pieces = [Piece(subject, leaf, sets=subject.sets) for leaf in case.root.leaves()]
+        pieces = [Piece(subject, leaf, sets=subject.sets) for leaf in case.leaves()]
         for piece in pieces:
             self.rescore(piece)
         return pieces

@@ -27,7 +27,7 @@ def read_flowpipe(case: Case, pipe: Flowpipe, precision: float) -> Settings | No
         if cut:
             node.split(*cut)
     channels, sets = [kept.index(each) for each in task.outputs.combinations], None
-    for leaf, part in zip(case.root.leaves(), pipe.parts, strict=True):
+    for leaf, part in zip(case.leaves(), pipe.parts, strict=True):
         for (_, settings), tube in zip(part.sources, part.tubes, strict=True):
             attempt = Attempt(settings, precision)
             signals = task.signals_on(_narrowed(tube, channels, task, list(pipe.ensemble.ranges)), attempt)

@@ -25,7 +25,7 @@ def guess(task: Task, cell: Cell, gradient: Array | None = None) -> Run:
             end = spans[key].lo if slope > 0 else spans[key].hi
             outer = end in task.ranges[key]
             values[key] = end if outer else short_decimal(float(end), spans[key], _digits(spans[key]))
-    return Run(values, central.disturbances)
+    return task.full.ensemble.admitted(Run(values, central.disturbances))
 
 
 def _digits(span: tuple) -> int:

@@ -195,6 +195,10 @@ def _modes(value: Any, where: Where) -> Sections:
     return modes
 
 
+def _assume(value: Any, where: Where) -> list[Condition]:
+    return _list(condition, value if isinstance(value, list | tuple) else [value], where)
+
+
 def _events(value: Any, where: Where) -> list[Event]:
     events = []
     for i, item in enumerate(_list(lambda item: item, value, where)):
@@ -303,6 +307,7 @@ _PROBLEM: dict[str, Any] = {
     "after_horizon": _after_horizon,
     "model": _as_given,
     "minimize": _expression,
+    "assume": _assume,
     "parameters": partial(_named, _range),
     "definitions": _expressions,
     "dynamics": _expressions,

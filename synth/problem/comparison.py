@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from reach.errors import InputError
 from reach.expression import Expr, name, substitute
+from reach.expression.conditions import all_conditions
 from reach.model.ensemble import Ensemble
 from reach.model.system import Range, Steps, System
 from synth.problem.names import Names, Role, Scope, Symbol
@@ -68,7 +69,14 @@ class Comparison:
             for key, start in theirs.initial.items()
         }
         constants = own.fixed | own.uncertain | {labels[key]: span for key, span in theirs.uncertain.items()}
-        self.ensemble = Ensemble(product, own.initial | initial | shared_starts, constants, own.start)
+        assumed = (
+            own.assume,
+            theirs.assume and theirs.assume.rewritten(lambda roots: substitute(roots, renamed)),
+        )
+        starts = own.initial | initial | shared_starts
+        self.ensemble = Ensemble(
+            product, starts, constants, own.start, all_conditions([*filter(None, assumed)])
+        )
 
     def _copy(self, key: str, scope: Scope, other: Scenario) -> str:
         symbol = self._table.symbol(key)

@@ -1,12 +1,13 @@
 """One scenario as a whole problem: its overrides laid over the problem's sections."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from reach.errors import InputError, suggestion
 from reach.expression import ZERO, Expr, name, names, substitute
+from reach.expression.conditions import Condition, all_conditions
 from reach.model.ensemble import Ensemble
 from reach.model.system import System
 from synth.problem.names import Names, Scope, Symbol
@@ -76,7 +77,20 @@ def scenario(problem: Sections, title: str | None, table: Names) -> Scenario:
         for i, event in enumerate(ensemble.system.events):
             if any(not isinstance(time, Expr) and time < 0 for time in event.at):
                 raise InputError("An event cannot fire before t = 0. Change its times.", ("events", i, "at"))
+        if assume := all_conditions(problem.get("assume", [])):
+            ensemble = _assuming(
+                ensemble, assume.rewritten(lambda roots: substitute(roots, aliases)), tables["inputs"]
+            )
     return Scenario(ensemble, aliases)
+
+
+def _assuming(runs: Ensemble, assume: Condition, inputs: Container[str]) -> Ensemble:
+    """A constant that the preparation overrides has become a step signal, and means its value from 0 on."""
+    later = {key: steps.values[-1] for key, steps in runs.system.inputs.items() if key not in inputs}
+    assume = assume.rewritten(lambda roots: substitute(runs.written_out(roots), later))
+    result = Ensemble(runs.system, runs.initial, runs.fixed | runs.uncertain, runs.start, assume)
+    result.central_run()  # which refuses an empty set
+    return result
 
 
 def _check_used(problem: Sections, changes: Sections, title: str | None) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from reach.expression import Expr, names, substitute
+from reach.expression.conditions import Condition
 from reach.model.system import Event, Steps
 from stlset.logic.formula import Formula
 
@@ -71,6 +72,8 @@ def mentioned(data: Any) -> set[str]:
                 roots.append(item)
             case Formula():
                 roots += item.expressions()
+            case Condition():
+                roots += item.margins()
             case Steps():
                 roots += item.values
             case Event():

@@ -57,6 +57,8 @@ def _assumptions(layer: dict[str, Any]) -> Iterator[tuple[str, Element]]:
     for section, title in titles.items():
         if section in layer:
             yield title, chips([stated(*entry) for entry in layer[section].items()])
+    if "assume" in layer:
+        yield "Only where", chips(layer["assume"])
     if "start_mode" in layer:
         yield "First mode", chips([layer["start_mode"]])
     for event in layer.get("events", ())[:20]:

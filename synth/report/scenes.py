@@ -66,7 +66,9 @@ class Scene:
             f"shown.{i}": root for i, root in enumerate(filter(self._has_tube, self.quantities.values()))
         }
         part = self.ensemble.influencing([*shown.values(), *map(name, self.modes)])
-        ensemble = Ensemble(part.system.replaced(definitions=shown), part.initial, part.uncertain, part.start)
+        ensemble = Ensemble(
+            part.system.replaced(definitions=shown), part.initial, part.uncertain, part.start, part.assume
+        )
         try:
             return enclose(ensemble, self.end, gap=_GAP, deadline=self._share_of_time())
         except InputError:
@@ -151,13 +153,14 @@ def _drawn(ensemble: Ensemble, end: Fraction, seed: int) -> list[Run]:
         )
         return Steps([ensemble.start, *times], [rng.choice(span) for _ in range(len(times) + 1)])
 
-    return [ensemble.central_run()] + [
+    corners = [
         Run(
             {key: value(span, i, bit) for bit, (key, span) in enumerate(ensemble.ranges.items())},
             {key: signal(span) for key, span in disturbances.items()},
         )
         for i in range(RUNS - 1)
     ]
+    return [ensemble.central_run(), *map(ensemble.admitted, corners)]
 
 
 def scene(
