@@ -145,9 +145,13 @@ class _Prover(Refinement[Reading]):
         """Cut across the curvature if that is what the bound lacks, and else along the margin's slope."""
         limit = trial.limits[piece.weakest]
         slopes = strategy.relative(abs(limit.gradient))
-        flat = limit.curvature < _FLAT * (self.target - self.merit(piece, trial)) < math.inf
+        missing = self.target - self.merit(piece, trial)
+        flat = limit.curvature < _FLAT * missing < math.inf
         if flat and slopes.any():
-            return slopes, False
+            # Slopes that are small beside what is missing do not say where it was lost.
+            explained = min(1.0, abs(limit.gradient).sum() / (_FLAT * missing))
+            widths = strategy.relative(strategy.shares(piece.subject.root.cell, piece.node.cell))
+            return explained * slopes + (1 - explained) * widths, False
         return super().leverage(piece, trial)[0] + _FLAT * slopes, not flat
 
     def is_finished(self) -> bool:
