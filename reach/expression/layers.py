@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from reach.errors import InputError
+from reach.expression.domains import summed, tidy
 from reach.expression.network import Layer, Network, Output
-from reach.expression.tree import ZERO, Expr, apply, evaluate, expression, name, substitute, walk
+from reach.expression.tree import ZERO, Expr, apply, evaluate, expression, name, number, substitute, walk
 
 _SUM = name("z")
 
@@ -33,6 +34,29 @@ def with_networks(roots: Iterable[Expr], replacements: Mapping[Network, Network]
         if isinstance(node.op, Output) and node.op.network in replacements:
             return Expr(Output(replacements[node.op.network], node.op.place), args)
         return Expr(node.op, args, node.value)
+
+    return evaluate(roots, visit)
+
+
+def expanded(roots: Iterable[Expr]) -> list[Expr]:
+    """The expressions with a term for each weight, for those who cannot take a network."""
+    calls: dict[tuple[Network, tuple[Expr, ...]], list[Expr]] = {}
+
+    def visit(node: Expr, *args: Expr) -> Expr:
+        if not isinstance(node.op, Output):
+            return Expr(node.op, args, node.value)
+        if (call := (node.op.network, args)) not in calls:
+            values = [list(args)]
+            for layer in node.op.network.layers:
+                read = [x for i in layer.sources for x in values[i]]
+                terms = (
+                    [tidy("mul", number(w), x) for w, x in zip(row, read, strict=True)]
+                    for row in layer.matrix
+                )
+                sums = (tidy("add", summed(row), number(b)) for row, b in zip(terms, layer.bias, strict=True))
+                values.append([activated(layer, i, z) for i, z in enumerate(sums)])
+            calls[call] = values[-1]
+        return calls[call][node.op.place]
 
     return evaluate(roots, visit)
 

@@ -18,6 +18,7 @@ from reach.model.system import Steps
 from stlset.logic.printer import show
 from synth.formats import neural
 from synth.formats.numbers import exact_text
+from synth.problem.neural import with_networks_named
 from synth.problem.sections import defined_by_some, mentioned
 
 _ORDER = (
@@ -34,7 +35,8 @@ def document(sections: Mapping[str, Any], terse: bool = False) -> dict[str, Any]
 
     With `terse`, formulas are spelt as in stored files of format 1.
     """
-    sections = with_formulas(_with_shared_terms_named(sections), partial(show, terse=terse))
+    sections = _with_shared_terms_named(with_networks_named(dict(sections)))
+    sections = with_formulas(sections, partial(show, terse=terse))
     return {key: _plain(sections[key]) for key in _ORDER if key in sections}
 
 

@@ -1,13 +1,24 @@
 """[neural]: a continuous network's outputs are definitions, and a sampled one's are states that jump."""
 
+import itertools
+
 from reach.errors import InputError
-from reach.expression import ZERO, Expr, names
+from reach.expression import ZERO, Expr, evaluate, name, names, walk
 from reach.expression.layers import outputs
-from reach.expression.network import Network
+from reach.expression.network import Network, Output
 from reach.model.events import Event
 from reach.model.system import entry
 from synth.problem.claims import unknown_name
-from synth.problem.sections import DECLARING, Sections, declared, in_modes, layers, mentioned
+from synth.problem.sections import (
+    DECLARING,
+    Sections,
+    declared,
+    expressions,
+    in_modes,
+    layers,
+    mentioned,
+    rewritten,
+)
 
 
 def network_of(section: Sections, seed: int = 0) -> Network:
@@ -62,6 +73,36 @@ def written_out(problem: Sections) -> Sections:
     del result["neural"]
     _check_reads(problem, declared(result, result), held.keys() - problem.get("initial", {}).keys())
     return result
+
+
+def with_networks_named(problem: Sections) -> Sections:
+    """The same problem with a [neural] entry for each network in its expressions, as a JAX function gives."""
+    if not any(isinstance(node.op, Output) for node in walk(expressions(problem))):
+        return problem
+    taken = mentioned(problem).union(*(declared(problem, layer) for layer in layers(problem).values()))
+    named = dict(problem.get("neural", {}))
+    taken |= {*named, *(key for section in named.values() for key in section["outputs"])}
+    titles = (f"network_{i}" for i in itertools.count(1))
+    unused = (title for title in titles if not any(key.startswith(title) for key in taken))
+    calls: dict[tuple[Network, tuple[Expr, ...]], str] = {}
+
+    def visit(node: Expr, *args: Expr) -> Expr:
+        if not isinstance(node.op, Output):
+            return Expr(node.op, args, node.value)
+        if (call := (node.op.network, args)) not in calls:
+            calls[call] = next(unused)
+        return name(f"{calls[call]}_{node.op.place + 1}")
+
+    result = rewritten(problem, lambda roots: evaluate(roots, visit))
+    added = {
+        title: {
+            "network": network,
+            "inputs": list(args),
+            "outputs": [f"{title}_{i + 1}" for i in range(network.outputs)],
+        }
+        for (network, args), title in calls.items()
+    }
+    return result | {"neural": result.get("neural", {}) | added}
 
 
 def _check_outputs(problem: Sections) -> None:

@@ -1,6 +1,6 @@
 """A problem as data: the sections of a problem file, with each value of its checked type."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from reach.expression import Expr, names, substitute
@@ -64,6 +64,10 @@ def in_terms_of(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
 
 def mentioned(data: Any) -> set[str]:
     """The names that the expressions anywhere in some sections use."""
+    return set(names(*expressions(data)))
+
+
+def expressions(data: Any) -> list[Expr]:
     roots: list[Expr] = []
     stack = [data]
     while stack:
@@ -82,4 +86,29 @@ def mentioned(data: Any) -> set[str]:
                 stack += item.values()
             case list():
                 stack += item
-    return set(names(*roots))
+    return roots
+
+
+def rewritten(data: Any, rewrite: Callable[[list[Expr]], list[Expr]]) -> Any:
+    """Some sections with all their `expressions` rewritten, in one call."""
+    roots = expressions(data)
+    table = dict(zip(roots, rewrite(roots), strict=True))
+
+    def each(parts: Iterable[Expr]) -> list[Expr]:
+        return [table.get(part, part) for part in parts]
+
+    def visit(item: Any) -> Any:
+        match item:
+            case Expr():
+                return table[item]
+            case Formula() | Event():
+                return item.rewritten(each)
+            case Steps():
+                return Steps(item.times, each(item.values))
+            case dict():
+                return {key: visit(value) for key, value in item.items()}
+            case list():
+                return list(map(visit, item))
+        return item
+
+    return visit(data)

@@ -11,7 +11,7 @@ from xml.sax.saxutils import escape, quoteattr
 from reach.errors import InputError, suggestion
 from reach.expression import FUNCTIONS, ONE, TIME, ZERO, Expr, evaluate, name, number
 from reach.expression.conditions import AllOf, Condition, Junction
-from reach.expression.layers import networks
+from reach.expression.layers import expanded
 from reach.expression.spelling import written_call
 from reach.model.ensemble import Ensemble
 from reach.model.events import FIRST, Transition
@@ -21,6 +21,7 @@ from synth.formats.document import document
 from synth.formats.numbers import exact_text, quantity
 from synth.problem.names import Names
 from synth.problem.scenario import scenario as scenario_of
+from synth.problem.sections import rewritten
 from synth.problem.statement import Statement
 from synth.sbml.retuned import retuned
 
@@ -41,7 +42,7 @@ def export(
     With [prepare], the model's time 0 is the start of the preparation.
     """
     problem.claim(scenario)
-    if problem.networks or networks(value for _, value in problem.claims[0].ensemble.system.entries()):
+    if problem.networks:
         raise InputError("SBML has no neural networks. Export a problem that has none.")
     given = {key: quantity(value) for key, value in (parameters or {}).items()}
     for key in given.keys() - problem.parameters.keys():
@@ -57,7 +58,7 @@ def export(
 
 def _with_named_constants(problem: Statement, scenario: str | None) -> tuple[Ensemble, dict[str, Fraction]]:
     """The runs, with plain constants left free so that they keep their names, and the values of those."""
-    sections = schema.sections(document(problem.sections))
+    sections = schema.sections(document(rewritten(problem.sections, expanded)))
     changes = sections["scenarios"][scenario] if scenario else {}
     changed = {key for section in ("constants", "inputs", "disturbances") for key in changes.get(section, {})}
     constants = sections.get("constants", {})

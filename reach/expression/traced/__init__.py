@@ -11,6 +11,7 @@ from reach.errors import InputError
 from reach.expression.kinks import with_kinks
 from reach.expression.traced.arrays import each
 from reach.expression.traced.comparison import compare
+from reach.expression.traced.dense import finished
 from reach.expression.traced.interpreter import Interpreter, check_size, constant, first_refusal
 from reach.expression.tree import Expr, expression
 
@@ -55,7 +56,7 @@ def translate(function: Callable[..., Any], arguments: Sequence[Any], typical: M
             raise InputError("The function nests too many calls or conditions. Make it smaller.") from None
         if refusal := first_refusal(*outputs):
             raise InputError(refusal.reason)
-        roots = with_kinks(item for a in outputs for item in a.flat)
+        roots = finished(with_kinks(item for a in outputs for item in a.flat))
         samples = [
             a if _is_symbolic(leaves[i]) else _numbers(leaves[i]) for i, a in zip(traced, inputs, strict=True)
         ]

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import lax
 
+from reach.expression.traced import dense
 from reach.expression.traced.choices import Choices, Untranslated
 from reach.expression.traced.elementwise import Elementwise, is_float, literal, unsupported
 from reach.expression.tree import number
@@ -55,6 +56,8 @@ class Arrays:
         if kind in _MOVES and params.get("update_jaxpr") is None:
             return self._moved(equation, args)
         args = [elements(a) for a in args]
+        if kind == "add" and (sums := dense.shifted(*args)) is not None:
+            return [sums]
         if function := self.elementwise.of(equation):
             return [each(function, *args)]
         if kind in _REDUCTIONS:
@@ -115,6 +118,11 @@ class Arrays:
         ]
         a, b = (x.transpose((*k, *f, *s)) for x, k, f, s in zip((a, b), batch, free, summed, strict=True))
         start, middle, end = np.cumsum([len(batch[0]), len(free[0]), len(free[1])])
+        if is_float(dtype) and not start and a.size and b.size:
+            length = math.prod(a.shape[middle:])
+            if nodes := dense.product(a.reshape(-1, length), b.reshape(-1, length)):
+                self.spend(max(a.size, b.size))
+                return np.array(nodes, object).reshape(a.shape[:middle] + b.shape[: end - middle])
         a, b = np.expand_dims(a, tuple(range(middle, end))), np.expand_dims(b, tuple(range(start, middle)))
         self.spend(2 * math.prod(np.broadcast_shapes(a.shape, b.shape)))
         return self._reduced(

@@ -13,6 +13,7 @@ from jax.extend.core import Literal
 
 from reach.errors import InputError
 from reach.expression import ONE, derivative, name
+from reach.expression.layers import expanded
 from reach.expression.traced import linear
 from reach.expression.traced.arrays import Arrays, bound, each, elements
 from reach.expression.traced.choices import Choices, Untranslated
@@ -175,7 +176,8 @@ class Interpreter:
         product, target = map(self.reals, [*self.run(programs.matvec, [*args[: ends[0]], unknowns]), *right])
         if refusal := first_refusal(product, target):
             return refusal
-        matrix = list(zip(*(derivative(product.flat, {key: ONE}) for key in keys), strict=True))
+        scalars = expanded(product.flat)
+        matrix = list(zip(*(derivative(scalars, {key: ONE}) for key in keys), strict=True))
         return [np.array(linear.solution(matrix, list(target.flat)), object).reshape(target.shape)]
 
     def _triangular(self, equation: Any, args: list[np.ndarray]) -> list[np.ndarray] | Untranslated:
