@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reach.arithmetic.rounding import TINY, padded, quietly, roundoff
+from reach.arithmetic.rounding import padded, quietly, roundoff
 from reach.core.activations import KINKED, SIGMOID, SOFTPLUS, TANH
 from reach.core.generators import fold
 from reach.core.monomials import Basis
@@ -39,12 +39,12 @@ class _Neurons(NamedTuple):
 class Image(NamedTuple):
     """`generators` continues those of the inputs with new ones.
 
-    `blame` is a hint: how much of the new generators each variable causes, over the outputs' width.
+    `causes` is a hint, by output and variable: how much of the new generators that variable's width makes.
     """
 
     polynomial: Matrix
     generators: Matrix
-    blame: Vector
+    causes: Matrix
     work: float
 
 
@@ -110,15 +110,14 @@ class NetworkMap:
         last = _joined(values[-1:], rows)
         result, carried, new = last.columns[:terms].T, last.columns[terms:known].T, last.columns[known:].T
         sizes, spread = abs(new), abs(carried) @ inputs[old]
-        total = sizes.sum(1)
-        blame = 1 / (abs(result[:, 1:]).sum(1) + spread + total + TINY) @ sizes @ self.sway[known:rows]
+        causes = sizes @ self.sway[known:rows]
         box = padded(last.radius + spread * roundoff(self.inputs), self.inputs)
         if self.outputs == 1:
-            new = padded(total + box, rows)[:, None]
+            new = padded(sizes.sum(1) + box, rows)[:, None]
         else:
             new = fold(np.concatenate([new, np.diag(box)], axis=1), _KEPT * self.outputs)
             cost += 1e-4
-        return Image(result, np.concatenate([carried @ generators, new], axis=1), blame, cost)
+        return Image(result, np.concatenate([carried @ generators, new], axis=1), causes, cost)
 
 
 _STRAIGHT = np.zeros(0, np.int64), np.zeros(0)

@@ -72,6 +72,7 @@ class TaylorMethod:
         self._curve = new_curve(self.order + 1, states, basis, channels)
         self._jumps: dict[int, JumpWork] = {}
         self._staged: dict[int, StagedJump] = {}
+        self.duration = 0.0  # of the steps so far
         moving = np.array([rate is not ZERO for rate in model.dynamics.values()])
         self.hints = new_hints(moving, len(basis.even), np.full(self.order, basis.degree))
         self.cost = self._step_cost() + 5e-11 * capacity * states * (4 + states)
@@ -167,7 +168,8 @@ class TaylorMethod:
         self._make_room(self.per_step * max(1, self.batch // 4))
         room = min((len(self.set.row) - self.set.used[0]) // self.per_step, 1 + int(_BATCH_WORK / self.cost))
         ends, segments = np.empty(room), self._blank(room)
-        progress = self._steps(stretch, progress, ends, segments)
+        before, progress = progress.position, self._steps(stretch, progress, ends, segments)
+        self.duration += (progress.position - before) * stretch.length
         if progress.steps % 2:
             self.set, self._spare = self._spare, self.set
         return progress, ends[: progress.steps], _first(segments, progress.steps)
@@ -194,7 +196,8 @@ class TaylorMethod:
         result[:, self.variables] = [
             (self.hints.influence * (degrees == d)) @ exponents for d in (1, degrees[-1])
         ]
-        result[1, self.variables] += sum(jump.blame for jump in self._staged.values())
+        for blame in (blame for jump in self._staged.values() for blame in jump.blames):
+            result[1, self.variables] += blame.influence(self.duration)
         return result
 
     @quietly

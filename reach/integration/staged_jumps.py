@@ -4,6 +4,8 @@ from functools import partial
 
 import numpy as np
 
+from reach.arithmetic.rounding import quietly
+from reach.control.blame import Blame
 from reach.core.jumps import JumpWork, new_jump_work
 from reach.core.monomials import Basis
 from reach.core.networks import NetworkMap, prepared
@@ -20,24 +22,29 @@ _MAP_WORK = 5e-5
 
 
 class StagedJump:
-    """`work` is that of the last jump, and `blame` sums the hints of all (see `networks.Image`)."""
+    """`work` is that of the last jump. `blames` has a hint for each network."""
 
     def __init__(self, model: Model, stages: Stages, basis: Basis) -> None:
         self.states, self.basis = len(model.states), basis
         wide = model.with_spare(stages.spare)
-        self.rows, self.work, self.blame = len(wide.states), 0.0, np.zeros(basis.variables)
+        self.rows, self.work = len(wide.states), 0.0
+        self.blames: list[Blame] = []
         self.steps: list[tuple] = []
         for step in stages.steps:
             if isinstance(step, Call):
                 layers = model.remembered(step.network, partial(prepared, step.network))
                 rows = ([wide.position[key] for key in keys] for keys in (step.inputs, step.outputs))
                 places = list(step.outputs.values())
-                self.steps.append((self._call, NetworkMap(layers, basis), *map(np.array, (*rows, places))))
+                self.blames.append(blame := Blame(basis.variables))
+                self.steps.append(
+                    (self._call, NetworkMap(layers, basis), blame, *map(np.array, (*rows, places)))
+                )
             else:
                 program = wide.map(step)
                 self.steps.append((self._map, program, new_jump_work(program.tape, basis)))
         self.culprit: Expr | None = None  # an expression that may be undefined
 
+    @quietly
     def __call__(self, polynomial: Matrix, generators: Matrix) -> tuple[Matrix, Matrix]:
         self.work = 0.0
         points = _widened(polynomial, self.rows, 0), _widened(generators, self.rows, 0)
@@ -45,12 +52,15 @@ class StagedJump:
             points = perform(*points, *arguments)
         return points[0][: self.states], points[1][: self.states]
 
-    def _call(self, polynomial: Matrix, generators: Matrix, network: NetworkMap, *rows: np.ndarray) -> tuple:
+    def _call(
+        self, polynomial: Matrix, generators: Matrix, network: NetworkMap, blame: Blame, *rows: np.ndarray
+    ) -> tuple:
         inputs, outputs, places = rows
         image = network(polynomial[inputs], generators[inputs])
         generators = _widened(generators, self.rows, image.generators.shape[1] - generators.shape[1])
         polynomial[outputs], generators[outputs] = image.polynomial[places], image.generators[places]
-        self.work, self.blame = self.work + image.work, self.blame + image.blame
+        self.work += image.work
+        blame.note(image)
         return polynomial, generators
 
     def _map(self, polynomial: Matrix, generators: Matrix, program: Program, work: JumpWork) -> tuple:
