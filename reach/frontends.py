@@ -44,11 +44,11 @@ def traced_rates(
     if taken := values.keys() & {"t", "pi", *keys}:
         raise InputError(f"'{min(taken)}' is both a parameter and a state, t or pi. Rename one.")
     arguments = TIME, jax.tree.map(name, states), named(params)
-    rates = _paired(states, translate(function, arguments, {**values, **typical}))
+    rates = paired(states, translate(function, arguments, {**values, **typical}))
     return {key: rates[key] for key in keys}
 
 
-def _paired(states: Any, result: Any) -> dict[str, Expr]:
+def paired(states: Any, result: Any) -> dict[str, Any]:
     """The derivative of each state: by label in dicts and records, and otherwise by position."""
     wanted, given = _labelled(states), _labelled(result)
     keys, rates = ([item for group in groups.values() for item in group] for groups in (wanted, given))

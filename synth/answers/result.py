@@ -14,6 +14,7 @@ from synth.answers.base import Answer
 from synth.answers.jumps import listed
 from synth.formats import RESULT_FORMAT
 from synth.formats.neural import to_text
+from synth.loading.functions import trained_leaves
 
 if TYPE_CHECKING:
     from synth.loading import Problem
@@ -61,6 +62,11 @@ class Result(Answer):
     def neural(self) -> dict[str, Network]:
         """The neural networks that the verdict is about, by name. Each can be called, and has `weights`."""
         return self.problem.networks
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """The parameters that are arrays or pytrees, by name."""
+        return self.problem.arrays
 
     @property
     def warnings(self) -> list[str]:
@@ -114,7 +120,8 @@ class Result(Answer):
     def _trained(self) -> dict[str, Any]:
         """Trained weights are part of the answer, as parameters are."""
         texts = {key: to_text(self.neural[key]) for key in self.problem.trained_networks}
-        return {"neural": texts} if texts else {}
+        leaves = {key: trained_leaves(tree) for key, tree in self.arrays.items()}
+        return {key: value for key, value in (("neural", texts), ("arrays", leaves)) if value}
 
     def _run(self, run: Run, scenario: str | None) -> dict[str, Any]:
         states = self.problem.claim(scenario).ensemble.initial

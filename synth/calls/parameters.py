@@ -1,27 +1,32 @@
 """The values that a call is given for a problem's parameters."""
 
 import os
+from collections.abc import Mapping
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError, suggestion
 from synth.answers.result import Result
-from synth.formats.parameters import flattened, read_networks, read_parameters
+from synth.formats.parameters import flattened, read_parameters
 from synth.loading import Problem
+from synth.loading.trained import read_trained
 
 
 def with_trained(problem: Problem, given: Any) -> Problem:
-    """The problem with the neural networks that a Result, or its file, holds for it."""
-    if not problem.trained_networks:
+    """The problem with the neural networks and arrays that a Result, its file or a dict holds for it."""
+    if not (problem.trained_networks or problem.arrays):
         return problem
-    found = {}
+    networks, arrays = {}, {}
     if isinstance(given, Result):
-        found = {key: given.neural[key] for key in given.problem.trained_networks}
+        networks, arrays = {key: given.neural[key] for key in given.problem.trained_networks}, given.arrays
     elif isinstance(given, str | os.PathLike):
-        found = read_networks(Path(given))
-    found = {key: network for key, network in found.items() if key in problem.trained_networks}
-    return problem.with_networks(found) if found else problem
+        networks, arrays = read_trained(Path(given), problem.arrays)
+    elif isinstance(given, Mapping):
+        arrays = dict(given)
+    problem = problem.with_networks({k: v for k, v in networks.items() if k in problem.trained_networks})
+    arrays = {key: tree for key, tree in arrays.items() if key in problem.arrays}
+    return problem.changed(parameters=arrays) if arrays else problem
 
 
 def complete(problem: Problem, given: Any) -> dict[str, Fraction]:
@@ -30,6 +35,8 @@ def complete(problem: Problem, given: Any) -> dict[str, Fraction]:
         values = given.parameters
     elif isinstance(given, str | os.PathLike):
         values = read_parameters(Path(given))
+    elif isinstance(given, Mapping) and problem.arrays:
+        values = flattened({key: value for key, value in given.items() if key not in problem.arrays})
     else:
         values = flattened({} if given is None else given)
     missing = [key for key in problem.parameters if key not in values]

@@ -36,7 +36,8 @@ def solve(
     problem = with_trained(problem, start_from)
     start = None if start_from is None else complete(problem, start_from)
     with stopping(time_limit) as deadline, problem.locating():
-        search = import_module("synth.controllers" if problem.trained_networks else "synth.solving")
+        has_weights = problem.trained_networks or problem.arrays
+        search = import_module("synth.controllers" if has_weights else "synth.solving")
         options: dict[str, Any] = {"seed": seed, "method": method, "gap": gap, "start": start}
         return search.solve(
             problem, deadline=deadline, progress=progress, out=out, inputs=_files(start_from), **options

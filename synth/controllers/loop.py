@@ -13,14 +13,13 @@ import numpy as np
 from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.model.ensemble import Run
-from reach.simulation.adaptive import Batch
 from stlset.outcome import Outcome, Verdict
 from stlset.proving import prove
 from stlset.search.falsify import falsify
 from synth.answers.result import Result
 from synth.controllers.stages import CONTINUE, EXPLORE, POLISH, Training
 from synth.controllers.state import State
-from synth.controllers.trainer import Candidate, Model, least
+from synth.controllers.trainer import Accurate, Candidate, Model, least
 from synth.formats import onnx
 from synth.formats.numbers import to_json
 from synth.formats.run_folder import FORMAT, RESULT, RunFolder, opened, solve_results
@@ -80,10 +79,9 @@ class _Attacked(NamedTuple):
     parameters: dict[str, Fraction]
     margins: np.ndarray
     worst: list[tuple[str | None, Run]]
-    cost: float
     own: float
     error: float
-    batches: list[Batch]
+    accurate: Accurate
 
     @property
     def margin(self) -> float:
@@ -130,7 +128,7 @@ class _Loop:
             "candidate": int(candidate.number),
             "sampled": found.margin,
             "blocking": self.objective.labels[found.margins.argmin()],
-            "cost": found.cost if self.objective.has_goal else None,
+            "cost": found.accurate.measured.cost.item() if self.objective.has_goal else None,
             "effort": TERMS[self._count("ease")][1],
             "verdict": None,
             "robustness": None,
@@ -160,19 +158,15 @@ class _Loop:
             for margin, key, run in falsify(claim, self.seed + len(self.state.rounds), self.deadline)
         ]
         found.sort(key=lambda entry: entry[0])
-        measured = Objective(problem).measure(
-            np.array([list(parameters.values())], float), candidate.runs[None]
-        )
-        margins = measured.margins[0].min(axis=0)
+        accurate = self.model.measure(problem, parameters, candidate.runs)
+        margins = accurate.measured.margins[0].min(axis=0)
         own, believed = float(margins.min()), least(candidate.margins)
         for margin, label, _, _ in found:
             i = self.objective.labels.index(label)
             margins[i] = min(margins[i], margin)
         error = 0.0 if own == believed or candidate.share < 1 else believed - own
         worst = [entry[2:] for entry in found]
-        return _Attacked(
-            problem, parameters, margins, worst, measured.cost.item(), own, error, measured.batches
-        )
+        return _Attacked(problem, parameters, margins, worst, own, error, accurate)
 
     def _after_attack(self, found: _Attacked) -> str | None:
         """Return to training if it was misled, by its grid or by runs that it never met."""
@@ -180,7 +174,7 @@ class _Loop:
         # A goal leaves next to no margin, so there only a loss of most of it counts.
         coarse = abs(found.error) > (1 if goal else 0.3) * abs(found.own) and found.own + found.error > 0
         if state.refinements < MAX_REFINEMENTS and (coarse or not math.isfinite(found.error)):
-            self.training.refine(found.batches)
+            self.training.refine(found.accurate)
             state.plan = [POLISH if found.own + found.error > 0 else CONTINUE]
             return "refine"
         attacks = MAX_ATTACKS if found.margin <= 0 else 1

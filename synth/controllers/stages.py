@@ -7,11 +7,9 @@ import jax
 import numpy as np
 
 from reach.deadline import Deadline
-from reach.simulation.adaptive import Batch
 from reach.simulation.differentiable.kernel import in_parallel
 from synth.controllers.state import Stage, State
-from synth.controllers.trainer import Candidate, Model, Trainer, least, new_candidate
-from synth.solving.objective import Objective
+from synth.controllers.trainer import Accurate, Candidate, Model, Trainer, least, new_candidate
 from synth.training import Curves, Schedule
 from synth.training.losses import Hyperparameters
 
@@ -27,7 +25,7 @@ LEAST_STEPS = 60  # of the grid
 # How each candidate begins: the share of the horizon that it sees, and the pace of its steps. A short
 # horizon keeps an unstable plant near its goal, and the whole one shows a path its later needs.
 _NEW = (0.1, 1.0), (1.0, 1.0), (0.1, 0.4), (1.0, 0.4)
-_GIVEN = (1.0, 0.3), (1.0, 0.05), (0.3, 0.3), (1.0, 1.0)
+_GIVEN = (1.0, 0.3), (1.0, 0.05), (0.1, 1.0), (1.0, 1.0)
 
 
 class Training:
@@ -55,13 +53,12 @@ class Training:
         """Choose grids that suit the runs of an untrained candidate."""
         problem, parameters = self.model.of(self.plain_candidate())
         runs = self.model.objective.draw_runs(self.random(), PILOTS)
-        pilots = Objective(problem).measure(np.array([list(parameters.values())], float), runs[None])
-        self._fit_grids(pilots.batches, share=0.5)
+        self._fit_grids(self.model.measure(problem, parameters, runs), share=0.5)
 
-    def refine(self, batches: list[Batch]) -> None:
+    def refine(self, runs: Accurate) -> None:
         """Move to finer grids, made for these runs."""
         self.state.refinements += 1
-        self._fit_grids(batches, share=1.0)
+        self._fit_grids(runs, share=1.0)
 
     def advance(self, deadline: Deadline, report: Callable[[str], None]) -> None:
         """Run the next stage of the plan. It stays in the plan if the deadline cuts it short."""
@@ -99,11 +96,11 @@ class Training:
             for each in self.state.candidates
         ]
 
-    def _fit_grids(self, batches: list[Batch], share: float) -> None:
+    def _fit_grids(self, runs: Accurate, share: float) -> None:
         finer = 2**self.state.refinements
         self.state.grids = [
             scorer.grid(batch, finer * LEAST_STEPS, share, finer / 2)
-            for scorer, batch in zip(self.model.objective.scorers, batches, strict=True)
+            for scorer, batch in zip(runs.objective.scorers, runs.measured.batches, strict=True)
         ]
         vars(self).pop("trainer", None)
 

@@ -16,10 +16,12 @@ from jax import Array
 from reach.deadline import Deadline
 from reach.runtime import compiled
 from reach.simulation.grid import Grid
+from synth.controllers.arrays import TrainableArrays
 from synth.controllers.relaxation import dispersion, relaxation_error
 from synth.controllers.scoring import Conditions, NetworkObjective
 from synth.controllers.weights import Trainable
 from synth.loading import Problem
+from synth.solving.objective import Measured, Objective
 from synth.training import DEFAULT, Curves, ParameterSpace, Schedule, Settings
 from synth.training.losses import Hyperparameters, loss, normalised
 from synth.training.memory import Adversaries
@@ -30,7 +32,7 @@ _SETTLING = 10  # last epochs of a stage, whose mean loss ranks a candidate
 
 
 class Candidate(NamedTuple):
-    """`learned` is the position of the ordinary parameters, and the coordinates of each network.
+    """`learned` is the position of the ordinary parameters, and the coordinates of the networks and arrays.
 
     Runs are simulated for a `share` of the horizon, and `pace` multiplies the learning rate. `margins` and
     `runs` are those of the last batch, and `merit` is minus the recent loss.
@@ -48,26 +50,43 @@ class Candidate(NamedTuple):
     merit: Any
 
 
+class Accurate(NamedTuple):
+    objective: Objective
+    measured: Measured
+
+
 class Model:
     """A problem with its networks opened for training."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.space = problem, ParameterSpace(problem.parameters)
-        networks, sections = problem.networks, problem.sections["neural"]
+        networks, sections = problem.networks, problem.sections.get("neural", {})
         self.networks = {
             key: Trainable(networks[key], "network" not in sections[key], i)
             for i, key in enumerate(problem.trained_networks)
         }
         marked = {key: each.placeholder for key, each in self.networks.items()}
-        self.objective = NetworkObjective(problem.with_networks(marked))
+        opened, functions = problem.with_placeholders()
+        self.arrays = TrainableArrays(problem.arrays, functions)
+        self.objective = NetworkObjective(opened.with_networks(marked))
 
     def of(self, candidate: Candidate) -> tuple[Problem, dict[str, Fraction]]:
         """The problem with a candidate's weights, and its ordinary parameters."""
-        position, coordinates = candidate.learned
+        position, coordinates, moves = candidate.learned
         trained = {
             key: each.trained(candidate.origins[key], coordinates[key]) for key, each in self.networks.items()
         }
-        return self.problem.with_networks(trained), self.space.exact(position.astype(float))
+        problem, arrays = self.problem.with_networks(trained), self.arrays.trained(moves)
+        return problem.changed(parameters=arrays) if arrays else problem, self.space.exact(
+            position.astype(float)
+        )
+
+    def measure(self, problem: Problem, parameters: dict[str, Fraction], runs: np.ndarray) -> Accurate:
+        """Simulate what `of` gives accurately, on (run, coordinate) points."""
+        objective, values = Objective(problem), np.array([list(parameters.values())], float)
+        return Accurate(
+            objective, objective.measure(values, objective.points_from(self.objective, runs)[None])
+        )
 
 
 class Trainer:
@@ -137,8 +156,8 @@ class Trainer:
     ) -> tuple[Any, Any, _Seen]:
         model = self.model
 
-        def total(positions: Array, coordinates: Any, runs: Array) -> tuple[Array, Any]:
-            weights, stand_ins = {}, {}
+        def total(positions: Array, coordinates: Any, moves: Any, runs: Array) -> tuple[Array, Any]:
+            weights, stand_ins = {}, model.arrays.stand_ins(moves)
             for key, each in model.networks.items():
                 weights[each.placeholder] = each.weights(origins[key], coordinates[key])
                 stand_ins |= each.stand_ins(weights[each.placeholder])
@@ -146,9 +165,10 @@ class Trainer:
             scored = model.objective.under(conditions, self.grids, model.space.values(positions, jnp), runs)
             value = loss(DEFAULT, scored.margins[None].astype(float), scored.cost, share, hyper)[0]
             hardness = [
-                relaxation_error(network, weights[network], inputs) + 0.3 * dispersion(inputs)
+                0.3 * dispersion(inputs)
+                + (relaxation_error(network, weights[network], inputs) if network in weights else 0)
                 for network, inputs in zip(model.objective.uses, scored.inputs, strict=True)
-                if network in weights
+                if network.digest in stand_ins
             ]
             hard = sum(hardness) / max(len(hardness), 1)
             # The price is a share of the margin, which may be thin.
@@ -157,18 +177,18 @@ class Trainer:
 
         # Each run gets a copy of the position, so that one whose gradient is NaN can be left out alone.
         copies = jnp.repeat(learned[0][None], len(runs), axis=0)
-        (value, (scored, hard)), slopes = jax.value_and_grad(total, (0, 1, 2), has_aux=True)(
-            copies, learned[1], runs
+        (value, (scored, hard)), slopes = jax.value_and_grad(total, (0, 1, 2, 3), has_aux=True)(
+            copies, *learned[1:], runs
         )
         slopes = jax.tree.map(lambda array: jnp.where(jnp.abs(array) < 1e15, array, 0), slopes)
-        updates, optimizer = _OPTIMIZER.update((slopes[0].sum(axis=0), slopes[1]), optimizer)
-        position, coordinates = optax.apply_updates(learned, jax.tree.map(lambda u: -hyper.rate * u, updates))
+        updates, optimizer = _OPTIMIZER.update((slopes[0].sum(axis=0), *slopes[1:3]), optimizer)
+        position, *others = optax.apply_updates(learned, jax.tree.map(lambda u: -hyper.rate * u, updates))
         position = jnp.clip(position, model.space.low, model.space.high).astype(position.dtype)
         cost = 0.0 if scored.cost is None else scored.cost[0]
         return (
-            (position, coordinates),
+            (position, *others),
             optimizer,
-            _Seen(value, scored.margins, cost, slopes[2], hard, scored.inputs),
+            _Seen(value, scored.margins, cost, slopes[3], hard, scored.inputs),
         )
 
 
@@ -196,7 +216,11 @@ def new_candidate(
 ) -> Candidate:
     """`inputs` has typical (sample, input) values for each network."""
     starts = {key: each.start(random, inputs[key]) for key, each in model.networks.items()}
-    learned = position.astype(np.float32), {key: start[1] for key, start in starts.items()}
+    learned = (
+        position.astype(np.float32),
+        {key: start[1] for key, start in starts.items()},
+        model.arrays.start(),
+    )
     shapes = jax.eval_shape(_OPTIMIZER.init, learned)
     return Candidate(
         number=number,

@@ -1,5 +1,6 @@
 """The coordinates in which a network's weights are trained."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from jax.tree_util import Partial
 from reach.expression.network import Layer, Network, Weights
 from reach.simulation.differentiable.model import StandIns
 
-_USUAL_WIDTH = 20  # Adam moves all weights of a neuron at once, so those of a wider layer take shorter steps
+USUAL_WIDTH = 20  # Adam moves all weights of a neuron at once, so those of a wider layer take shorter steps
 _QUIET = 0.1  # a new last layer is this much smaller than the others, so training starts near no control
 
 
@@ -89,18 +90,22 @@ class Trainable:
 
     def stand_ins(self, weights: Weights) -> StandIns:
         """For the placeholder, and for the single layers into which rate() takes it apart."""
-        found = {self.placeholder.digest: Partial(partial(_guarded, self.network), weights)}
+        found = {self.placeholder.digest: _stand_in(self.network, weights)}
         for (marked, mark), (matrix, bias) in zip(self.placeholder.weights, weights, strict=True):
             for share in 0, 1:
                 part = Network([Layer(marked, share * mark)])
-                found[part.digest] = Partial(partial(_guarded, part), [(matrix, share * bias)])
+                found[part.digest] = _stand_in(part, [(matrix, share * bias)])
         return found
 
 
-def _guarded(network: Network, weights: Weights, inputs: Array) -> Array:
+def _stand_in(network: Network, weights: Weights) -> Partial:
+    return Partial(partial(guarded, lambda weights, inputs: network(inputs, jnp, weights)), weights)
+
+
+def guarded(function: Callable[[Any, Array], Array], weights: Any, inputs: Array) -> Array:
     """All runs share the weights, so one that fails must add nothing to their gradient."""
     usable = (jnp.abs(inputs) < 1e12).all(axis=-1, keepdims=True)
-    outputs = _finite_gradient(network(jnp.where(usable, inputs, 0), jnp, weights).astype(inputs.dtype))
+    outputs = _finite_gradient(function(weights, jnp.where(usable, inputs, 0)).astype(inputs.dtype))
     return outputs + lax.stop_gradient(jnp.where(usable, 0, jnp.nan).astype(inputs.dtype))
 
 
@@ -121,7 +126,7 @@ def _is_diagonal(matrix: np.ndarray) -> bool:
 def _stride(matrix: np.ndarray, is_new: bool) -> float:
     """How far a layer's weights move for a unit of their coordinates."""
     size = 1.0 if is_new else float(np.sqrt((matrix**2).sum(axis=1).mean())) or 1.0
-    return size * min(1.0, _USUAL_WIDTH / matrix.shape[1])
+    return size * min(1.0, USUAL_WIDTH / matrix.shape[1])
 
 
 def _standardised(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

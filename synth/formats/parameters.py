@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError
-from reach.expression.network import Network
 from synth.formats import RESULT_FORMAT
 from synth.formats.numbers import quantity
 from synth.formats.source import LocatedError, read_text
@@ -56,18 +55,6 @@ def read_parameters(path: Path) -> dict[str, Fraction]:
         return flattened(found)
     except InputError as error:
         raise LocatedError(f"{path}: {error}") from None
-
-
-def read_networks(path: Path) -> dict[str, Network]:
-    """The trained neural networks in the file of a result."""
-    from synth.formats.neural import from_text
-
-    record = read_record(path)
-    texts = record.get("neural", {}) if "verdict" in record else {}
-    try:
-        return {key: from_text(text, ()) for key, text in texts.items()}
-    except (InputError, AttributeError):
-        raise LocatedError(f"{path}: Its neural networks are damaged. Solve the problem again.") from None
 
 
 def assignments(texts: Iterable[str]) -> dict[str, Fraction]:

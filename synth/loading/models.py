@@ -70,15 +70,19 @@ def traced(function: Callable[..., Any], others: Mapping[str, Any]) -> System:
     from reach.frontends import traced_rates
 
     own = schema.sections(others)
-    given = {key: name(key) for section in _MEANINGS for key in own.get(section, {})}
     values = {
         key: value for section in ("initial", *_MEANINGS) for key, value in own.get(section, {}).items()
     }
     typical = {key: nearest(v.middle) for key, v in values.items() if isinstance(v, Range)}
     typical |= {key: nearest(v.value) for key, v in values.items() if isinstance(v, Expr) and v.is_number}
-    given |= {key: name(key) for key in in_modes(own, "definitions")}
     with entry("dynamics"):
-        return System(traced_rates(function, list(own.get("initial", ())), given, typical))
+        return System(traced_rates(function, list(own.get("initial", ())), given_names(own), typical))
+
+
+def given_names(own: Sections) -> dict[str, Expr]:
+    """The dict p of a JAX function f(t, x, p)."""
+    keys = [*(key for section in _MEANINGS for key in own.get(section, {})), *in_modes(own, "definitions")]
+    return {key: name(key) for key in keys}
 
 
 def _overrides(own: Sections) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from synth.formats import document, neural, schema
 from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
 from synth.loading import models
+from synth.loading.functions import Arrays, Function, Functions, has_functions
 from synth.problem.sections import Sections, defined_by_some, in_modes, layers
 from synth.problem.statement import Statement
 
@@ -29,7 +30,8 @@ class Problem(Statement):
 
     Expressions may be text, numbers or SymPy, and formulas text or `Formula`s. `dynamics` may also be
     a `reach.System`, or a JAX function f(t, x, p): x lists the states in the order of `initial`, and p is a
-    dict of the constants, parameters, inputs and disturbances. `observations` may also be a dict of columns.
+    dict of the constants, parameters, inputs and disturbances. A parameter that it reads may be an array or
+    a pytree, which `solve` trains on from its values. `observations` may also be a dict of columns.
     `Problem(**problem.document)` is the same problem again.
     """
 
@@ -37,8 +39,9 @@ class Problem(Statement):
         self._source = source or Source()
         folder = self._source.path.parent if self._source.path else Path()
         with self.locating():
-            if callable(sections.get("dynamics")):
-                sections["dynamics"] = models.traced(sections.pop("dynamics"), sections)
+            functions = Functions(sections) if has_functions(sections) else None
+            sections = functions.written_out() if functions else sections
+            self._functions = functions if functions and functions.arrays else None
             if isinstance(sections.get("dynamics"), System):
                 sections["model"] = sections.pop("dynamics")
             own, weights = neural.with_files_read(schema.sections(sections), folder)
@@ -80,7 +83,7 @@ class Problem(Statement):
 
     def changed(self, **sections: Any) -> Problem:
         """A copy in which these entries are overridden or added. None drops a section."""
-        old = self._own
+        old = self._functions.sections if self._functions else self._own
         merged = {k: old[k] | v for k, v in sections.items() if isinstance(v, dict) and k in old}
         copy = Problem(self._source, **old | sections | merged)
         copy.files += self.files
@@ -88,8 +91,21 @@ class Problem(Statement):
 
     def with_networks(self, networks: Mapping[str, Network]) -> Problem:
         """A copy in which the neural networks of these names have these weights."""
-        old = self.sections["neural"]
-        return self.changed(neural={key: old[key] | {"network": value} for key, value in networks.items()})
+        old = self.sections.get("neural", {})
+        changes = {key: old[key] | {"network": value} for key, value in networks.items()}
+        return self.changed(neural=changes) if changes else self
+
+    @property
+    def arrays(self) -> Arrays:
+        """The pytrees among the parameters, by name. The claims have their values written out."""
+        return self._functions.arrays if self._functions else {}
+
+    def with_placeholders(self) -> tuple[Problem, dict[Network, Function]]:
+        """A copy in which a network stands for each function that reads `arrays`, and those functions."""
+        if not self._functions:
+            return self, {}
+        sections, functions = self._functions.marked()
+        return Problem(self._source, **sections), functions
 
     def locating(self) -> AbstractContextManager[None]:
         """Input errors raised inside this context get the file and line of the entry at fault."""

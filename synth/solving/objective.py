@@ -58,6 +58,11 @@ class Objective:
                 point[part] = scorer.space.point(run)
         return point
 
+    def points_from(self, other: "Objective", points: np.ndarray) -> np.ndarray:
+        """The runs of another objective with the same ranges, of which others may matter there."""
+        parts = zip(self.scorers, other.scorers, other._parts, strict=True)
+        return np.hstack([[own.space.point(its.run(p)) for p in points[:, part]] for own, its, part in parts])
+
     def run(self, requirement: int, point: np.ndarray) -> tuple[str | None, Run]:
         """The scenario of one of `labels`, and the run that a point stands for there."""
         owner = [i for i, scorer in enumerate(self.scorers) for _ in scorer.claim.requirements][requirement]
