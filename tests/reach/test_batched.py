@@ -221,3 +221,10 @@ def test_a_stiff_step_sees_a_steep_change_near_its_start():
     k = np.linspace(3, 7, 60)
     found = simulate_many(Ensemble(System(rates), {"c": 0, "x": 0, "y": 1}), [10], {"k": k})["x"]
     np.testing.assert_allclose(found[:, 0], 10 - 2 * k, atol=1e-5)
+
+
+def test_samples_meet_the_tolerance_at_the_limit_of_stability():
+    ensemble, times = Ensemble(System({"c": 1, "x": "k*(c - x)"}), {"c": 0, "x": 1}), np.linspace(0, 10, 401)
+    k = np.linspace(20, 200, 40)[:, None]
+    found = simulate_many(ensemble, times, {"k": k[:, 0]}, tolerance=1e-6)["x"]
+    np.testing.assert_allclose(found, times - 1 / k + (1 + 1 / k) * np.exp(-k * times), rtol=3e-6, atol=1e-7)

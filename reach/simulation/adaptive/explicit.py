@@ -25,6 +25,7 @@ from reach.simulation.adaptive.layout import (
 )
 
 ORDER = 8
+_LAST_TERM = 5e-4  # the share of the path's highest coefficient that counts as its error
 
 # Rows of `Lanes.rows`. The stages come first, and then what is made of them with these weights.
 _MIXTURES = np.vstack([WEIGHTS, ERRORS, POWERS[2:]])
@@ -108,7 +109,7 @@ def collect(solver: Solver, lanes: Lanes, lane: int) -> None:
     The rates at the result go to `stages[0]`.
     """
     run, vectors, path, rows = solver.run[0], solver.vectors, solver.path, lanes.rows
-    high = low = apart = rates_apart = 0.0
+    high = low = wiggle = apart = rates_apart = 0.0
     for i in range(np.uint64(solver.model[0].moving)):
         place = i * np.uint64(lanes.count) + np.uint64(lane)
         vectors[NEXT, i] = result = rows[_NEXT, place]
@@ -123,6 +124,9 @@ def collect(solver: Solver, lanes: Lanes, lane: int) -> None:
             path[power, i] = run.length * rows[_SQUARE + power - 2, place] if run.dense else 0.0
         undefined = 0 * (result + last + path[DEGREE, i])
         high = most(high, abs(rows[_FIFTH, place]) * weight + undefined)
+        wiggle = max(wiggle, abs(path[DEGREE, i]) * weight)
         low = max(low, abs(rows[_THIRD, place]) * weight)
     run.error = run.length * high / np.sqrt(1 + 0.01 * (low / high) ** 2) / run.tolerance if high else 0.0
+    # Near the limit of stability the path errs far more than the result, which shows in its highest power.
+    run.error = most(run.error, _LAST_TERM * wiggle / run.tolerance)
     run.stiffness = run.length * rates_apart / apart if apart > 1e-15 else 0.0
