@@ -13,6 +13,7 @@ __all__, __getattr__, __dir__ = exports(
         "reach.search.enclose": "flowpipe",
         "reach.model.events": "Event",
         "reach.model.modes": "Mode",
+        "reach.model.state_space": "from_matrices",
         "reach.model.system": "Steps System",
         "reach.sets.taylor_model": "TaylorModel",
         "reach.sets.zonotope": "Zonotope",

@@ -42,6 +42,10 @@ def integrate(
     Now and then `enough` sees the tube so far, and may end the work. With the `strides` of an earlier tube,
     the same steps are taken again, whatever their accuracy and cost.
     """
+    if settings.method == "adjoint":
+        from reach.integration.adjoint import integrate_adjoint
+
+        return integrate_adjoint(outputs, cell, settings, end, deadline or Deadline())
     model = outputs.model
     if model.has_switches and settings.method != "box" and (model.is_hybrid or not settings.clocks):
         from reach.hybrid.branching import Branching

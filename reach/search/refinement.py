@@ -22,6 +22,7 @@ from reach.deadline import Deadline
 from reach.integration.integrate import integrate
 from reach.integration.methods import taylor_cost
 from reach.integration.settings import Settings
+from reach.model.prepared import MAX_STATES
 from reach.model.system import Range
 from reach.search import strategy
 from reach.search.pieces import CREDIT, Piece, Subject
@@ -111,7 +112,8 @@ class Refinement(ABC, Generic[T]):
         cheap = [piece for piece in pieces if self._first_step_cost(piece.subject) <= _CHEAP_STEP]
         self._try([(piece, self._first_sets(piece)) for piece in cheap])
         for piece in cheap:
-            piece.box = piece.box if self.wants_box(piece) else None
+            by_adjoint = self._first_sets(piece).method == "adjoint" and math.isfinite(piece.score)
+            piece.box = piece.box if self.wants_box(piece) and not by_adjoint else None
         self._try([(piece, piece.box) for piece in pieces])
         self._start_sets([piece for piece in pieces if not self._is_enough(piece) or piece in cheap])
 
@@ -160,6 +162,9 @@ class Refinement(ABC, Generic[T]):
             self._start_sets([piece])
         elif best and may_refine and (cut is None or self._is_worth_refining(piece, best)):
             self._shorten_steps(piece, best, keep=cut is None)
+        elif self._should_leave_adjoint(piece):
+            piece.subject.sets, piece.sets = None, strategy.first_taylor(piece.subject.outputs.model)
+            self._settle_method(piece, piece.sets, *self._try([(piece, piece.sets)]))
         elif best and (higher := self._higher_degree_first(piece, best)):
             piece.subject.sets = piece.sets = higher
             self._try([(piece, higher)])
@@ -253,7 +258,7 @@ class Refinement(ABC, Generic[T]):
         by_box = best.settings.method == "box"
         if not math.isfinite(piece.score) or (by_box and not self._is_near(piece.score)):
             return False
-        if by_box or strategy.is_rough(piece.subject.outputs.model):
+        if by_box or best.settings.method == "adjoint" or strategy.is_rough(piece.subject.outputs.model):
             return piece.depth % _REFINE_COARSE_EVERY == 0
         return (piece.depth + 1) % _REFINE_SMOOTH_EVERY == 0
 
@@ -272,11 +277,12 @@ class Refinement(ABC, Generic[T]):
             piece.level, piece.refined = piece.level - 1, True
 
     def _first_sets(self, piece: Piece) -> Settings:
-        return piece.subject.sets or strategy.first_taylor(piece.subject.outputs.model)
+        return piece.subject.sets or strategy.first_sets(piece.subject.outputs, piece.subject.end)
 
     def _first_step_cost(self, subject: Subject) -> float:
-        return taylor_cost(
-            subject.outputs, len(subject.root.cell), strategy.first_taylor(subject.outputs.model)
+        first = strategy.first_sets(subject.outputs, subject.end)
+        return (
+            0.0 if first.method == "adjoint" else taylor_cost(subject.outputs, len(subject.root.cell), first)
         )
 
     def _start_sets(self, pieces: list[Piece]) -> None:
@@ -285,12 +291,25 @@ class Refinement(ABC, Generic[T]):
         for piece in pieces:
             subject, trial, piece.sets = piece.subject, self.best(piece, box=False), self._first_sets(piece)
             if subject.sets is None and trial:
-                if trial.failure and not self._is_enough(piece):
-                    piece.sets = self._method_after_failure(piece, piece.sets, trial)
-                subject.sets = piece.sets = replace(piece.sets, max_steps=Settings.max_steps)
+                self._settle_method(piece, piece.sets, trial)
+
+    def _settle_method(self, piece: Piece, first: Settings, trial: T) -> None:
+        if trial.failure and not self._is_enough(piece):
+            first = self._method_after_failure(piece, first, trial)
+        piece.subject.sets = piece.sets = replace(first, max_steps=Settings.max_steps)
+
+    def _should_leave_adjoint(self, piece: Piece) -> bool:
+        """Its errors are absolute, so forward steps may resolve a signal that is far below the rest."""
+        trial = self.best(piece, box=False)
+        if piece.depth or not (trial and piece.sets and piece.sets.method == "adjoint"):
+            return False
+        most = MAX_STATES if trial.failure else strategy.MOST_DENSE_STATES
+        return not (piece.score > 0 or self.ceiling < 0) and len(piece.subject.outputs.model.states) <= most
 
     def _method_after_failure(self, piece: Piece, first: Settings, failed: T) -> Settings:
         """Linearising comes first if the central run is stiff, or a disturbance makes the zonotope large."""
+        if first.method == "adjoint":
+            return first
         subject, patient = piece.subject, replace(first, max_steps=Settings.max_steps)
         model, central = subject.outputs.model, (failed.failure, failed.reached, failed.work)
         if piece.node.cell and not (strategy.blew_up(failed.failure) and failed.reached > subject.end / 2):

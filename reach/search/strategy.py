@@ -9,10 +9,11 @@ import numpy as np
 
 from reach.arithmetic.interval import Array
 from reach.core.cells import Cell
+from reach.core.outputs import Outputs
 from reach.core.status import Cause, Failure
 from reach.expression import names
 from reach.integration.settings import Settings
-from reach.model.prepared import Model
+from reach.model.prepared import MAX_STATES, Model
 from reach.model.tape import ROUGH
 
 _FIRST_PRODUCT, _LARGEST_PRODUCT = 700, 20_000  # pairs of terms in a product of two polynomials
@@ -23,6 +24,8 @@ _FIRST_CLOCKS = 0.25  # the work that failures cost before own clocks are tried
 _THINNEST = 2.0**-40  # of a range, below which it is not cut
 ONE_RUN = Settings(order=12, tolerance=1e-10, max_steps=_FIRST_STEPS)
 LINEAR = Settings("linear", tolerance=1e-6, rough_segments=1024)
+ADJOINT = Settings("adjoint", tolerance=0.012, rough_segments=512)
+_FEWEST_ADJOINT_STATES = 16
 BOX = Settings("box", tolerance=2e-3, segments=256, max_work=0.5)
 
 
@@ -75,6 +78,18 @@ def suits_clocks(model: Model) -> bool:
     return not (model.is_hybrid or model.samples_networks)
 
 
+def first_sets(outputs: Outputs, end: Fraction) -> Settings:
+    """The adjoint method for a linear model that is not small, unless it is too stiff for that."""
+    model = outputs.model
+    if len(model.states) >= _FEWEST_ADJOINT_STATES and model.flow.kinds <= {"noise"}:
+        from reach.integration.adjoint import prepared
+
+        method = prepared(outputs, ADJOINT, end)
+        if method and (method.work <= ADJOINT.max_work or len(model.states) > MAX_STATES):
+            return ADJOINT
+    return first_taylor(model)
+
+
 def first_taylor(model: Model) -> Settings:
     variables = len(model.ensemble.ranges)
     if not variables:
@@ -99,7 +114,8 @@ def higher_degree(model: Model, settings: Settings) -> Settings | None:
 
 def finer(settings: Settings) -> Settings:
     """Shorter steps."""
-    tolerance = max(settings.tolerance / {"box": 4, "linear": 30, "taylor": 100}[settings.method], 1e-15)
+    gain = {"box": 4, "adjoint": 16, "linear": 30, "taylor": 100}[settings.method]
+    tolerance = max(settings.tolerance / gain, 1e-15)
     return replace(
         settings,
         tolerance=tolerance,
@@ -125,7 +141,7 @@ class ClockTrials:
 
     def are_due(self, settings: Settings, last: Trial) -> bool:
         affordable = self.adopted or self.lost > self.threshold + 1.5 * last.work
-        return affordable and blew_up(last.failure) and not settings.clocks
+        return affordable and blew_up(last.failure) and not settings.clocks and settings.method != "adjoint"
 
     def paid(self, before: Trial, after: Trial) -> bool:
         self.adopted, self.threshold = self.adopted or after.reached > before.reached, 4 * self.lost

@@ -88,7 +88,8 @@ def _attempt(task: Task, data: dict[str, Any]) -> Attempt:
     if not 0 < work <= MAX_WORK:
         raise InputError(f"An attempt's work must be above 0 and at most {MAX_WORK:,}, not {work:g}.")
     terms = math.comb(len(task.ranges) + degree, degree) * 2**degree
-    if terms > MAX_PRODUCT or terms * len(task.model.states) > MAX_PRODUCTS:
+    too_large = terms > MAX_PRODUCT or terms * len(task.model.states) > MAX_PRODUCTS
+    if too_large and attempt.settings.method != "adjoint":
         raise InputError(f"Polynomials of degree {degree} in {len(task.ranges)} ranges are too large.")
     return attempt
 

@@ -201,6 +201,10 @@ class _Prover(Refinement[Reading]):
         if not (reading := self.best(piece, box=False) or self.best(piece)):
             return []
         keys = sorted(reading.bounds, key=reading.bounds.__getitem__)
+        if reading.settings.method == "adjoint":
+            from stlset.search.worst_case import worst_run
+
+            return [worst_run(piece.subject.owner.task, reading, key) for key in keys[:4]]
         return [
             guess(piece.subject.owner.task, piece.node.cell, reading.limits[key].gradient) for key in keys
         ]
@@ -209,6 +213,7 @@ class _Prover(Refinement[Reading]):
         """Enclosures point to bad corners themselves, but not to disturbances, and boxes point nowhere."""
         case = piece.subject.owner
         blind = case.task.model.ensemble.system.disturbances or (case.task.ranges and piece.sets is None)
+        blind = blind and not (piece.sets and piece.sets.method == "adjoint" and not piece.level)
         slow = case.task.ranges and self.work > (2 if self.settled else 1) * _BEFORE_FALSIFYING
         return case not in self.falsified and bool(blind or slow)
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reach.arithmetic.interval import Array
+from reach.arithmetic.interval import Array, Interval
 from reach.arithmetic.rounding import quietly
 from reach.core.cells import Cell
 from reach.core.status import Failure
-from reach.core.tube import SLOPES
+from reach.core.tube import SLOPES, Slices, Tube, flat_curves
 from reach.deadline import Deadline
 from reach.integration.settings import Settings
 from stlset.core.proof import Evidence
@@ -24,12 +24,14 @@ class Limit(NamedTuple):
     """The predicate and time that set a bound, and how the bound changes across the cell.
 
     `curvature` is how far the margin may be from linear in the cell's coordinates there, errors included.
+    `by_channel` is how it changes with each channel, for the adjoint method.
     """
 
     predicate: str
     time: float
     gradient: Array
     curvature: float
+    by_channel: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +65,10 @@ def reading_of(task: Task, cell: Cell, attempt: Attempt, signals: Signals) -> Re
         attempt,
         {key: signals.bounds(key) for key in task.formulas},
         tube.strides,
-        {key: _limit(task, signals, key, side) for key in task.formulas},
+        {
+            key: _limit(task, signals, key, side, attempt.settings.method == "adjoint")
+            for key in task.formulas
+        },
         {formula: _truth(signals, formula) for formula in {use.formula for _, use in every}},
         frozenset((key, f) for key, use, f in premises if (signals.of(f).hi[signals.during(use)] < 0).all()),
         tube.influence,
@@ -75,7 +80,7 @@ def reading_of(task: Task, cell: Cell, attempt: Attempt, signals: Signals) -> Re
 
 
 @quietly
-def _limit(task: Task, signals: Signals, requirement: str, side: int) -> Limit:
+def _limit(task: Task, signals: Signals, requirement: str, side: int, by_channel: bool) -> Limit:
     """Min and max only select, so a bound is some predicate's bound on some slice."""
     lo, hi = signals.bounds(requirement)
     options = []
@@ -100,7 +105,19 @@ def _limit(task: Task, signals: Signals, requirement: str, side: int) -> Limit:
         float(signals.time(index)),
         use.sign * gradient,
         curvature,
+        _secants(task, signals.tube, slices, row, use.sign) if by_channel and covered[0] else None,
     )
+
+
+def _secants(task: Task, tube: Tube, slices: Slices, row: int, sign: int) -> Array:
+    """The margin's slope from the middle of one slice towards the worse end of each channel."""
+    mid, radius = slices.bounds()[0].ball()
+    count = len(mid)
+    points = Interval(mid + np.vstack([np.zeros(count), np.diag(radius), -np.diag(radius)]))
+    probes = Slices(flat_curves(points), np.arange(1 + 2 * count), *np.zeros((2, 1 + 2 * count)))
+    margins = sign * task.outputs.bounds(tube, probes)[row].ball()[0]
+    above, below = (margins[1:] - margins[0]).reshape(2, count)
+    return np.nan_to_num(np.where(above < below, above, -below) / radius)
 
 
 def _truth(signals: Signals, formula: Formula) -> tuple[Array, Array]:

@@ -39,7 +39,11 @@ def enclose_run(
     """Start with the settings at hand, and spend more only while the run's own bounds are loose."""
     alone, cell = task.alone(run)
     taylor = replace(strategy.ONE_RUN, max_work=settings.max_work)
-    if settings.method == "taylor":
+    if settings.method == "adjoint" and strategy.first_sets(alone.outputs, alone.end).method != "adjoint":
+        settings = (
+            taylor  # its switches lie on no grid, or it has lost the constants that made the model large
+        )
+    elif settings.method == "taylor":
         settings = replace(taylor, max_steps=settings.max_steps)
     readings: list[Reading] = []
     while True:

@@ -39,6 +39,10 @@ class Problem(Statement):
         self._source = source or Source()
         folder = self._source.path.parent if self._source.path else Path()
         with self.locating():
+            if hasattr(sections.get("dynamics"), "dt") and hasattr(sections["dynamics"], "poles"):
+                from reach.model.state_space import from_matrices
+
+                sections["dynamics"] = from_matrices(sections["dynamics"])
             functions = Functions(sections) if has_functions(sections) else None
             sections = functions.written_out() if functions else sections
             self._functions = functions if functions and functions.arrays else None
