@@ -12,6 +12,7 @@ import argparse
 import shlex
 import sys
 import time
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,13 @@ def options() -> argparse.Namespace:
     return given
 
 
+def is_ready(path: Path) -> bool:
+    """Whether the file is a problem, with no neural network that is still to be trained."""
+    data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    untrained = any("layers" in entry or entry.get("train") for entry in data.get("neural", {}).values())
+    return "horizon" in map(str.lower, data) and not untrained
+
+
 def setting(given: list[str], path: Path, default: str) -> str:
     values = dict(text.rpartition("=")[::2] for text in given)
     return values.get(path.stem, values.get("", default))
@@ -95,7 +103,7 @@ def measure(path: Path, given: argparse.Namespace) -> dict[str, Any]:
 
 def main() -> int:
     given = options()
-    paths = chosen(given.folder, [".toml"], given.only)
+    paths = list(filter(is_ready, chosen(given.folder, [".toml"], given.only)))
     columns = COLUMNS | (PEER_COLUMNS if given.peer else {}) | {"notes": "Notes"}
     given.out.mkdir(parents=True, exist_ok=True)
     rows, lines = [], [markdown_head(list(columns.values()))]

@@ -11,6 +11,7 @@ __all__, __getattr__, __dir__ = exports(
         "reach.frontends": "flatten from_jax named trace",
         "reach.pipe": "Flowpipe",
         "reach.search.enclose": "flowpipe",
+        "reach.expression.network": "Layer Network",
         "reach.model.events": "Event",
         "reach.model.modes": "Mode",
         "reach.model.state_space": "from_matrices",

@@ -40,7 +40,7 @@ from reach.arithmetic.rounding import INFINITY, NAN, least, most
 from reach.errors import InputError
 from reach.expression import ONE, Expr, evaluate, floats, walk
 from reach.expression.layers import activated_in_floats
-from reach.expression.network import Network, Output
+from reach.expression.network import Layer, Network, Output
 from reach.kernels import IndexTable, Matrix, Vector, helper
 
 # KNOWN turns NaN into 0. NEURON takes its first input, its first weight and their count. Its bias follows.
@@ -121,17 +121,6 @@ class Assembler:
         rows: list[Row] = []
         values = [inputs]
 
-        def lowered(total: int, node: Expr, *operands: int) -> int:
-            if node.is_number and node not in self._slots:
-                self._lower(node)
-            return (
-                self._operation(node, operands, rows)
-                if operands
-                else self._slots[node]
-                if node.is_number
-                else total
-            )
-
         for layer in network.layers:
             read = [slot for i in layer.sources for slot in values[i]]
             copied, sums, weights = self.reserve(len(read)), self.reserve(len(layer.bias)), len(self.memory)
@@ -140,9 +129,31 @@ class Assembler:
             rows += [
                 (NEURON, z, copied[0], weights + i * (len(read) + 1), len(read)) for i, z in enumerate(sums)
             ]
-            patterns = ((activated_in_floats(layer, i), partial(lowered, z)) for i, z in enumerate(sums))
-            values.append([evaluate([pattern], visit)[0] for pattern, visit in patterns])
+            values.append(self._activations(layer, sums, rows))
         return rows, values[-1]
+
+    def _activations(self, layer: Layer, sums: range, rows: list[Row]) -> list[int]:
+        """Add their instructions to `rows`, at once for all neurons with the same constants."""
+        groups: dict[tuple, list[int]] = {}
+        for neuron in range(len(sums)):
+            groups.setdefault(tuple(values[neuron] for values in layer.constants), []).append(neuron)
+
+        def visit(neurons: list[int], node: Expr, *operands: Sequence[int]) -> Sequence[int]:
+            if node.op == "name":
+                return [sums[i] for i in neurons]
+            if node.is_number:
+                if node not in self._slots:
+                    self._lower(node)
+                return [self._slots[node]] * len(neurons)
+            slots, code = self.reserve(len(neurons)), _CODES[node.op]
+            rows.extend((code, z, a, b, b) for z, a, b in zip(slots, operands[0], operands[-1], strict=True))
+            return slots
+
+        results = {}
+        for neurons in groups.values():
+            (slots,) = evaluate([activated_in_floats(layer, neurons[0])], partial(visit, neurons))
+            results |= dict(zip(neurons, slots, strict=True))
+        return [results[i] for i in range(len(sums))]
 
     def _operation(self, node: Expr, operands: Sequence[int], rows: list[Row]) -> int:
         """Add the instructions of one node to `rows`, and return its slot."""
