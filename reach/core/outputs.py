@@ -61,20 +61,25 @@ class Outputs:
             for node in self._dependent()
         }
 
-    def bounds(self, tube: Tube | None, slices: Slices, pieces: int = 1) -> Interval:
+    @property
+    def has_centred_parts(self) -> list[bool]:
+        return [any(node in self._gradients for node in walk([root])) for root in self.roots]
+
+    def bounds(self, tube: Tube | None, slices: Slices, pieces: int = 1, centred: bool = True) -> Interval:
         """Shaped [expression, slice]. With `pieces`, each channel's range is also divided that many times.
 
-        Without the tube, at() is undefined.
+        Without the tube, at() is undefined. Unless `centred`, plain intervals are used throughout.
         """
-        return slices.united(self._on_parts(tube, slices, pieces))
+        return slices.united(self._on_parts(tube, slices, pieces, centred))
 
-    def _on_parts(self, tube: Tube | None, slices: Slices, pieces: int = 1) -> Interval:
+    def _on_parts(self, tube: Tube | None, slices: Slices, pieces: int = 1, centred: bool = True) -> Interval:
         count = len(slices.segment)
-        values, affine = self._readings(tube, slices, bool(self._gradients))
+        values, affine = self._readings(tube, slices, centred and bool(self._gradients))
 
         def visit(node: Expr, *operands: Interval) -> Interval:
             plain = enclose_node(node, *operands)
-            return plain.meet(self._centred(node, values, affine)) if node in self._gradients else plain
+            is_centred = centred and node in self._gradients
+            return plain.meet(self._centred(node, values, affine)) if is_centred else plain
 
         found = evaluate(self.roots, visit, values)
         if pieces > 1:

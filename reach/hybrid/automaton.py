@@ -9,16 +9,17 @@ from reach.hybrid.regions import Region, region_of
 from reach.hybrid.surfaces import Roots, rate_of, reads, switches
 from reach.model.prepared import Model
 
-GAP = "(gap)"  # a spare state: how far each run has to go to a surface, or the value of an expression
+# Spare states: how far each run has to go to a surface, or the value of any expression, and its rate.
+GAP, RATE = "(gap)", "(rate)"
 
 
 class Automaton:
-    """Its states are the model's, t and GAP. `guards` has the region of each guarded transition."""
+    """Its states are the model's, t, GAP and RATE. `guards` has the region of each guarded transition."""
 
     def __init__(self, model: Model) -> None:
         equations = model.ensemble.equations
-        start = {"t": number(model.ensemble.start), GAP: ZERO}
-        self.model = model.with_dynamics(model.dynamics | {"t": ONE, GAP: ZERO}, start)
+        start = {"t": number(model.ensemble.start), GAP: ZERO, RATE: ZERO}
+        self.model = model.with_dynamics(model.dynamics | {"t": ONE, GAP: ZERO, RATE: ZERO}, start)
         self.states, self.field = tuple(self.model.states), tuple(self.model.dynamics.values())
         self.time, self.gap = self.states.index("t"), self.states.index(GAP)
         self.transitions, self.resets = equations.transitions, model.events
@@ -46,12 +47,16 @@ class Automaton:
         """Over 0 <= s <= 1, each run follows the field for the time GAP."""
         return _scaled(field, name(GAP))
 
-    def approaching(self, field: Roots, surface: Expr) -> Roots:
-        """Over 0 <= s <= 1, each run follows the field until the surface's value has risen by GAP.
-
-        Hénon, On the numerical computation of Poincaré maps, 1982.
+    def approaching(self, field: Roots, surface: Expr, carries_rate: bool) -> tuple[dict[str, Expr], Roots]:
+        """Assignments, and a field in which each run then reaches the surface at s = 1 (Hénon, On the
+        numerical computation of Poincaré maps, 1982). As a state, the rate has tighter bounds.
         """
-        return _scaled(field, name(GAP) / self.rate(surface, field))
+        rate = self.rate(surface, field)
+        if not carries_rate or self.is_rough(rate):
+            return {GAP: -surface}, _scaled(field, name(GAP) / rate)
+        return {GAP: -surface, RATE: rate}, _scaled(
+            (*field[:-1], self.rate(rate, field)), name(GAP) / name(RATE)
+        )
 
 
 @lru_cache(maxsize=256)

@@ -36,6 +36,7 @@ class Branch:
     passed: int  # how many of the instants of timed jumps
     history: History = ()
     crossings: tuple[float, ...] = ()  # a hint: the times of the latest ones
+    is_finished: bool = False  # its history holds all its runs up to the end
     waited: bool = False  # for others that it may be merged with
 
     def times(self, clock: int) -> Interval:

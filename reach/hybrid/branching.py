@@ -19,9 +19,10 @@ from reach.core.status import Cause, Failure
 from reach.core.tube import Tube
 from reach.deadline import Deadline
 from reach.expression import name, number
-from reach.hybrid.automaton import Automaton
+from reach.hybrid.automaton import GAP, RATE, Automaton
 from reach.hybrid.branch import Branch
 from reach.hybrid.cascade import Cascade, Location
+from reach.hybrid.course import Course
 from reach.hybrid.flight import Flight
 from reach.hybrid.history import Chronicle
 from reach.hybrid.instant import NoRun, Runs, Stuck, Undecided
@@ -34,7 +35,7 @@ _MOST_BRANCHES = 48
 _CROWD = 12  # branches, from which they are merged wherever possible, and resets divide none
 _CASCADE_WORK = 3e-4
 _FIRST_LOOK = 0.1  # the work after which `enough` is first asked, and then at each fourfold
-_INSTANTANEOUS = 1e-9  # of the whole time. Crossings that follow each other within it have accumulated
+_AT_ONCE, _SOON = 1e-6, 1e-2  # shares of the whole time
 
 
 class Branching:
@@ -84,9 +85,7 @@ class Branching:
         armed = frozenset(i for i in automaton.guards if not automaton.transitions[i].already_true)
         location = Location((), EVERYWHERE, (), {}, None, automaton.counts, armed, frozenset(), frozenset())
         values = model.start | {key: number(span.lo) for key, span in self.cell.items() if span.lo == span.hi}
-        own = [
-            key for key in values if key not in automaton.counts and key != automaton.states[automaton.gap]
-        ]
+        own = [key for key in values if key not in automaton.counts and key not in (GAP, RATE)]
         facts = {oriented(name(key) - values[key])[0]: ON for key in own}
         return Branch(self.mover.start, location, None, facts, self.start, self.start, -1)
 
@@ -104,7 +103,9 @@ class Branching:
     def _follow(self, branch: Branch) -> None:
         flight = None
         try:
-            self._check(branch)
+            self._check()
+            if self._is_accumulating(branch, _AT_ONCE):
+                raise Stuck(Cause.ACCUMULATED)
             if branch.time is None and self._reached(branch) > self.end:
                 self.finished.append(branch)
                 return
@@ -118,20 +119,23 @@ class Branching:
             else:
                 branch = self._merged(branch)
                 next_jump = self.timetable[branch.passed][0] if branch.passed < len(self.timetable) else None
-                flight = Flight(branch, self.mover, self.chronicle, next_jump, lambda: self._check(branch))
+                course = Course(branch, self.mover, self.chronicle, next_jump, self._check)
+                flight = Flight(course, branch)
                 if self.waiting and not branch.waited and (time := flight.first_step()) is not None:
                     self._push(replace(branch, waited=True), time)
                     return
                 fates = flight.fates()
-                self.finished += flight.finished
         except Stuck as stuck:
             branch = flight.branch if flight else branch
             self.failed.append((branch, self._failure(branch, stuck)))
             return
         for fate in fates:
-            self._push(replace(fate, waited=False) if fate.waited else fate)
+            if fate.is_finished:
+                self.finished.append(fate)
+            else:
+                self._push(replace(fate, waited=False) if fate.waited else fate)
 
-    def _check(self, branch: Branch) -> None:
+    def _check(self) -> None:
         """Raise `Stuck` if there is a reason to stop."""
         if self.deadline.passed:
             raise Stuck(Cause.STOPPED, self.deadline.cause.lower())
@@ -141,18 +145,19 @@ class Branching:
             raise Stuck(Cause.OUT_OF_STEPS, f"{self.mover.steps:,}")
         if len(self.waiting) + len(self.finished) + len(self.failed) >= _MOST_BRANCHES:
             raise Stuck(Cause.BRANCHED)
-        recent = branch.crossings
-        if len(recent) > 20 and abs(recent[-1] - recent[-20]) < _INSTANTANEOUS * (self.end - self.start):
-            raise Stuck(Cause.ACCUMULATED)
+
+    def _is_accumulating(self, branch: Branch, share: float) -> bool:
+        """Whether its latest crossings came within this share of the time, and ever faster or all at once."""
+        recent, limit = branch.crossings, share * float(self.end - self.start)
+        if len(recent) < 16 or not recent[-1] - recent[-5] < limit:
+            return False
+        return recent[-1] - recent[-5] < (recent[4] - recent[0]) / 8 or recent[-1] - recent[0] < 1e-4 * limit
 
     def _failure(self, branch: Branch, stuck: Stuck) -> Failure:
         """Where jumps accumulate, their sizes may fall below the errors before their times fall together."""
-        time, pauses = float(self._reached(branch)), np.diff(branch.crossings[::-2])[::-1]
-        shrinking = len(pauses) > 5 and (np.diff(-pauses) < 0).all() and pauses[-1] > pauses[0] / 10
-        shrinking = shrinking and -pauses[-1] < 1e-3 * (self.end - self.start)
-        if shrinking and stuck.cause not in (Cause.STOPPED, Cause.OUT_OF_STEPS):
-            return Failure(Cause.ACCUMULATED, time)
-        return Failure(stuck.cause, time, stuck.subject)
+        if stuck.cause is not Cause.STOPPED and self._is_accumulating(branch, _SOON):
+            stuck = Stuck(Cause.ACCUMULATED)
+        return Failure(stuck.cause, float(self._reached(branch)), stuck.subject)
 
     def _merged(self, branch: Branch) -> Branch:
         """The branch with those that wait in the same place."""

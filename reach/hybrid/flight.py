@@ -1,453 +1,326 @@
-"""Follow a branch through its location, up to the fates that its runs may have there.
+"""Follow a branch through its location in real time, up to the fates that its runs may have there.
 
 A run that may reach a surface in some step has one of two fates. It reaches the surface, and goes on from a
-set on it, or it does not, and goes on with the steps. Where all runs approach at a nonzero rate, Hénon's
-field takes each exactly onto the surface. Otherwise the time of arrival becomes one more generator.
+set on it (`crossing.py`), or it does not, and goes on with the steps.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import reduce
-from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
-from reach.arithmetic.interval import Interval
+from reach.arithmetic.interval import Array, Interval
 from reach.arithmetic.rounding import quietly
 from reach.control.strides import SHORTEST, Progress, Stretch
 from reach.core.status import NO_SLOT, SHORTEST_TIME, Cause
 from reach.core.tube import HI, LO
-from reach.hybrid.automaton import GAP
 from reach.hybrid.branch import Branch
-from reach.hybrid.history import Chronicle, History
+from reach.hybrid.course import EXPIRY, NO_STOPS, Course, Steps, is_clear, touching
+from reach.hybrid.crossing import crossings, gathered, within
 from reach.hybrid.instant import Stuck
-from reach.hybrid.mover import Mover
-from reach.hybrid.sets import TaylorSet
-from reach.hybrid.surfaces import ABOVE, ON, STRICT, at_time, flipped, signs_within, time_of
-from reach.hybrid.watch import Passage, Signs, watching
+from reach.hybrid.surfaces import ABOVE, ON, STRICT, signs_within
+from reach.hybrid.watch import Passage, Signs
+from reach.hybrid.window import Window
 from reach.integration.methods import TaylorMethod
-from reach.kernels import Stacks, Vector
 
-_DEADLINE = -1  # stands among the surfaces for the next exact instant, and wins a tie
-_NO_STOPS = np.zeros(0)
 _PARTS = 8  # into which a step that meets a surface is cut
 _FINEST = 2.0**-44  # stride
 _STEADY_RATE = 4  # the most by which a rate varies over a step from which a crossing is begun
-_WINDOW_BATCHES, _WINDOW_STEPS = 10, 4  # in which runs arrive as one fate. Each batch has longer steps
-_SLOWEST_CROSSING = 2.0**-18  # stride, below which some runs probably never arrive
-_MOST_RECALLED = 24  # crossings
+_ABREAST = 1.4  # the longest time to a surface over the shortest, up to which a crossing needs no head start
+_WINDOW_STEPS, _LONGEST_WINDOW = 4, 8  # usual and longest steps, in which runs arrive as one fate
+_TRAIL = 32  # batches, from which a crossing may be begun
 
 
-class _Steps(NamedTuple):
-    """A batch. `points` and `progress` are at its end. The passages stop where no more can be told."""
+class _Place(NamedTuple):
+    """The branch at a position in the stretch, and the stride to try next."""
 
-    points: TaylorSet
-    progress: Progress
-    ends: Vector
-    curves: Stacks
-    bounds: Interval  # [watched value, step]
-    times: Interval
-    passages: list[Passage]
+    branch: Branch
+    position: float
+    stride: float
 
-    def count_while(self, test: Callable[[Passage], object]) -> int:
-        return next((i for i, passage in enumerate(self.passages) if not test(passage)), len(self.passages))
+    @property
+    def signs(self) -> Signs:
+        assert self.branch.signs is not None
+        return self.branch.signs
 
 
 class Flight:
-    """`branch` is kept up to date, so that it says how far the runs got if `Stuck` is raised.
+    """`branch` says how far the runs got, if `Stuck` is raised."""
 
-    Fates that are past the `end` are added to `finished`. `check` is called before each batch of steps.
-    """
-
-    def __init__(
-        self,
-        branch: Branch,
-        mover: Mover,
-        chronicle: Chronicle,
-        next_jump: Fraction | None,
-        check: Callable[[], None],
-    ) -> None:
-        self.branch, self.mover, self.chronicle, self.check = branch, mover, chronicle, check
-        self.automaton, self.location, self.end = mover.automaton, branch.location, chronicle.end
-        self.watch = watching(self.automaton, self.location.invariant, self.location.chains)
-        self.method = mover.method(self.location.field, self.watch)
-        self.deadline = min((t for t in (next_jump, self.location.expiry) if t is not None), default=None)
-        self.stop = self.end if self.deadline is None else min(self.deadline, self.end)
-        self.finished: list[Branch] = []
-        self._start, self._position = branch.time, 0.0
-        self._past_end = float(Interval.of(self.end).hi)
-        self._deadline = Interval(math.inf) if self.deadline is None else Interval.of(self.deadline)
-        span, settings = float(self.end - self.automaton.model.ensemble.start), mover.settings
-        length = span if branch.time is None else float(self.stop - branch.time)
+    def __init__(self, course: Course, branch: Branch) -> None:
+        self.course, self.mover, self.watch, self.end = (
+            course,
+            course.mover,
+            course.watch,
+            course.chronicle.end,
+        )
+        self.method = self.mover.method(course.location.field, self.watch)
+        self.start, self.stop = (
+            branch.time,
+            min(self.end, self.end if course.expiry is None else course.expiry),
+        )
+        span, settings = float(self.end - course.automaton.model.ensemble.start), self.mover.settings
+        length = span if self.start is None else float(self.stop - self.start)
         if length < SHORTEST_TIME / SHORTEST:
             raise Stuck(Cause.TOO_SHORT)
-        longest = (span / length / count for count in (settings.segments, settings.rough_segments))
-        self._stretch = Stretch(length, settings.tolerance, *longest, 1.0, _NO_STOPS)
-        self._stride = max(mover.usual_step.get(self.location.field, span / 256) / length, 4 * SHORTEST)
+        smooth, rough = (span / length / count for count in (settings.segments, settings.rough_segments))
+        self.stretch = Stretch(length, settings.tolerance, smooth, rough, 1.0, NO_STOPS)
+        self.habit = self.mover.habits[course.location.field, self.watch]
+        self.here = _Place(branch, 0.0, max((self.habit.step or span / 256) / length, 4 * SHORTEST))
+        self._trail: deque[tuple[_Place, Steps, int]] = deque(maxlen=_TRAIL)
+
+    @property
+    def branch(self) -> Branch:
+        return self.here.branch
 
     def first_step(self) -> float | None:
         """The earliest time after one step, unless runs may meet a surface in it."""
-        steps = self._flow(math.inf, SHORTEST)
-        return float(steps.curves[0, -1, self.mover.clock, LO]) if steps.count_while(_is_clear) else None
+        steps = self._steps(self.here, self._expected() / 4, SHORTEST)
+        return float(steps.curves[0, -1, self.mover.clock, LO]) if steps.count_while(is_clear) else None
 
     def fates(self) -> list[Branch]:
-        longest, sharp_until, count, has_tried = math.inf, 0.0, 8, False
-        may_gather = self._start is None and self.stop != self.deadline
+        try:
+            return self._fly()
+        except Stuck as stuck:
+            # A set may bend beyond repair on its way to a surface, as before a spike.
+            for i in self.watch.guarded if stuck.cause is Cause.BLEW_UP else ():
+                if self.here.signs[i] in STRICT and (fates := self._with_head_start([i])) is not None:
+                    return fates
+            raise
+
+    def _expected(self) -> float:
+        """A guess at the position of the next crossing."""
+        return max(self.habit.duration / self.stretch.length, _PARTS * _FINEST)
+
+    def _fly(self) -> list[Branch]:
+        sharp_until = 1.25 * self._expected() if self.habit.duration < math.inf else 0.0
+        longest, count = sharp_until / _PARTS, 8
+        may_gather, may_rush, may_cross = self.start is None and self.stop != self.course.expiry, True, True
         while True:
-            if self._position >= sharp_until:
+            here = self.here
+            if here.position >= sharp_until:
                 longest, count = math.inf, 2 * count
-            before = self._position
-            steps = self._flow(longest, sharp_until - before if longest < math.inf else count * self._stride)
-            clear = steps.count_while(_is_clear)
+            distance = sharp_until - here.position if longest < math.inf else count * here.stride
+            steps = self._steps(here, longest, distance)
+            clear = steps.count_while(is_clear)
+            self._trail.append((here, steps, min(clear + 1, len(steps.ends))))
             if may_gather and (late := np.flatnonzero(steps.times.hi[: clear + 1] >= self.end)).size:
-                may_gather = False
-                self._take(steps, late[0])
-                if gathered := self._gathered():
-                    return gathered
-                continue
-            if (past := np.flatnonzero(steps.times.lo[:clear] > self._past_end)).size:
-                self.finished.append(
-                    replace(self.branch, history=self._recorded(self.branch.history, steps, past[0]))
-                )
-                return []
-            self._take(steps, clear)
+                may_gather, self._trail[-1] = False, (here, steps, late[0] + 1)
+                early = self._head_start([EXPIRY], float(self.end)) or self._after(here, steps, late[0])
+                if fates := gathered(self.course, early.branch, self.end):
+                    return fates
+                self._trail[-1] = here, steps, min(clear + 1, len(steps.ends))
+            if (past := np.flatnonzero(steps.times.lo[:clear] > self.course.chronicle.past_end)).size:
+                history = self.course.recorded(here.branch.history, steps, past[0])
+                return [replace(here.branch, history=history, is_finished=True)]
             if clear == len(steps.ends):
-                if (fates := self._after_batch(steps, before, longest)) is not None:
+                self.here = self._after(here, steps, clear)
+                if (fates := self._fates_after(steps, longest)) is not None:
                     return fates
                 continue
-            passage, stride = steps.passages[clear], steps.ends[clear] - self._position
+            passage = steps.passages[clear]
+            met, stride = (
+                passage.met or (),
+                steps.ends[clear] - (steps.ends[clear - 1] if clear else here.position),
+            )
             if not passage.possible:
                 return []
-            met, is_coarse = passage.met or (), stride > _FINEST and self._is_coarse(steps, clear)
-            is_direct = len(met) == 1 and not has_tried and self._approach_ratio(steps, clear) < _STEADY_RATE
-            if met and (is_direct if is_coarse else self._approach_ratio(steps, clear) < math.inf):
-                if (fates := self._crossings(met)) is not None:
+            self.habit.duration = steps.ends[clear] * self.stretch.length
+            at_start = self._at_starts(steps, slice(clear, clear + 1))
+            if (
+                met
+                and may_rush
+                and self._spreads(at_start, met, passage.signs, self.course.expires.lo) > _ABREAST
+            ):
+                may_rush = False
+                if (fates := self._with_head_start(met)) is not None:
                     return fates
-                has_tried = True
+            self.here = self._after(here, steps, clear)
+            is_coarse = stride > _FINEST and self._is_coarse(steps, clear, at_start)
+            variation = self._variation(steps.bounds[:, clear], met, passage.signs)
+            is_direct = len(met) == 1 and may_cross and variation < _STEADY_RATE
+            if met and (is_direct if is_coarse else variation < math.inf):
+                if (fates := crossings(self.course, self.branch, met)) is not None:
+                    return fates
+                may_cross = False
             if not is_coarse:
                 return self._window(stride) if met else self._unresolved(passage)
             longest, sharp_until = stride / _PARTS, steps.ends[clear]
 
-    def _after_batch(self, steps: _Steps, before: float, longest: float) -> list[Branch] | None:
+    def _fates_after(self, steps: Steps, longest: float) -> list[Branch] | None:
         """The fates, if the flight ends after these clear steps."""
-        if self._position == 1 and self._start is not None:
-            return [self._at_instant(self.branch, self._signs, self.stop)]
-        self._require_progress(self.method, steps.progress, SHORTEST)
+        here, course = self.here, self.course
+        if here.position == 1 and self.start is not None:
+            self.habit.step = max(self.habit.step, here.stride * self.stretch.length)
+            return [course.arrival_at(here.branch, here.signs, self.stop)]
+        usual = min(self.habit.step / self.stretch.length, longest)
+        course.require_progress(self.method, steps.progress, SHORTEST, usual)
         if longest == math.inf:
-            self.mover.usual_step[self.location.field] = self._stride * self._stretch.length
-        if any(self._signs[self.watch.places[surface]] in STRICT for surface in self.location.unresolved):
-            return [self._arrival(self.branch, self._signs)]
-        return [self.branch] if self._position == 1 else None
+            self.habit.step = min(here.stride, self.stretch.longest) * self.stretch.length
+        if any(here.signs[self.watch.places[surface]] in STRICT for surface in course.location.unresolved):
+            return [course.arrival(here.branch, here.signs)]
+        return [here.branch] if here.position == 1 else None
 
-    @property
-    def _signs(self) -> Signs:
-        assert self.branch.signs is not None
-        return self.branch.signs
-
-    def _flow(self, longest: float, distance: float) -> _Steps:
-        """Steps in real time from where we are, until they have covered that share of the stretch."""
-        stretch = self._stretch._replace(
-            longest=float(min(self._stretch.longest, longest)),
-            longest_rough=float(min(self._stretch.longest_rough, longest)),
-            pause=float(min(1.0, self._position + max(distance, SHORTEST))),
-        )
-        progress = Progress(self._position, self._stride, 0, 0, 0, 0, NO_SLOT)
-        return self._steps(
-            self.method, self.branch.points, self._signs, stretch, progress, self._start is None
-        )
-
-    @quietly
     def _steps(
-        self,
-        method: TaylorMethod,
-        points: TaylorSet,
-        signs: Signs,
-        stretch: Stretch,
-        progress: Progress,
-        has_deadline: bool,
-    ) -> _Steps:
-        self.check()
-        points, progress, ends, curves = self.mover.advance(method, points, stretch, progress)
-        bounds, clock = self.watch.bounds(curves), curves[:, :, self.mover.clock]
-        times = Interval(clock[..., LO].min(1), clock[..., HI].max(1))
-        undefined = bounds.undefined[self.watch.guarded].any(0).tolist()
-        reaching = (has_deadline & ~(times.hi < self._deadline.lo)).tolist()
-        passages = []
-        for i, seen in enumerate(signs_within(bounds).T.tolist()):
-            passage = self.watch.passage(signs, tuple(seen))
-            if undefined[i] and passage.possible:
-                passage = passage._replace(met=None)
-            if reaching[i] and passage.met is not None:
-                possible = passage.possible and not times.lo[i] > self._deadline.hi
-                passage = Passage(passage.signs, (_DEADLINE, *passage.met), possible)
-            passages.append(passage)
-            if passage.met is None or not passage.possible:
-                break
-            signs = passage.signs
-        return _Steps(points, progress, ends, curves, bounds, times, passages)
-
-    def _recorded(self, history: History, steps: _Steps, count: int) -> History:
-        signs = _union([passage.signs for passage in steps.passages[:count]])
-        sides = {surface: signs[i] for surface, i in self.watch.places.items()} if count else {}
-        between = self.branch.since, self.deadline
-        return self.chronicle.extended(history, steps.curves[:count], self.location, sides, between)
-
-    def _take(self, steps: _Steps, count: int) -> None:
-        """Move on by the first steps of a batch. Only its last set is kept, so they are repeated."""
-        if count == len(steps.ends):
-            points, self._stride = steps.points, steps.progress.stride
-        elif count:
-            stretch = self._stretch._replace(
-                pause=float(steps.ends[count - 1]), stops=steps.ends[:count].copy()
-            )
-            points, progress = self.branch.points, Progress(self._position, 1.0, 0, 0, 0, 0, NO_SLOT)
-            while progress.position < stretch.pause:
-                self._require_progress(self.method, progress, SHORTEST)
-                points, progress, _, _ = self.mover.advance(self.method, points, stretch, progress)
-            self._stride = float(steps.ends[count] - steps.ends[count - 1])
-        if count:
-            self._position = float(steps.ends[count - 1])
-            start, signs = self._start, steps.passages[count - 1].signs
-            time = None if start is None else start + Fraction(self._position) * (self.stop - start)
-            history = self._recorded(self.branch.history, steps, count)
-            self.branch = replace(self.branch, points=points, signs=signs, time=time, history=history)
-
-    def _require_progress(self, method: TaylorMethod, progress: Progress, shortest: float) -> None:
-        usual = self.mover.usual_step.get(self.location.field, 0.0) / self._stretch.length
-        is_slow = (
-            progress.attempts > 16 and progress.stride < (usual if method is self.method else 2.0**-5) / 8
+        self, place: _Place, longest: float, distance: float, method: TaylorMethod | None = None
+    ) -> Steps:
+        """Steps from a place, until they have covered that share of the stretch."""
+        stretch = self.stretch._replace(
+            longest=float(min(self.stretch.longest, longest)),
+            longest_rough=float(min(self.stretch.longest_rough, longest)),
+            pause=float(min(1.0, place.position + max(distance, SHORTEST))),
         )
-        if progress.position == 1 or (progress.stride >= shortest and not is_slow):
-            return
-        if progress.culprit != NO_SLOT and not progress.stride >= shortest:
-            raise Stuck(Cause.UNDEFINED, method.program.sources[progress.culprit])
-        looseness = np.nan_to_num(method.looseness(), nan=np.inf)
-        looseness[self.automaton.gap] = 0
-        if not progress.stride >= shortest or looseness.max() > 0.5:
-            raise Stuck(
-                Cause.BLEW_UP, self.automaton.states[looseness.argmax()] if looseness.max() else "the states"
-            )
+        progress = Progress(place.position, place.stride, 0, 0, 0, 0, NO_SLOT)
+        points, may_expire = place.branch.points, self.start is None
+        return self.course.steps(method or self.method, points, place.signs, stretch, progress, may_expire)
+
+    def _after(self, place: _Place, steps: Steps, count: int) -> _Place:
+        """The place after the first steps of a batch. Only its last set is kept, so they are repeated."""
+        if count == len(steps.ends):
+            points, stride = steps.points, steps.progress.stride
+            if not count:
+                return place._replace(stride=stride)
+        elif count:
+            stops = steps.ends[:count].copy()
+            stretch = self.stretch._replace(pause=float(stops[-1]), stops=stops)
+            points, progress = place.branch.points, Progress(place.position, 1.0, 0, 0, 0, 0, NO_SLOT)
+            while progress.position < stretch.pause:
+                self.course.require_progress(self.method, progress, SHORTEST, 0.0)
+                points, progress, _, _ = self.mover.advance(self.method, points, stretch, progress)
+            stride = float(steps.ends[count] - stops[-1])
+        else:
+            return place
+        position, signs = float(steps.ends[count - 1]), steps.passages[count - 1].signs
+        time = None if self.start is None else self.start + Fraction(position) * (self.stop - self.start)
+        history = self.course.recorded(place.branch.history, steps, count)
+        branch = replace(place.branch, points=points, signs=signs, time=time, history=history)
+        return _Place(branch, position, stride)
+
+    def _at_starts(self, steps: Steps, chosen: slice, sharply: bool = False) -> Interval:
+        """The watched values and then the time where these steps start, shaped [value, step]."""
+        values, times = (
+            self.watch.bounds(steps.curves[chosen], 0.0, sharply),
+            steps.curves[chosen, 0, self.mover.clock],
+        )
+        return Interval(np.vstack([values.lo, times[:, LO]]), np.vstack([values.hi, times[:, HI]]))
 
     @quietly
-    def _is_coarse(self, steps: _Steps, step: int) -> bool:
+    def _is_coarse(self, steps: Steps, step: int, at_start: Interval) -> bool:
         """Whether a shorter step would tell more: what it meets moves by more than the set is wide."""
-        met = steps.passages[step].met
-        places = list(self.watch.places.values()) if met is None else [i for i in met if i != _DEADLINE]
-        during, first = (
-            steps.bounds[places, step],
-            self.watch.bounds(steps.curves[step : step + 1], 0.0)[places, 0],
+        passage, start = steps.passages[step], at_start[:, 0]
+        during = np.append(
+            (steps.bounds.hi - steps.bounds.lo)[:, step], (steps.times.hi - steps.times.lo)[step]
         )
-        moves = ~(during.hi - during.lo <= 1.5 * (first.hi - first.lo)) & ~first.undefined
-        lo, hi = steps.curves[step, 0, self.mover.clock, [LO, HI]]
-        waits = _DEADLINE in (met or ()) and steps.times.hi[step] - steps.times.lo[step] > 1.5 * (hi - lo)
-        return bool(moves.any() or waits)
+        moves, signs = ~(during <= 1.5 * (start.hi - start.lo)) & ~start.undefined, signs_within(start)
 
-    def _approach_ratio(self, steps: _Steps, step: int) -> float:
-        """The most by which the rates towards the surfaces that a step meets vary."""
-        worst = 1.0
-        for i in steps.passages[step].met or ():
-            if i != _DEADLINE:
-                rate = -steps.bounds[i + 1, step] if self._signs[i] == ABOVE else steps.bounds[i + 1, step]
-                worst = max(worst, rate.hi / rate.lo if rate.lo > 0 else math.inf)
+        def is_coarse(i: int) -> bool:
+            if i == EXPIRY or not (signs[i] & ON and self.watch.has_rate[i]):
+                return moves[i]
+            if signs[i + 1] & ON:
+                return moves[i] and is_coarse(i + 1)
+            return moves[i] or signs[i + 1] == self.here.signs[i]
+
+        return any(map(is_coarse, self.watch.guarded if passage.met is None else passage.met))
+
+    @staticmethod
+    @quietly
+    def _variation(bounds: Interval, met: Collection[int], signs: Signs) -> Array:
+        """The most by which the rates towards the surfaces `met` vary. It is infinite if one may be 0."""
+        worst = np.ones(bounds.lo.shape[1:])
+        for i in set(met) - {EXPIRY}:
+            rate = -bounds[i + 1] if signs[i] == ABOVE else bounds[i + 1]
+            worst = np.maximum(worst, np.where(rate.lo > 0, rate.hi / rate.lo, math.inf))
         return worst
 
-    def _crossings(self, met: Sequence[int]) -> list[Branch] | None:
-        """One fate for each surface that may be met first, or None unless all runs approach each of them."""
-        targets, fates = list(met), []
-        try:
-            for target in targets:
-                fate, others = self._approach(target, self.deadline)
-                targets += sorted(others.difference(targets))
-                fates += [fate] if fate else []
-        except Stuck as stuck:
-            if stuck.cause in (Cause.STOPPED, Cause.OUT_OF_STEPS):
-                raise
+    @quietly
+    def _spreads(self, at_starts: Interval, met: Sequence[int], signs: Signs, expiry: float) -> Array:
+        """The longest time to the surfaces `met` over the shortest, or NaN if all runs recede from one."""
+        worst = self._variation(at_starts, met, signs)
+        for i in met:
+            if i == EXPIRY:
+                gap = Interval(expiry - at_starts.hi[i], expiry - at_starts.lo[i])
+            else:
+                gap, away = (at_starts[j] if signs[i] == ABOVE else -at_starts[j] for j in (i, i + 1))
+                worst = np.where(away.lo > 0, math.nan, worst)
+            worst = worst * np.where(gap.lo > 0, gap.hi / gap.lo, math.inf)
+        return worst
+
+    def _head_start(self, met: Sequence[int], expiry: float) -> _Place | None:
+        """An earlier place from which all runs approach these surfaces, as nearly abreast as can be.
+
+        Scaling a field by very different times would cost as much accuracy as a wide set does.
+        """
+        least, best = math.inf, None
+        for place, steps, count in reversed(self._trail):
+            spreads = self._spreads(self._at_starts(steps, slice(count), True), met, self.here.signs, expiry)
+            for step, spread in reversed(list(enumerate(spreads.tolist()))):
+                if math.isnan(spread) or least <= _ABREAST:
+                    return best and self._after(*best)
+                if spread < 0.98 * least:
+                    least, best = spread, (place, steps, step)
+        return best and self._after(*best)
+
+    def _with_head_start(self, met: Sequence[int]) -> list[Branch] | None:
+        early = self._head_start(met, self.course.expires.lo)
+        if not early or any(i != EXPIRY and early.signs[i] not in STRICT for i in met):
             return None
-        self.finished += [fate for fate in fates if fate.signs is not None]
-        return [fate for fate in fates if fate.signs is None]
-
-    def _gathered(self) -> list[Branch] | None:
-        """The runs all at the end at once, if none meets a surface before. That sharpens the last bounds."""
-        try:
-            if self.branch.times(self.automaton.time).hi < self.end:
-                fate, _ = self._approach(_DEADLINE, self.end)
-                return [fate] if fate else None
-        except Stuck as stuck:
-            if stuck.cause in (Cause.STOPPED, Cause.OUT_OF_STEPS):
-                raise
-        return None
-
-    def _approach(self, target: int, time: Fraction | None) -> tuple[Branch | None, set[int]]:
-        """The runs that reach the target first, if any, and the surfaces that they may meet on the way."""
-        automaton, mover, field = self.automaton, self.mover, self.location.field
-        start, history = self._signs, self.branch.history
-        if target == _DEADLINE:
-            assert time is not None
-            points = self.branch.points.assigned(automaton.gap, Interval.of(time), minus=automaton.time)
-            field = automaton.sweeping(field)
-        else:
-            points = mover.jumped(self.branch.points, {GAP: -self.watch.values[target]})
-            field = automaton.approaching(field, self.watch.values[target])
-        method, signs, so_far, met = mover.method(field, self.watch), start, start, set[int]()
-        stretch, progress = self._whole_stretch()
-        while progress.position < 1:
-            self._require_progress(method, progress, _SLOWEST_CROSSING)
-            steps = self._steps(method, points, signs, stretch, progress, target != _DEADLINE)
-            for i, passage in enumerate(steps.passages):
-                if not passage.possible:
-                    return None, met
-                so_far, signs = _union([so_far, passage.signs]), passage.signs
-                # Hénon's field ends on the first zero, and goes forward in time only towards the surface.
-                leaves = target != _DEADLINE and signs[target + 1] & start[target]
-                if (
-                    passage.met is None
-                    or leaves
-                    or any(j >= 0 and so_far[j] not in STRICT for j in passage.met)
-                ):
-                    raise Stuck(Cause.UNDECIDED)
-                if passage.met and target == _DEADLINE and time != self.deadline:
-                    raise Stuck(Cause.UNDECIDED)
-                met.update(passage.met)
-                if steps.times.lo[i] > self._past_end:
-                    return replace(self.branch, history=self._recorded(history, steps, i)), met
-            points, progress = steps.points, steps.progress
-            history = self._recorded(history, steps, len(steps.ends))
-        branch = replace(self.branch, points=points, history=history)
-        return self._on_target(
-            branch, target, time, signs, passage.met or (), flipped(start[target]) if target >= 0 else 0, True
-        ), met
-
-    def _whole_stretch(self) -> tuple[Stretch, Progress]:
-        settings = self.mover.settings
-        longest = min(6 / settings.segments, 1.0), min(16 / settings.rough_segments, 1.0)
-        return Stretch(1.0, settings.tolerance, *longest, 1.0, _NO_STOPS), Progress(
-            0.0, 0.25, 0, 0, 0, 0, NO_SLOT
-        )
+        return crossings(self.course, early.branch, met)
 
     def _window(self, stride: float) -> list[Branch]:
         """The fates of runs in the next steps that meet surfaces, whichever way they move."""
-        start, first = self.branch, self._position
-        limit = (
-            first
-            + _WINDOW_STEPS * self.mover.usual_step.get(self.location.field, math.inf) / self._stretch.length
-        )
-        limit = min(limit, first + _WINDOW_STEPS * self._stretch.longest)
-        passed: list[tuple[float, float, Passage]] = []
-        for _ in range(_WINDOW_BATCHES):
-            before, self._stride = self._position, stride
-            steps = self._flow(stride, _WINDOW_STEPS * stride)
+        first = last = self.here
+        method, clock = self.mover.method(self.course.location.field, self.watch, True), self.mover.clock
+        usual = max(stride, min(self.habit.step / self.stretch.length or math.inf, self.stretch.longest))
+        positions, curves, passages = [first.position], [], list[Passage]()
+        longest, is_steady = stride, True
+        while True:
+            place = last._replace(stride=min(last.stride, longest) if passages else stride)
+            steps = self._steps(place, longest, _WINDOW_STEPS * longest, method)
             count = steps.count_while(lambda passage: passage.possible and passage.met)
-            count = count or (not passed and min(1, steps.count_while(_is_clear)))
-            passed += zip([before, *steps.ends], steps.ends[:count], steps.passages, strict=False)
-            is_left = count == len(steps.ends) or steps.passages[count].possible
-            try:
-                self._take(steps, count)
-                self._require_progress(
-                    self.method, steps.progress._replace(attempts=0), SHORTEST * (not passed)
-                )
-            except Stuck:
-                self.branch = start
-                raise
-            if count < len(steps.ends) or not count or self._position >= min(limit, 1):
+            count = count or int(not passages and steps.count_while(is_clear) > 0)
+            positions, passages = positions + steps.ends[:count].tolist(), passages + steps.passages[:count]
+            curves.append(steps.curves[:count, :, clock + 1 : clock + 1 + len(method.polynomial)])
+            some_miss = count == len(steps.ends) or steps.passages[count].possible
+            last = self._after(last, steps, count)
+            # A long window pays while runs keep approaching, since each can then be read at its own time.
+            met = {i for passage in steps.passages[:count] for i in passage.met or ()}
+            is_steady &= bool((self._variation(steps.bounds[:, :count], met, last.signs) < math.inf).all())
+            room = _LONGEST_WINDOW * self.stretch.longest if is_steady else _WINDOW_STEPS * usual
+            if not 0 < count == len(steps.ends) or last.position >= min(1.0, first.position + room):
                 break
-            stride *= 2
-        missed, self.branch = self.branch, start
-        if not passed and is_left:
-            raise Stuck(Cause.UNDECIDED, "a surface")
-        targets = sorted({target for *_, passage in passed for target in passage.met or ()})
-        found = [self._swept(target, passed, first, missed.history) for target in targets]
-        fates = [fate for fate in found if fate]
-        if is_left and self._position == 1 and self._start is not None:
-            last = passed[-1][2]
-            return [*fates, self._at_instant(missed, _touching(last.signs, last.met or ()), self.stop)]
-        return [*fates, missed] if is_left else fates
-
-    def _swept(
-        self, target: int, passed: list[tuple[float, float, Passage]], first: float, history: History
-    ) -> Branch | None:
-        """The runs that reach the target in one of the steps passed since the position `first`."""
-        own = [step for step in passed if target in (step[2].met or ())]
-        length = Interval(self._stretch.length) * Interval(1 - 2.0**-52, 1 + 2.0**-52)
-        delay = (Interval(float(own[0][0]), float(own[-1][1])) - Interval(first)) * length
-        points = self.branch.points.assigned(self.automaton.gap, delay)
-        method = self.mover.method(self.automaton.sweeping(self.location.field), self.watch)
-        stretch, progress = self._whole_stretch()
-        while progress.position < 1:
-            self._require_progress(method, progress, _SLOWEST_CROSSING)
-            points, progress, _, _ = self.mover.advance(method, points, stretch, progress)
-        signs = _union([passage.signs for *_, passage in own])
-        met = {i for *_, passage in own for i in passage.met or ()}
-        towards = flipped(signs[target]) | ON if target != _DEADLINE else 0
-        branch = replace(self.branch, points=points, history=history)
-        return self._on_target(branch, target, self.deadline, signs, sorted(met), towards, False)
-
-    def _on_target(
-        self,
-        branch: Branch,
-        target: int,
-        time: Fraction | None,
-        signs: Signs,
-        met: Sequence[int],
-        towards: int,
-        is_near: bool,
-    ) -> Branch | None:
-        """Those of the runs that are on the target, whose rate has the signs `towards`.
-
-        They may also be on the surfaces `met`, but a tie counts as the fate of the first of them.
-        """
-        known = list(_touching(signs, [i for i in met if i > target]))
-        surface = at_time(time) if target == _DEADLINE and time is not None else self.watch.values[target]
-        branch = replace(branch, points=self.mover.on_surface(branch.points, surface, is_near))
-        for i in met:
-            others = i not in (target, _DEADLINE)
-            if others and not signs_within(self.mover.bounds(branch.points, self.watch.values[i])) & known[i]:
-                return None
-        if target == _DEADLINE and time is not None:
-            return self._at_instant(branch, tuple(known), time)
-        times = branch.times(self.automaton.time)
-        if times.lo >= self._deadline.hi:
-            return None
-        known[target], known[target + 1] = ON, known[target + 1] & towards
-        crossings = (*branch.crossings[1 - _MOST_RECALLED :], float(times.ball()[0]))
-        return self._arrival(replace(branch, time=None, crossings=crossings), tuple(known))
-
-    def _arrival(self, branch: Branch, signs: Signs) -> Branch:
-        facts = dict(self.location.steady)
-        for surface, found in self.watch.facts(signs).items():
-            facts[surface] = facts.get(surface, found) & found
-        return replace(branch, signs=None, facts=facts)
-
-    def _at_instant(self, branch: Branch, signs: Signs, time: Fraction) -> Branch:
-        branch = self._arrival(branch, signs)
-        facts = {surface: x for surface, x in branch.facts.items() if time_of(surface) is None}
-        points = branch.points.assigned(self.automaton.time, Interval.of(time))
-        since = time if time == self.deadline else branch.since
-        return replace(branch, points=points, facts=facts | {at_time(time): ON}, time=time, since=since)
+            self.course.require_progress(method, steps.progress, SHORTEST, usual)
+            longest = min(3 * longest, room / _PARTS)
+        if some_miss and not passages:
+            self.course.require_progress(method, steps.progress, SHORTEST, 0.0)
+            return self._unresolved(steps.passages[0])
+        fates, states = [], np.concatenate(curves)
+        for target in sorted({target for passage in passages for target in passage.met or ()}):
+            own = [i for i, passage in enumerate(passages) if target in (passage.met or ())]
+            window = Window(
+                self.mover.basis, states[own[0] : own[-1] + 1], np.array(positions[own[0] : own[-1] + 2])
+            )
+            fates.append(within(self.course, last.branch, target, window, [passages[i] for i in own]))
+        if some_miss and last.position == 1 and self.start is not None:
+            signs = touching(last.signs, passages[-1].met or ())
+            fates.append(self.course.arrival_at(last.branch, signs, self.stop))
+        elif some_miss:
+            fates.append(last.branch)
+        return [fate for fate in fates if fate]
 
     def _unresolved(self, passage: Passage) -> list[Branch]:
         """If we cannot tell how long runs slide, their switches are enclosed as signals from here on."""
-        if self.location.sliding:
-            location = self.location._replace(unresolved=self.location.unresolved | self.location.sliding)
-            return [replace(self._arrival(self.branch, self._signs), location=location)]
-        unclear = [surface for surface, i in self.watch.places.items() if passage.signs[i] not in STRICT]
+        location = self.course.location
+        if location.sliding:
+            location = location._replace(unresolved=location.unresolved | location.sliding)
+            return [replace(self.course.arrival(self.branch, self.here.signs), location=location)]
+        unclear = [self.watch.values[i] for i in self.watch.guarded if passage.signs[i] not in STRICT]
         for surface in unclear:
             if self.mover.bounds(self.branch.points, surface).undefined:
                 raise Stuck(Cause.UNDEFINED, surface)
-        raise Stuck(Cause.UNDECIDED, unclear[0] if unclear else "a surface")
-
-
-def _is_clear(passage: Passage) -> bool:
-    return passage.possible and passage.met == ()
-
-
-def _union(signs: Sequence[Signs]) -> Signs:
-    return tuple(reduce(or_, column) for column in zip(*signs, strict=True))
-
-
-def _touching(signs: Signs, places: Sequence[int]) -> Signs:
-    return tuple(x | ON if i in places else x for i, x in enumerate(signs))
+        raise Stuck(Cause.UNDECIDED, unclear[0] if unclear else "a guard")

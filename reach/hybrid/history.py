@@ -50,7 +50,7 @@ class Chronicle:
     """Makes the legs of one cell, and then its tube."""
 
     def __init__(self, outputs: Outputs, end: Fraction) -> None:
-        self.end, self.size = end, 0
+        self.end, self.past_end, self.size = end, float(Interval.of(end).hi), 0
         self._channels = {combination: i for i, combination in enumerate(outputs.combinations)}
 
     def extended(

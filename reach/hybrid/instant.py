@@ -144,7 +144,9 @@ class Instant:
             return Stuck(Cause.UNDECIDED, value)
         signs, rate = self.now(value), self.automaton.rate(value, field)
         if signs == ON:
-            return self.divide_after(rate, field, depth - 1) if depth else Stuck(Cause.UNDECIDED, value)
+            # Only a rate that is 0 for a few runs is worth a fate of its own.
+            division = self.divide_after(rate, field, depth - 1) if depth == DEEPEST else None
+            return division if isinstance(division, Undecided) else Stuck(Cause.UNDECIDED, value)
         leaving = self.after(rate, field, depth - 1) if depth and rate is not ZERO else ANY
         if leaving in STRICT and signs & ~(leaving | ON) and signs & (leaving | ON):
             return self.divide(value, leaving | ON)

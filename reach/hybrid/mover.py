@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -28,6 +31,14 @@ _JUMP_WORK, _BATCH_WORK, _SETUP_WORK = 1e-4, 3e-4, 1e-3  # besides the kernels'
 _MOST_METHODS = 64
 
 
+@dataclass
+class Habit:
+    """Hints from earlier stays in a location: the length of a step, and the time to the first surface."""
+
+    step: float = 0.0
+    duration: float = math.inf
+
+
 class Mover:
     """Segments have the given channels, then t, then those of a watch. It counts `work` and `steps`."""
 
@@ -38,11 +49,11 @@ class Mover:
         mid[-1, automaton.time], error[-1, automaton.time] = 1.0, roundoff(2 * states)
         self.channels = Channels(mid, error + abs(mid) * roundoff(4))
         self.work, self.steps = 0.0, 0
-        self.usual_step: dict[Roots, float] = {}
-        self._methods: dict[tuple[Roots, Watch], TaylorMethod] = {}
+        self.habits: dict[tuple[Roots, Watch], Habit] = defaultdict(Habit)
+        self._methods: dict[tuple[Roots, Watch, bool], TaylorMethod] = {}
         self._influence = np.zeros((2, len(cell)))
         self._maps = self._new_method(automaton.field, self.channels)
-        self.variables = self._maps.variables
+        self.variables, self.basis = self._maps.variables, self._maps.basis
         self.start = self._unloaded(self._maps)
         self.assignments = self._maps.assignments
 
@@ -51,13 +62,18 @@ class Mover:
         kind = cast(type[TaylorMethod], METHODS[self.settings.method])
         return kind(following(self.automaton, field), channels, self.cell, self.settings)
 
-    def method(self, field: Roots, watch: Watch) -> TaylorMethod:
-        if (field, watch) not in self._methods:
+    def method(self, field: Roots, watch: Watch, with_states: bool = False) -> TaylorMethod:
+        """`with_states` puts a channel for each state after that of t."""
+        if (key := (field, watch, with_states)) not in self._methods:
             if len(self._methods) >= _MOST_METHODS:
                 self._influence += self._methods.pop(next(iter(self._methods))).influence()
-            both = zip(self.channels, watch.outputs.channels, strict=True)
-            self._methods[field, watch] = self._new_method(field, Channels(*map(np.concatenate, both)))
-        return self._methods[field, watch]
+            count = len(self.automaton.states)
+            states = np.eye(count * with_states, count)
+            parts = zip(
+                self.channels, (states, states * roundoff(2 * count)), watch.outputs.channels, strict=True
+            )
+            self._methods[key] = self._new_method(field, Channels(*map(np.concatenate, parts)))
+        return self._methods[key]
 
     @staticmethod
     def _load(method: TaylorMethod, points: TaylorSet) -> None:
@@ -73,6 +89,8 @@ class Mover:
         self, method: TaylorMethod, points: TaylorSet, stretch: Stretch, progress: Progress
     ) -> tuple[TaylorSet, Progress, Vector, Stacks]:
         self._load(method, points)
+        if len(stretch.stops) or not progress.position:  # its last steps may have been of a far worse set
+            method.hints.degrees[:] = self.basis.degree
         progress, ends, curves = method.advance(stretch, progress._replace(steps=0, attempts=0))
         self.work += _BATCH_WORK + progress.attempts * method.cost
         self.steps += max(len(ends), progress.attempts // 2)
@@ -95,7 +113,13 @@ class Mover:
         except Stuck:
             return UNDEFINED
         radius = abs(row[1]).sum() * (1 + roundoff(len(row[1]))) + TINY
-        return Interval(*monomials.bounds(self._maps.basis, row[0])) + Interval(-radius, radius)
+        return Interval(*monomials.bounds(self.basis, row[0])) + Interval(-radius, radius)
+
+    def row(self, points: TaylorSet, value: Expr) -> TaylorSet | None:
+        """The value on a set with few generators, whose own come first, unless a network would mix them."""
+        if self.automaton.model.stages({GAP: value}):
+            return None
+        return TaylorSet(*(x[self.automaton.gap, None] for x in self.jumped(points, {GAP: value})))
 
     def on_surface(self, points: TaylorSet, surface: Expr, is_near: bool = False) -> TaylorSet:
         """Around those points that lie on a surface. If `is_near`, all do but for small errors."""

@@ -37,9 +37,10 @@ class TaylorSet(NamedTuple):
         generators[state, -1] = (radius + ROUNDING * abs(polynomial[state, 0])) * (1 + ROUNDING) + TINY
         return TaylorSet(polynomial, generators)
 
-    def cleared(self, state: int) -> TaylorSet:
+    def cleared(self, first: int) -> TaylorSet:
+        """With this state and all later ones set to 0."""
         polynomial, generators = self.polynomial.copy(), self.generators.copy()
-        polynomial[state] = generators[state] = 0.0
+        polynomial[first:] = generators[first:] = 0.0
         return TaylorSet(polynomial, generators)
 
     @quietly

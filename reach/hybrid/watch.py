@@ -50,21 +50,25 @@ class Watch:
         self.is_smooth = [not automaton.is_rough(value) for value in self.values]
         firsts = np.cumsum([0, *map(len, chains)]).tolist()
         self.places = {chain[0]: first for chain, first in zip(chains, firsts, strict=False)}
-        self.guarded = [
-            self.places[surface] for surface in {part.surface for part in regions.sides(invariant)}
-        ]
+        self.guarded = sorted({self.places[part.surface] for part in regions.sides(invariant)})
         self.outputs = Outputs(automaton.model, self.values)
+        self._surfaces = np.repeat(firsts[:-1], [len(chain) for chain in chains]).astype(int)
+        self.is_dependent = np.array(self.outputs.has_centred_parts, bool)
         self._passages: dict[tuple[Signs, Signs], Passage] = {}
 
-    def bounds(self, curves: Stacks, end: float = 1.0) -> Interval:
+    def bounds(self, curves: Stacks, end: float = 1.0, sharply: bool = False) -> Interval:
         """Shaped [value, segment], from curves whose last channels are ours, up to that share of each."""
         count, own = len(curves), len(self.outputs.channels.mid)
         if not self.values:
             return Interval(np.zeros((0, count)))
         curves = np.ascontiguousarray(curves[:, :, curves.shape[2] - own :])
-        return self.outputs.bounds(
-            None, Slices(curves, np.arange(count), np.zeros(count), np.full(count, end))
-        )
+        slices = Slices(curves, np.arange(count), np.zeros(count), np.full(count, end))
+        found = self.outputs.bounds(None, slices, centred=False)
+        # The mean value form is slow, and matters only near a surface.
+        vanishes = ~((found.lo > 0) | (found.hi < 0))
+        if (sharply | vanishes & vanishes[self._surfaces])[self.is_dependent].any():
+            return self.outputs.bounds(None, slices)
+        return found
 
     def passage(self, start: Signs, seen: Signs) -> Passage:
         """`seen` has the signs within the enclosure of the step."""
