@@ -62,6 +62,7 @@ class Branching:
         self.finished: list[Branch] = []
         self.failed: list[tuple[Branch, Failure]] = []
         self.order, self.next_look, self.arrivals = itertools.count(), _FIRST_LOOK, 0
+        self.share_done = 0.0
 
     def _timetable(self) -> list[tuple[Fraction, list[int]]]:
         jumps = defaultdict(list)
@@ -77,7 +78,9 @@ class Branching:
                 tube = self._tube(Failure(Cause.NOT_NEEDED, self.waiting[0][0]))
                 if self.enough(tube):
                     return tube
-            self._follow(heapq.heappop(self.waiting)[-1])
+            time, _, branch = heapq.heappop(self.waiting)
+            self.share_done = (time - self.start) / (self.end - self.start or 1)
+            self._follow(branch)
         return self._tube(min((failure for _, failure in self.failed), key=lambda f: f.time, default=None))
 
     def _first_branch(self) -> Branch:
@@ -140,7 +143,7 @@ class Branching:
         if self.deadline.passed:
             raise Stuck(Cause.STOPPED, self.deadline.cause.lower())
         # Each switch takes steps of its own, which say nothing of stiffness.
-        most = self.settings.max_steps + 64 * self.arrivals
+        most = self.settings.max_steps * (4 if self.share_done > 1 / 3 else 1) + 64 * self.arrivals
         if self.mover.work >= self.settings.max_work or self.mover.steps >= most:
             raise Stuck(Cause.OUT_OF_STEPS, f"{self.mover.steps:,}")
         if len(self.waiting) + len(self.finished) + len(self.failed) >= _MOST_BRANCHES:

@@ -90,7 +90,7 @@ class Mover:
     ) -> tuple[TaylorSet, Progress, Vector, Stacks]:
         self._load(method, points)
         if len(stretch.stops) or not progress.position:  # its last steps may have been of a far worse set
-            method.hints.degrees[:] = self.basis.degree
+            method.hints.degrees[:], method.hints.margin[:] = self.basis.degree, 0.0
         progress, ends, curves = method.advance(stretch, progress._replace(steps=0, attempts=0))
         self.work += _BATCH_WORK + progress.attempts * method.cost
         self.steps += max(len(ends), progress.attempts // 2)
