@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -10,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from reach.arithmetic.interval import EVERYTHING, Array, Interval
+from reach.arithmetic.interval import Array, Interval
 from reach.core.cells import Cell, Node
 from reach.core.outputs import Outputs
 from reach.core.status import Failure
 from reach.core.tube import Tube
+from reach.core.windows import over_window
 from reach.errors import InputError
 from reach.expression import Expr, Real, exact, expression, name
 from reach.integration.integrate import integrate
@@ -25,8 +25,6 @@ from reach.search.pool import spread
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_SLICES = 400  # into which a long window is cut, at least
 
 
 @dataclass(frozen=True)
@@ -156,28 +154,3 @@ class Flowpipe:
                 parts = [part._replace(tubes=[again[id(tube)] for tube in part.tubes]) for part in parts]
             self._views[root] = outputs, parts
         return self._views[root]
-
-
-def over_window(
-    outputs: Outputs, tubes: Sequence[Tube], first: Fraction, last: Fraction, left: bool
-) -> Interval:
-    """Bounds on each watched expression over a window, from the tubes of one cell.
-
-    With `left`, the window ends in the limit from the left.
-    """
-    result = Interval(*np.outer([-math.inf, math.inf], np.ones(len(outputs.roots))))
-    for tube in tubes:
-        if last > tube.reached or (last == 0 if left else last == tube.reached and tube.failure):
-            continue
-        unit = math.lcm(tube.unit, first.denominator, last.denominator) * _SLICES
-        ticks, begin, end = tube.ticks * (unit // tube.unit), int(first * unit), int(last * unit)
-        even = range(0, ticks[-1], max(1, ticks[-1] // _SLICES))
-        inner = [
-            *ticks[np.searchsorted(ticks, begin) : np.searchsorted(ticks, end)],
-            *(t for t in even if begin < t < end),
-        ]
-        cuts = np.array(sorted({begin, end, end - left, *inner}) + [end] * (not left), dtype=object)
-        found = outputs.bounds(tube, tube.cut(cuts[:-1], cuts[1:], unit))
-        found = EVERYTHING.where(found.undefined, found)
-        result = result.meet(Interval(found.lo.min(1), found.hi.max(1)))
-    return result
