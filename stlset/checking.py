@@ -7,7 +7,7 @@ from reach.deadline import Deadline
 from reach.pipe import Flowpipe
 from stlset.claim import Claim
 from stlset.logic.build import formula_of
-from stlset.logic.formula import Formula
+from stlset.logic.formula import Formula, with_forever
 from stlset.logic.lint import review
 from stlset.outcome import Outcome
 from stlset.proving import prove
@@ -29,7 +29,10 @@ def check(
     sum of states, or time past the horizon.
     """
     named = formulas if isinstance(formulas, Mapping) else {"formula": formulas}
-    claim = Claim(pipe.ensemble, {key: formula_of(value) for key, value in named.items()}, pipe.horizon, hold)
+    requirements = {key: formula_of(value) for key, value in named.items()}
+    if "inf" not in pipe.ensemble.fixed:
+        requirements = {key: with_forever(formula) for key, formula in requirements.items()}
+    claim = Claim(pipe.ensemble, requirements, pipe.horizon, hold)
     warnings = [text for formula in claim.formulas.values() for text in review(formula, pipe.horizon, hold)]
     outcome = prove([claim], gap=gap, effort=effort, seed=seed, deadline=Deadline(time_limit), pipe=pipe)
     return replace(outcome, warnings=warnings + outcome.warnings)

@@ -6,12 +6,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from reach.expression import Expr
 from reach.model.ensemble import Ensemble
+from reach.model.events import FOREVER
 from reach.model.system import entry
-from stlset.logic.formula import Formula
+from stlset.logic.formula import Formula, Temporal
 from stlset.logic.semantics import duration
+
+if TYPE_CHECKING:
+    from reach.integration.invariant import Candidate
+
+
+def _is_forever(time: Expr) -> bool:
+    return time.is_number and time.value >= FOREVER
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,33 @@ class Claim:
     horizon: Fraction
     hold: bool = False
     scenario: str | None = None
+    invariant: Candidate | None = None  # by which a proof covers a horizon or window that ends at FOREVER
+
+    @cached_property
+    def is_endless(self) -> bool:
+        windows = [
+            part.window
+            for f in self.requirements.values()
+            for part in f.subformulas()
+            if isinstance(part, Temporal)
+        ]
+        return self.horizon >= FOREVER or any(window and _is_forever(window.end) for window in windows)
+
+    def ending_at(self, end: Fraction) -> Claim:
+        """With `end` for an endless horizon, and as the length of each endless window."""
+
+        def cut(formula: Any) -> Formula:
+            changes: dict[str, Any] = (
+                {"operands": tuple(map(cut, formula.operands))} if formula.operands else {}
+            )
+            if isinstance(formula, Temporal) and formula.window and _is_forever(formula.window.end):
+                changes["window"] = formula.window._replace(end=formula.window.start + end)
+            return replace(formula, **changes)
+
+        requirements = {key: cut(formula) for key, formula in self.requirements.items()}
+        return replace(
+            self, requirements=requirements, horizon=end if self.horizon >= FOREVER else self.horizon
+        )
 
     @cached_property
     def formulas(self) -> dict[str, Formula]:

@@ -18,10 +18,15 @@ import numpy as np
 from reach.deadline import Deadline
 from reach.expression import TIME, Expr, name
 from reach.model.ensemble import Ensemble, Run
+from reach.model.events import FOREVER
 from reach.model.system import Range, Steps, System
 from reach.simulation import accurate
 from stlset.claim import Claim
+from stlset.core.leaves import Use, uses
+from stlset.logic.formula import Always, Eventually, Temporal
+from stlset.logic.semantics import span
 from stlset.outcome import Bounds, Outcome, Verdict
+from stlset.search.forever import finite
 from stlset.traces.recorded.ranges import Ends, ranges
 from stlset.traces.sliced import SlicedRun
 
@@ -64,15 +69,32 @@ def cross_checked(claims: Sequence[Claim], outcome: Outcome, deadline: Deadline 
     if outcome.verdict not in (Verdict.PROVED, Verdict.REFUTED):
         return outcome
     claims, grace = [claim for claim in claims if claim.requirements], _Grace(deadline)
+    # An endless claim is simulated for a stretch. Where it only asks for more, that stretch cannot do worse.
+    endless = [claim for claim in claims if claim.is_endless]
+    comparable, claims = all(map(_only_asks_for_more, endless)), list(map(finite, claims))
     if outcome.verdict == Verdict.PROVED and outcome.left_out:
         failures = (_failure_of_whole(claim, grace) for claim in claims)
         if reason := next(filter(None, failures), None):
             if grace.passed:
                 reason = f"{grace.cause} before the states that are left out were simulated. Allow more time."
             return replace(outcome, verdict=Verdict.UNKNOWN, reason=reason)
-    if not grace.passed:
-        _compare(_expectations(claims, outcome), grace)
+    if comparable and not grace.passed:
+        expectations = _expectations(claims, outcome)
+        _compare(map(_from_below, expectations) if endless else expectations, grace)
     return outcome
+
+
+def _only_asks_for_more(claim: Claim) -> bool:
+    roots = (Use(formula, 1, Fraction(0), Fraction(0)) for formula in claim.formulas.values())
+    operators = [
+        use for root in roots for use in uses(root, claim.horizon) if isinstance(use.formula, Temporal)
+    ]
+    endless = [use for use in operators if (span(use.formula) or (0, claim.horizon))[1] >= FOREVER]  # type: ignore[arg-type]
+    return all(isinstance(use.formula, Always if use.sign > 0 else Eventually) for use in endless)
+
+
+def _from_below(expected: _Expectation) -> _Expectation:
+    return expected._replace(bounds={key: (lo, math.inf) for key, (lo, _) in expected.bounds.items()})
 
 
 def cross_checked_infeasible(

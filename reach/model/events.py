@@ -14,6 +14,9 @@ from reach.expression import Expr, expression, number
 from reach.expression.conditions import Condition, Rewrite, condition
 
 MAX_JUMPS = 1_000_000
+FOREVER = Fraction(
+    10**280
+)  # the time that `inf` stands for. No enclosure reaches it, but an invariant set does
 FIRST = number(10**299)  # the highest priority
 FLAGS = ("persistent", "already_true", "values_from_trigger")
 Time = Fraction | Expr  # an expression only while it is not a literal

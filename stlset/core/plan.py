@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from fractions import Fraction
+from operator import index
 from typing import Any
 
 from reach.arithmetic.interval import Array
 from reach.core.cells import Cell, Node
 from reach.deadline import Deadline
 from reach.errors import InputError
+from reach.integration.invariant import MAX_BOXES, Axis, Candidate
+from reach.integration.settings import Settings
 from reach.model.ensemble import Run
 from reach.model.system import Range, Steps
 from stlset.claim import Claim
@@ -94,6 +97,25 @@ def _attempt(task: Task, data: dict[str, Any]) -> Attempt:
     return attempt
 
 
+def _plain_invariant(found: Candidate) -> dict[str, Any]:
+    axes = [[key, plain_number(x.lo), plain_number(x.hi), x.parts, x.whole] for key, x in found.axes.items()]
+    times = {"start": plain_number(found.start), "period": plain_number(found.period)}
+    return times | {"axes": axes, "boxes": sorted(map(list, found.boxes)), "degree": found.settings.degree}
+
+
+def _invariant(data: Mapping[str, Any]) -> Candidate:
+    axes = {
+        str(key): Axis(_number(lo), _number(hi), index(parts), bool(whole))
+        for key, lo, hi, parts, whole in data["axes"]
+    }
+    boxes = frozenset(tuple(map(index, box)) for box in data["boxes"])
+    if len(boxes) > MAX_BOXES or any(len(box) != len(axes) for box in boxes) or data["degree"] > 3:
+        raise InputError("The plan's invariant set is too large, or its boxes do not fit its axes.")
+    return Candidate(
+        _number(data["start"]), _number(data["period"]), axes, boxes, Settings(degree=data["degree"])
+    )
+
+
 def _leaf(task: Task, data: Mapping[str, Any]) -> tuple[Attempt, Array | None]:
     return _attempt(task, data["attempt"]), unpacked(data.get("steps"))
 
@@ -172,7 +194,9 @@ def _of_cases(cases: Sequence[Case]) -> dict[str, Any]:
             return {"attempts": list(map(plain_attempt, kept))} | steps
 
         runs = [plain_run(w.run) | plain_leaf(w.evidence) for w in case.witnesses if id(w) in worst]
-        return {"cells": plain_tree(case.root, describe), "runs": runs}
+        invariant = case.task.claim.invariant
+        tail = {"invariant": _plain_invariant(invariant)} if invariant else {}
+        return {"cells": plain_tree(case.root, describe), "runs": runs} | tail
 
     return {"claims": [plain(case) for case in cases]}
 
@@ -188,11 +212,16 @@ def repeat(
     claims: Sequence[Claim], plan: Mapping[str, Any], spread: Spread, deadline: Deadline | None
 ) -> Outcome:
     """The outcome of a plan for claims whose parameters have values. `spread` maps a function over jobs."""
-    tasks = [Task(claim) for claim in claims if claim.requirements]
+    claims = [claim for claim in claims if claim.requirements]
+    with _reading():
+        if len(claims) != len(plan["claims"]):
+            raise InputError("The plan does not have one part for each scenario.")
+        invariants = [
+            _invariant(part["invariant"]) if "invariant" in part else None for part in plan["claims"]
+        ]
+    tasks = [Task(replace(claim, invariant=each)) for claim, each in zip(claims, invariants, strict=True)]
     cases, cells, runs = [], [], []
     with _reading():
-        if len(tasks) != len(plan["claims"]):
-            raise InputError("The plan does not have one part for each scenario.")
         for task, part in zip(tasks, plan["claims"], strict=True):
             tree = _tree(task.ranges, part["cells"])
             cases.append(case := Case(task, tree[0][0]))

@@ -40,7 +40,7 @@ class Signals:
         ticks = self._grid(
             [*tube.ticks * (self.unit // tube.unit), *(int(t * self.unit) for t in task.landmarks)]
         )
-        self.work = 0.0
+        self.work, self.beyond = 0.0, task.beyond(tube)
         self._update(ticks, self._margins(ticks, np.arange(2 * len(ticks))))
 
     def bounds(self, requirement: str) -> tuple[float, float]:
@@ -138,10 +138,10 @@ class Signals:
 
     def _margins(self, ticks: Array, chosen: Array) -> Interval:
         covered, slices = self.slices(ticks, chosen)
-        ends = np.array([self.task.standing.lo, self.task.standing.hi])[..., None].repeat(len(chosen), 2)
+        ends = np.array([self.beyond.lo, self.beyond.hi])[..., None].repeat(len(chosen), 2)
         if covered.any():
             found = self.task.outputs.bounds(self.tube, slices, self.pieces)
-            ends[:, :, covered] = found.lo, found.hi
+            ends[:, :, covered] = found.lo[: len(self.beyond.lo)], found.hi[: len(self.beyond.lo)]
         self.work += (1 + len(chosen) / 500) * (6e-4 + 1e-4 * len(self.task.expressions))
         return Interval(*ends)
 

@@ -14,11 +14,15 @@ from reach.arithmetic.interval import Array, Interval
 from reach.core.cells import Cell
 from reach.core.outputs import Outputs
 from reach.core.tube import Tube
+from reach.core.windows import over_window
 from reach.deadline import Deadline
 from reach.errors import InputError
+from reach.expression import name
 from reach.integration.integrate import integrate
+from reach.integration.invariant import PeriodMap, moving_states
 from reach.integration.settings import Settings
 from reach.model.ensemble import Run
+from reach.model.events import FOREVER
 from reach.model.prepared import Model
 from reach.model.system import Range
 from stlset.claim import Claim
@@ -57,7 +61,7 @@ class Attempt:
 class Task:
     """`claim` has values for its parameters. States on which no requirement depends are left out."""
 
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim, tail: Interval | None = None) -> None:
         self.full, self.claim = claim, claim.reduced()
         self.formulas, horizon = self.claim.formulas, claim.horizon
         self.ranges = self.claim.ensemble.ranges
@@ -87,14 +91,35 @@ class Task:
             ]
             for key, found in self.uses.items()
         }
-        roots = [whole(formula, sign) for formula, sign in self.expressions]
+        roots = self.roots = [whole(formula, sign) for formula, sign in self.expressions]
+        # The states of an invariant set's axes are outputs too, to see whether a cell's runs end in it.
+        invariant = claim.invariant if self.end >= FOREVER else None
+        if self.end >= FOREVER and (invariant is None or claim.hold or not 0 < invariant.start < FOREVER):
+            raise InputError(
+                "A claim for all time needs an invariant set in its plan, and cannot hold signals."
+            )
+        if invariant and invariant.axes and list(invariant.axes) != moving_states(self.claim.ensemble):
+            raise InputError("The plan's invariant set does not have the model's states.")
+        roots = [*roots, *map(name, invariant.axes if invariant else ())]
         self.model = Model(self.claim.ensemble, roots)
         self.outputs = Outputs(self.model, roots, horizon if claim.hold else None)
-        self.standing = self.outputs.standing(self.end)
+        self.standing = self.outputs.standing(self.end)[: len(self.roots)]
+        self.end = invariant.start if invariant else self.end
+        if invariant and invariant.boxes and tail is None:
+            tail = PeriodMap(self.claim.ensemble, self.roots, self.model.limits, invariant).bounds()
+        self.tail = tail
         self._token = uuid.uuid4().hex
 
     def __reduce__(self) -> tuple:
         return _prepared, (self._token, self.full)
+
+    def beyond(self, tube: Tube) -> Interval:
+        """Bounds on each expression at the times that the tube does not cover."""
+        if self.tail is None or self.claim.invariant is None or tube.failure:
+            return self.standing
+        final = over_window(self.outputs, [tube], self.end, self.end, False)[len(self.roots) :]
+        inside = self.claim.invariant.holds(final) and not self.tail.undefined.any()
+        return self.tail.meet(self.standing) if inside else self.standing
 
     @property
     def left_out(self) -> list[str]:
@@ -137,7 +162,7 @@ class Task:
         cell = self.cell_of(run)
         if not self.claim.ensemble.system.disturbances:
             return self, cell
-        return Task(replace(self.full, ensemble=self.full.ensemble.single(run))), cell
+        return Task(replace(self.full, ensemble=self.full.ensemble.single(run)), self.tail), cell
 
     def cell_of(self, run: Run) -> Cell:
         """A disturbed run has a task of its own, without ranges."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reach.errors import InputError
-from reach.expression import Expr, names
+from reach.expression import Expr, name, names, number
+from reach.model.events import FOREVER
 
 
 class Window(NamedTuple):
@@ -148,3 +149,13 @@ class Since(Past):
 def window_parameters(formula: Formula) -> list[str]:
     windows = [part.window for part in formula.subformulas() if isinstance(part, Temporal) and part.window]
     return names(*(end for window in windows for end in window))
+
+
+def with_forever(formula: Any) -> Formula:
+    """With FOREVER for each window's end that is the word inf."""
+    changes: dict[str, Any] = (
+        {"operands": tuple(map(with_forever, formula.operands))} if formula.operands else {}
+    )
+    if isinstance(formula, Temporal) and formula.window and formula.window.end is name("inf"):
+        changes["window"] = formula.window._replace(end=number(FOREVER))
+    return replace(formula, **changes)

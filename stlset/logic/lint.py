@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from reach.errors import InputError
 from reach.expression import floats, number, walk
+from reach.model.events import FOREVER
 from stlset.logic.formula import Always, Formula, Implies, Not, Past, Temporal, Until
 
 
@@ -51,7 +52,7 @@ def _emptied(
     universal = isinstance(formula, Always) == positive
     if formula.window is None:
         others = [o.operator for o in outer if o.universal != universal]
-        if others and latest >= horizon:
+        if others and FOREVER > horizon <= latest:
             yield _advice(others[-1], formula, horizon)
         end = max(latest, horizon)
     elif formula.window.start.is_number and formula.window.end.is_number:

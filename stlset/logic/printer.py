@@ -1,6 +1,7 @@
 """Formulas as text that parses back, and that a reader cannot group in another way."""
 
 from reach.expression.conditions import show_comparison
+from reach.model.events import FOREVER
 from stlset.logic.formula import (
     Always,
     And,
@@ -31,7 +32,8 @@ def show(formula: Formula, terse: bool = False) -> str:
     if isinstance(formula, Predicate):
         return show_comparison(formula.small, formula.large, formula.strict)
     window = getattr(formula, "window", None)
-    word = KEYWORDS.get(type(formula), "->") + (f"[{window.start},{window.end}]" if window else "")
+    end = window and ("inf" if window.end.value == FOREVER else window.end)
+    word = KEYWORDS.get(type(formula), "->") + (f"[{window.start},{end}]" if window else "")
     level = _TIGHTNESS.get(type(formula), _PREFIX)
 
     def operand(part: Formula, following: Formula | None) -> str:

@@ -9,6 +9,7 @@ from reach.model.ensemble import Run
 from stlset.core.proof import Case, best_evidence
 from stlset.logic.formula import Formula
 from stlset.outcome import Explanation
+from stlset.search import forever
 from stlset.search.reading import Reading
 
 
@@ -83,6 +84,8 @@ def reason(
     label = case.task.claim.label(requirement)
     if deadline.passed:
         return f"{deadline.cause} before '{label}' was decided. Allow more time."
+    if cause := forever.reason(case.task):
+        return cause
     if obstacle:
         run, alone = obstacle
         values = ", ".join(f"{key} = {float(value):g}" for key, value in list(run.values.items())[:8])

@@ -23,9 +23,9 @@ from reach.search.refinement import Refinement
 from stlset.claim import Claim
 from stlset.core import plan
 from stlset.core.proof import Case, Witness, lower_bound
-from stlset.core.task import Attempt, Task
+from stlset.core.task import Attempt
 from stlset.outcome import Outcome, Verdict
-from stlset.search import explain
+from stlset.search import explain, forever
 from stlset.search.reading import Reading, read
 from stlset.search.reuse import read_flowpipe
 from stlset.search.witnesses import enclose_run, guess
@@ -77,7 +77,8 @@ class _Prover(Refinement[Reading]):
         super().__init__(BUDGET * effort, deadline)
         self.gap, self.effort, self.seed, self.progress = gap, effort, seed, progress
         self.precision = min(max(gap, 1e-6), 0.1) / 10
-        self.cases = [Case(task, Node(task.ranges)) for task in (Task(c) for c in claims if c.requirements)]
+        tasks = [forever.prepared(claim, deadline) for claim in claims if claim.requirements]
+        self.cases = [Case(task, Node(task.ranges)) for task in tasks]
         self.settled, self.spent_on_runs = False, 0.0
         self.since, self.allowance = math.inf, 0.0  # from when only so much more work is left
         self.widest = 0.0  # of the gaps since the verdict

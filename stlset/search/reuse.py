@@ -20,7 +20,12 @@ def read_flowpipe(case: Case, pipe: Flowpipe, precision: float) -> Settings | No
     """
     task, kept = case.task, pipe.outputs.combinations
     same = pipe.ensemble is task.full.ensemble and pipe.complete and task.end <= pipe.horizon
-    same = same and set(task.outputs.combinations) <= set(kept) and not pipe.outputs.model.has_switches
+    same = (
+        same
+        and task.claim.invariant is None
+        and set(task.outputs.combinations) <= set(kept)
+        and not pipe.outputs.model.has_switches
+    )
     if not (same and all(cut is None or cut[0] in task.ranges for cut in pipe.cuts)):
         return None
     for node, cut in zip(case.root.nodes(), pipe.cuts, strict=True):

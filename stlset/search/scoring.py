@@ -19,6 +19,7 @@ from stlset.claim import Claim
 from stlset.logic.formula import Formula, Predicate, Temporal, window_parameters
 from stlset.logic.semantics import duration
 from stlset.search.batch_robustness import batch_robustness
+from stlset.search.forever import finite
 
 SAMPLES = 500
 MAX_STEPS = 20_000  # of one run, beside those that its jumps need
@@ -52,6 +53,7 @@ class Scorer:
         watched: Watched = Watched(),  # noqa: B008
         tolerance: float = 1e-5,
     ) -> None:
+        claim = finite(claim, parameters)
         self.claim, self._watched, self._tolerance = claim, watched, tolerance
         outputs: dict[Expr, Expr] = {}
         self.formulas = [on_outputs(formula, outputs) for formula in claim.formulas.values()]

@@ -42,10 +42,11 @@ class Enclosure(Answer):
     horizon: Fraction
     parameters: dict[str, Fraction]
     problem: Problem
+    lasting: dict[str, Bounds] | None = None  # if all time was asked for: the bounds after `horizon`, if any
 
     @property
     def complete(self) -> bool:
-        return self.pipe.complete
+        return self.pipe.complete and self.lasting != {}
 
     @property
     def verdict(self) -> str:
@@ -53,19 +54,25 @@ class Enclosure(Answer):
 
     @property
     def reached(self) -> float:
-        return float(self.pipe.reached)
+        return math.inf if self.lasting else float(self.pipe.reached)
 
     @property
     def reason(self) -> str | None:
-        return self.pipe.reason
+        unsettled = "No set was found that the runs enter and never leave. Give a finite horizon."
+        return self.pipe.reason or (None if self.complete else unsettled)
 
     @cached_property
     def bounds(self) -> dict[str, dict[str, Bounds]]:
-        """For each state and definition: `overall` from 0 to `reached`, and `final` at `reached`."""
+        """For each state and definition: `overall` from 0 to `reached`, and `final` at `reached`.
+
+        For all time, `final` holds from `horizon` on.
+        """
         system, end = self.ensemble.system, self.pipe.reached
 
         def between(key: str, start: Any) -> Bounds:
             lo, hi = self.pipe.bounds(name(key), start, end) if end >= 0 else (-math.inf, math.inf)
+            if self.lasting:
+                lo, hi = min(lo, self.lasting[key][0]), max(hi, self.lasting[key][1])
             return float(lo), float(hi)
 
         keys = [key for key in (*system.states, *system.definitions) if key not in system.mode_states]
@@ -76,7 +83,9 @@ class Enclosure(Answer):
         """The modes in which runs may be, `overall` and `final`. None if the problem has no modes."""
         if MODE not in self.ensemble.system.mode_states:
             return None
-        end = self.pipe.reached
+        end, every = self.pipe.reached, list(self.ensemble.system.mode_states[MODE].names)
+        if self.lasting:
+            return {"overall": every, "final": every}
         return {"overall": possible_modes(self.pipe, 0, end), "final": possible_modes(self.pipe, end, end)}
 
     def record(self) -> dict[str, Any]:

@@ -78,9 +78,11 @@ class Result(Answer):
         example = self.counterexample
         if not (example and self.problem.scenario(example.scenario).ensemble.system.events):
             return []
+        from stlset.search.forever import finite
+
         # Under a tolerance, the run gives the parameters values of its own.
         values = {key: example.run.values.get(key, value) for key, value in self.parameters.items()}
-        end = self.problem.claim(example.scenario).bind(values).last_read
+        end = finite(self.problem.claim(example.scenario).bind(values)).last_read
         return listed(self.problem.scenario(example.scenario).ensemble.bind(values), example.run, end)
 
     def record(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.search.pool import waiting_until
-from synth.formats.numbers import quantity
+from synth.formats.numbers import length_of_time
 
 Progress = Callable[[str], None] | None
 TimeLimit = float | Deadline | None
@@ -25,7 +25,7 @@ def check_options(gap: float, seed: int = 0) -> None:
 
 
 def horizon_of(given: Any, usual: Fraction) -> Fraction:
-    end = usual if given is None else quantity(given)
+    end = usual if given is None else length_of_time(given)
     if end <= 0:
         raise InputError("The horizon must be above 0.")
     return end

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from reach.errors import InputError
 from reach.expression import expression, name, names
 from reach.model.ensemble import Run
+from reach.model.events import FOREVER
 from reach.model.modes import MODE
 from reach.model.system import System
 from synth.answers.jumps import described
@@ -48,6 +49,8 @@ def simulate(
         raise InputError(f"The number of points must be an integer from 2 to {MAX_POINTS:,}.")
     problem = with_trained(problem_of(problem), parameters)
     own, end = problem.scenario(scenario), horizon_of(horizon, problem.horizon)
+    if end >= FOREVER:
+        raise InputError("A simulation needs a finite horizon. Give one with --horizon.")
     problem.require_weights()
     values = complete(problem, parameters)
     if run:

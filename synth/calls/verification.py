@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError
+from reach.model.events import FOREVER
 from synth.answers.enclosure import Enclosure
 from synth.answers.result import Result
 from synth.calls.options import Progress, TimeLimit, check_options, horizon_of, stopping
@@ -80,8 +82,19 @@ def reach(
         ensemble = runs.bind(values)
         from reach.search.enclose import enclose
 
+        if end < FOREVER:
+            return Enclosure(
+                enclose(ensemble, end, gap=gap, deadline=deadline, progress=progress),
+                ensemble,
+                end,
+                values,
+                problem,
+            )
+        from reach.search.invariants import lasting_bounds, settling_time
+
+        end = settling_time(ensemble, Fraction(0))
         pipe = enclose(ensemble, end, gap=gap, deadline=deadline, progress=progress)
-    return Enclosure(pipe, ensemble, end, values, problem)
+        return Enclosure(pipe, ensemble, end, values, problem, lasting_bounds(pipe, deadline))
 
 
 def _share(tolerance: Any) -> Any:

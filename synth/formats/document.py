@@ -13,7 +13,7 @@ from typing import Any
 from reach.expression import Expr, evaluate, name, walk
 from reach.expression.conditions import Condition
 from reach.expression.network import Network
-from reach.model.events import Event
+from reach.model.events import FOREVER, Event
 from reach.model.system import Steps
 from stlset.logic.printer import show
 from synth.formats import neural
@@ -37,7 +37,8 @@ def document(sections: Mapping[str, Any], terse: bool = False) -> dict[str, Any]
     """
     sections = _with_shared_terms_named(with_networks_named(dict(sections)))
     sections = with_formulas(sections, partial(show, terse=terse))
-    return {key: _plain(sections[key]) for key in _ORDER if key in sections}
+    endless = {"horizon": "inf"} if sections.get("horizon") == FOREVER else {}
+    return {key: _plain(sections[key]) for key in _ORDER if key in sections} | endless
 
 
 def with_formulas(layer: Any, convert: Callable[[Any], Any]) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 from reach.errors import InputError
 from reach.expression import expression
+from reach.model.events import FOREVER
 
 LARGEST = 10**300
 
@@ -54,3 +55,13 @@ def to_json(value: Any) -> str:
     if isinstance(value, numbers.Real) and not math.isfinite(value):
         return "null"
     return json.dumps(value)
+
+
+def length_of_time(value: Any) -> Fraction:
+    """A quantity, or FOREVER for inf."""
+    endless = isinstance(value, str | float | Decimal) and str(value).strip().lower() in (
+        "inf",
+        "+inf",
+        "infinity",
+    )
+    return FOREVER if endless else min(quantity(value), FOREVER)

@@ -14,7 +14,7 @@ from reach.model.modes import Mode
 from reach.model.system import Range, Steps, entry
 from stlset.logic.formula import Formula
 from synth.formats import neural
-from synth.formats.numbers import quantity
+from synth.formats.numbers import length_of_time, quantity
 from synth.problem.sections import Sections, Where
 
 # The most entries of a section. Each is far above what a proof can handle.
@@ -303,7 +303,7 @@ _SCENARIO: dict[str, Any] = {
     "observations": _as_given,
 }
 _PROBLEM: dict[str, Any] = {
-    "horizon": _duration,
+    "horizon": lambda value, where: _duration(length_of_time(value), where),
     "after_horizon": _after_horizon,
     "model": _as_given,
     "minimize": _expression,

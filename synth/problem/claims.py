@@ -1,13 +1,14 @@
 """The claims of a problem, with every name accounted for."""
 
 from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
 from reach.expression.text import is_mode_test
 from reach.model.system import entry
 from stlset.claim import Claim
-from stlset.logic.formula import Formula
+from stlset.logic.formula import Formula, with_forever
 from synth.problem.comparison import Comparison
 from synth.problem.names import Names, Scope, Symbol
 from synth.problem.scenario import Scenario, owned, scenario
@@ -112,13 +113,20 @@ def _claim(
     problem: Sections, title: str | None, scenarios: Mapping[str | None, Scenario], table: Names
 ) -> Claim:
     own = scenarios[title]
-    stated = layers(problem)[title].get("spec", {})
+
+    def spec_of(layer: Sections) -> dict[str, Any]:
+        declared = "inf" in table.known[title]
+        return {
+            key: f if declared or f is False else with_forever(f) for key, f in layer.get("spec", {}).items()
+        }
+
+    stated = spec_of(layers(problem)[title])
     written: dict[str, Formula] = {key: f for key, f in stated.items() if f is not False}
     for key in stated.keys() - written.keys() - problem.get("spec", {}).keys():
         hint = suggestion(key, problem.get("spec", {}))
         raise InputError(f"The problem has no requirement '{key}' to drop.{hint}", ("spec", key))
     # A comparison is about the scenario that states it: `mutant.x <= 0.5*x` cannot hold in the mutant.
-    inherited = {key: f for key, f in problem.get("spec", {}).items() if mentioned(f) <= table.known[None]}
+    inherited = {key: f for key, f in spec_of(problem).items() if mentioned(f) <= table.known[None]}
     meanings: dict[str, Expr] = dict(own.aliases)
     wanted: dict[Scope, dict[str, str]] = {}
     for key, formula in written.items():
@@ -136,7 +144,12 @@ def _claim(
     spec = written if title is None else {k: f for k, f in (inherited | stated).items() if f is not False}
     requirements = {key: f.rewritten(lambda roots: substitute(roots, meanings)) for key, f in spec.items()}
     hold = problem.get("after_horizon") == "hold"
-    return Claim(comparison.ensemble, requirements, problem["horizon"], hold, title)
+    claim = Claim(comparison.ensemble, requirements, problem["horizon"], hold, title)
+    if hold and claim.is_endless:
+        raise InputError(
+            "Signals cannot be held in a claim for all time. Remove this line.", ("after_horizon",)
+        )
+    return claim
 
 
 def _reading(word: str, title: str | None, table: Names, where: Where) -> Symbol:

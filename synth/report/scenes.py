@@ -18,6 +18,7 @@ from reach.expression.functions import SWITCHES
 from reach.model.ensemble import Ensemble, Run
 from reach.model.system import Range, Steps
 from reach.simulation.accurate import SimulationError, Trajectory, trajectory
+from stlset.search.forever import finite
 from synth.answers.enclosure import Enclosure, possible_modes
 from synth.answers.result import Result
 from synth.problem.tolerance import tolerance_box
@@ -169,10 +170,11 @@ def scene(
     """The scene of these quantities, or by default of all that is required or observed."""
     if isinstance(answer, Enclosure):
         return Scene(answer.ensemble, answer.horizon, quantities or [], seed, answer.pipe)
-    claim = answer.problem.claim(scenario).bind(answer.parameters)
+    claim = finite(answer.problem.claim(scenario).bind(answer.parameters))
     found = limits(claim.requirements, float(claim.horizon), claim.ensemble.written_out)
     if share := answer.extras.get("tolerance"):
-        claim = answer.problem.claim(scenario).bind(tolerance_box(answer.problem, answer.parameters, share))
+        box = tolerance_box(answer.problem, answer.parameters, share)
+        claim = finite(answer.problem.claim(scenario).bind(box))
     observed = answer.problem.observations.get(scenario, {})
     if quantities is None:
         quantities = [*found, *(name(key) for key in observed if key in claim.ensemble.system.declared)]

@@ -161,6 +161,8 @@ def _reached(enclosure: Enclosure) -> str:
 
 
 def enclosure_meaning(enclosure: Enclosure) -> str:
+    if enclosure.lasting:
+        return f"Every run stays within these bounds for all time, and the final ones from t = {_reached(enclosure)}."
     if enclosure.complete:
         return f"Every run stays within these bounds up to t = {_reached(enclosure)}."
     return f"The bounds hold only up to t = {_reached(enclosure)}. {enclosure.reason}"

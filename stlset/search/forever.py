@@ -1,0 +1,61 @@
+"""Claims for all time: a finite stretch to sample, and an invariant set to prove the rest."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from fractions import Fraction
+
+from reach.deadline import Deadline
+from reach.integration.invariant import Candidate, obstacle
+from reach.model.events import FOREVER
+from reach.model.system import Range
+from reach.search import strategy
+from stlset.claim import Claim
+from stlset.core.plan import evidence
+from stlset.core.task import Attempt, Task
+
+
+def _stretch(claim: Claim) -> Fraction:
+    from reach.search.invariants import settling_time
+
+    return settling_time(claim.reduced().ensemble, claim.ending_at(Fraction(0)).last_read)
+
+
+def finite(claim: Claim, parameters: Mapping[str, Range] | None = None) -> Claim:
+    """The claim itself, or if it is endless, its first stretch. Free parameters count as in their middle."""
+    if not claim.is_endless:
+        return claim
+    middle = claim.bind({key: span.middle for key, span in (parameters or {}).items()})
+    return claim.ending_at(2 * _stretch(middle) if claim.requirements else Fraction(1))
+
+
+def prepared(claim: Claim, deadline: Deadline) -> Task:
+    """The task of a claim. An endless one gets the invariant set that does best for its central run."""
+    if claim.last_read < FOREVER:
+        return Task(claim)
+    from reach.search.invariants import candidates
+
+    start = _stretch(claim)
+    best, margin = Task(replace(claim, invariant=Candidate(start))), -float("inf")
+    run = claim.ensemble.central_run()
+    for candidate in candidates(best.claim.ensemble, best.roots, start, deadline):
+        task = Task(replace(claim, invariant=candidate))
+        found = evidence(
+            *task.alone(run), Attempt(replace(strategy.ONE_RUN, max_steps=10**6)), None, deadline
+        )
+        if (lower := min(lo for lo, _ in found.bounds.values())) > margin:
+            best, margin = task, lower
+        if margin > 0 or min(hi for _, hi in found.bounds.values()) < 0:
+            break
+    return best
+
+
+def reason(task: Task) -> str | None:
+    """Why the time after the enclosed stretch is not covered, if it is not."""
+    if task.claim.invariant is None or task.claim.invariant.boxes:
+        return None
+    cause = (
+        obstacle(task.claim.ensemble, task.roots) or "no set was found that the runs enter and never leave"
+    )
+    return (
+        f"Nothing is proved after t = {float(task.end):g}, since {cause}. Give a finite horizon and windows."
+    )

@@ -1,0 +1,79 @@
+"""Claims for all time."""
+
+import json
+import math
+
+import pytest
+
+import synth
+
+SPRING = {"horizon": math.inf, "initial": {"x": [0.9, 1], "v": 0}, "dynamics": {"x": "v", "v": "-x - v"}}
+DOSED = {"horizon": "inf", "initial": {"x": 0}, "constants": {"k": [0.9, 1.1]}, "dynamics": {"x": "-k*x"}}
+DOSED["events"] = [{"every": 1, "set": {"x": "x + 1"}}]
+PEAK = 1 / (1 - math.exp(-0.9))
+CYCLE = {"horizon": 1, "initial": {"x": [1.9, 2], "v": 0}, "dynamics": {"x": "v", "v": "(1 - x^2)*v - x"}}
+
+
+@pytest.mark.parametrize(
+    ("sections", "spec", "verdict", "margin"),
+    [
+        (SPRING, "always (x <= 1.5)", "proved", 0.5),
+        (SPRING, "eventually always (abs(x) <= 0.1)", "proved", 0.1),
+        (SPRING, "always eventually (x >= 0.5)", "refuted", -0.5),
+        (SPRING | {"horizon": 2}, "always[1,inf] (x >= -0.1)", "refuted", 0.1 - math.exp(-math.pi / 3**0.5)),
+        (DOSED, "always (x <= 1.8)", "proved", 1.8 - PEAK),
+        (DOSED, "always (x <= 1.68)", "refuted", 1.68 - PEAK),
+        (CYCLE, "always[0,inf] (x <= 2.5)", "proved", 2.5 - 2.00862),
+    ],
+)
+def test_known_margins(sections, spec, verdict, margin, tmp_path):
+    result = synth.verify(synth.Problem(**sections, spec=spec), gap=math.inf)
+    assert result.verdict == verdict and result.robustness[0] - 1e-5 <= margin <= result.robustness[1] + 1e-5
+    synth.certificates.save(result, tmp_path / "proof.json")
+    assert synth.check(tmp_path / "proof.json").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"dynamics": {"x": "v + 1e-9*t", "v": "-x - v"}},
+        {
+            "dynamics": {"x": "v", "v": "-x - v + y", "y": "1e-9*y + 1e-12"},
+            "initial": {"x": 1, "v": 0, "y": 0},
+        },
+        {"dynamics": {"x": "v", "v": "-x + 1e-9*v"}},
+        {"events": [{"at": [1e9], "set": {"x": 9}}]},
+    ],
+)
+def test_a_late_violation_is_never_proved_away(changes):
+    result = synth.verify(synth.Problem(**SPRING | changes, spec="always (x <= 1.5)"), time_limit=2)
+    assert result.verdict != "proved"
+
+
+def test_a_scenario_inherits_an_endless_window():
+    sections = DOSED | {"horizon": 1, "spec": "always[0,inf] (x <= 1.8)"}
+    result = synth.verify(synth.Problem(**sections, scenarios={"slow": {"constants": {"k": 0.5}}}))
+    assert result.verdict == "refuted" and result.counterexample.scenario == "slow"
+
+
+def test_a_set_that_is_not_invariant_proves_nothing(tmp_path):
+    synth.certificates.save(
+        synth.verify(synth.Problem(**DOSED, spec="always (x <= 1.8)")), path := tmp_path / "p.json"
+    )
+    record = json.loads(path.read_text())
+    record["plan"]["claims"][0]["invariant"]["period"] = [1, 2]
+    path.write_text(json.dumps(record))
+    assert synth.check(path).verdict == "unknown"
+
+
+def test_the_other_commands(tmp_path):
+    problem = synth.Problem(**DOSED, spec="always (x <= 1.8)")
+    enclosure = synth.reach(problem)
+    lo, hi = enclosure.bounds["x"]["overall"]
+    assert enclosure.complete and enclosure.reached == math.inf and lo <= math.exp(-1.1) and PEAK <= hi < 1.85
+    assert "all time" in str(enclosure) and synth.Problem(**problem.document).horizon == problem.horizon
+    with pytest.raises(synth.InputError, match="--horizon"):
+        synth.simulate(problem)
+    assert len(synth.simulate(problem, horizon=3)["x"])
+    free = problem.changed(constants=None, parameters={"k": [0.1, 1]})
+    assert synth.solve(free, gap=math.inf).verdict == "proved"
