@@ -19,6 +19,7 @@ import numpy as np
 import platformdirs
 
 _CHECKSUM = 32  # bytes
+_LONGEST_WAIT = 120  # seconds, for another process to compile a kernel
 
 
 def folder() -> Path:
@@ -55,6 +56,22 @@ def save(function: FunctionType, dispatcher: Any) -> None:
             partial.write(_checksum(path, data) + data)
         os.chmod(partial.name, 0o644)
         os.replace(partial.name, path)
+
+
+@contextlib.contextmanager
+def claim(function: FunctionType, dispatcher: Any, wait: bool) -> Iterator[bool]:
+    """Keep other processes from compiling the same kernel. False if one is at it, or none can store."""
+    import filelock
+
+    with contextlib.ExitStack() as held:
+        try:
+            (locks := folder().resolve().with_name("locks")).mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(locks / _path(function, dispatcher).name)
+            held.enter_context(lock.acquire(timeout=_LONGEST_WAIT if wait else 0))
+            claimed = True
+        except OSError:  # a timeout is one too
+            claimed = False
+        yield claimed
 
 
 def _checksum(path: Path, code: bytes) -> bytes:

@@ -17,7 +17,8 @@ FIRST_USE = "Compiling the numerical kernels. This happens once, for all models,
 KERNELS: dict[str, "Kernel"] = {}
 _unregistered: list[Callable[..., Any]] = []
 _lock = threading.RLock()
-announced = threading.Event()
+_announced = threading.Event()
+on_first_use: list[Callable[[], None]] = []  # called before the first compilation of a process
 
 
 def _options(allocates: bool = False, rounding: str = "fused", inline: bool = False) -> dict[str, Any]:
@@ -92,17 +93,24 @@ class Kernel:
     def _dispatcher(self) -> Any:
         dispatcher = self._uncompiled()
         if not cache.load(self.function, dispatcher):
-            self._compile(dispatcher)
-            cache.save(self.function, dispatcher)
+            _announce()
+            with cache.claim(self.function, dispatcher, wait=True):
+                if not cache.load(self.function, dispatcher):
+                    self._compile(dispatcher)
         dispatcher.disable_compile()
         return dispatcher
+
+    def store_unless_taken(self) -> None:
+        """Compile it into the cache, unless it is there or another process is at it."""
+        dispatcher = self._uncompiled()
+        with _lock, cache.claim(self.function, dispatcher, wait=False) as ours:
+            if ours and not cache.load(self.function, dispatcher):
+                _announce()
+                self._compile(dispatcher)
 
     def _compile(self, dispatcher: Any) -> None:
         from reach.kernels.linking import register
 
-        if not announced.is_set():
-            announced.set()
-            logging.getLogger(__name__).warning(FIRST_USE)
         while _unregistered:
             register(_unregistered.pop())
         # Numba makes millions of objects, and searching them for cycles would take a quarter of the time.
@@ -113,3 +121,12 @@ class Kernel:
         finally:
             if collecting:
                 gc.enable()
+        cache.save(self.function, dispatcher)
+
+
+def _announce() -> None:
+    if not _announced.is_set():
+        _announced.set()
+        logging.getLogger(__name__).warning(FIRST_USE)
+        for call in on_first_use:
+            call()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -39,8 +40,8 @@ class Node:
     row: int = 0
 
 
-class Graph:
-    """Each operation as it is written. Slots count from 1, since 0 is the constant term of a form."""
+class Graph(ABC):
+    """The nodes and their slots. Slots count from 1, since 0 is the constant term of a form."""
 
     def __init__(self, variables: Sequence[str]) -> None:
         self.slots: dict = {key: 1 + i for i, key in enumerate(variables)}
@@ -77,13 +78,8 @@ class Graph:
             self.nodes[self.slots[key]] = Node("noise", {}, {}, name(key))
         return self.slots[key]
 
-    def nonlinear(self, node: Expr, a: Form, b: Form | None = None, c: Form | None = None) -> Form:
-        self.source = node
-        if node.op == "where":
-            return summed(self.node("if", a, b), self.node("unless", a, c))
-        if node.op == "pow" and node.args[1].is_integer and 0 < node.args[1].value <= 64:
-            return self.integer_power(a, int(node.args[1].value))
-        return self.node(node.op, a, b)
+    @abstractmethod
+    def nonlinear(self, node: Expr, a: Form, b: Form | None = None, c: Form | None = None) -> Form: ...
 
     def node(self, kind: str, first: Form, second: Form | None = None, exponent: Expr = ONE) -> Form:
         key = (kind, frozenset(first.items()), frozenset((second or {}).items()), exponent)
@@ -92,8 +88,8 @@ class Graph:
             self.nodes[self.slots[key]] = Node(kind, first, second or {}, self.source, exponent)
         return {self.slots[key]: ONE}
 
-    def product(self, a: Form, b: Form) -> Form:
-        return self.node("mul", a, b)
+    @abstractmethod
+    def product(self, a: Form, b: Form) -> Form: ...
 
     def integer_power(self, a: Form, power: int) -> Form:
         result = a

@@ -18,14 +18,13 @@ from reach.arithmetic.interval import Interval, enclosed
 from reach.arithmetic.rounding import UNDERFLOW, quietly, roundoff
 from reach.expression import ONE, ZERO, Expr, number
 from reach.kernels import Flags, Indices, Matrix, Vector
-from reach.model.graph import SMOOTH, Dense, Graph, Node, RewrittenGraph
+from reach.model.graph import SMOOTH, Dense, Node, RewrittenGraph
 from reach.model.linear import CONSTANT, Form
 from reach.model.system import Range
 
-# POWER has a constant exponent. STEP is 1 from 0 on, and else 0. NOISE is a disturbance. IF is `second` where
-# `first` >= 0, and UNLESS where `first` < 0; elsewhere they are 0, even if `second` is undefined.
-KINDS = (*OPERATIONS, "variable", "linear", "power", "relu", "step", "noise", "if", "unless")
-VARIABLE, LINEAR, POWER, RELU, STEP, NOISE, IF, UNLESS = range(len(OPERATIONS), len(KINDS))
+# POWER has a constant exponent. STEP is 1 from 0 on, and else 0. NOISE is a disturbance.
+KINDS = (*OPERATIONS, "variable", "linear", "power", "relu", "step", "noise")
+VARIABLE, LINEAR, POWER, RELU, STEP, NOISE = range(len(OPERATIONS), len(KINDS))
 ROUGH = ("relu", "step", "floor", "noise")  # and "power" near zero
 _CODES = {kind: code for code, kind in enumerate(KINDS)}
 
@@ -87,15 +86,6 @@ def lower(
     outputs = graph.forms(roots)
     used = graph.with_slopes(outputs) if slopes else graph.used_by(outputs)
     return _Packing(variables, disturbances).program({i: graph.nodes[i] for i in used}, outputs, slopes)
-
-
-def lower_as_written(roots: Sequence[Expr], variables: Sequence[str]) -> Program:
-    """The tape of `roots` with each operation as it is written, for floats. Every name is a variable."""
-    graph = Graph(variables)
-    outputs = graph.forms(roots)
-    return _Packing(variables, {}).program(
-        {i: graph.nodes[i] for i in graph.used_by(outputs)}, outputs, False
-    )
 
 
 class _Row(NamedTuple):

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from reach.errors import InputError
+from synth.cli.compiling import second_core
 from synth.cli.output import Exit
 from synth.cli.streams import guard_streams
 
@@ -21,7 +22,8 @@ def main() -> None:
         from synth.cli.jax_cache import cache_compiled_code
 
         cache_compiled_code()
-    code = run(arguments)
+    with second_core():
+        code = run(arguments)
     if code == Exit.ABORTED:
         os._exit(code)  # without waiting for the threads that are still compiling
     gc.freeze()  # or Python searches them all again as it exits

@@ -245,12 +245,12 @@ def compile_kernels() -> None:
 
     They serve all models, and are kept in the user's cache folder.
     """
-    from reach.kernels import building, cache
-    from reach.search.pool import usable_cores
+    from reach.kernels import cache
+    from synth.cli.compiling import build
     from synth.cli.progress import showing_progress
 
     with showing_progress(quiet=False) as say:
-        stored = building.build(usable_cores(), say or print)
+        stored = build(say or print)
     if not stored:
         raise InputError(f"{cache.folder()} cannot be written. Set XDG_CACHE_HOME to a folder that can.")
     print(f"The kernels are in {cache.folder()}.")

@@ -1,0 +1,63 @@
+"""Compile the kernels on two cores: this process takes those that it needs, and a second one the rest."""
+
+import importlib
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import reach
+import stlset
+from reach.kernels import compiling
+from reach.search.pool import usable_cores
+
+
+def all_kernels() -> list[compiling.Kernel]:
+    """In the order of a second process: the simulator, which every proof needs last, comes first."""
+    for package in reach, stlset:
+        folder = Path(package.__path__[0])
+        for path in sorted(folder.rglob("*.py")):
+            if "\n@kernel" in path.read_text(encoding="utf-8"):
+                importlib.import_module(".".join(path.relative_to(folder.parent).with_suffix("").parts))
+    return sorted(
+        compiling.KERNELS.values(), key=lambda kernel: (".simulation." not in kernel.name, kernel.name)
+    )
+
+
+@contextmanager
+def second_core() -> Iterator[None]:
+    """If something must be compiled meanwhile, a second process helps until the end of the context."""
+    helpers: list[subprocess.Popen] = []
+
+    def start() -> None:
+        with suppress(OSError):
+            if usable_cores() > 1:
+                silent = subprocess.DEVNULL
+                command = [sys.executable, "-P", "-m", __name__]
+                helpers.append(subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent))
+
+    compiling.on_first_use.append(start)
+    try:
+        yield
+    finally:
+        compiling.on_first_use.remove(start)
+        for helper in helpers:
+            helper.kill()
+            helper.wait()
+
+
+def build(report: Callable[[str], None]) -> bool:
+    """Put the missing kernels in the cache. False if they could not be stored."""
+    missing = [kernel for kernel in reversed(all_kernels()) if not kernel.is_cached]
+    for kernel in missing:
+        kernel.store_unless_taken()
+        report(f"Compiling: {sum(each.is_cached for each in missing)} of {len(missing)} kernels")
+    for kernel in missing:
+        kernel.prepare()
+    return all(kernel.is_cached for kernel in missing)
+
+
+if __name__ == "__main__":
+    for each in all_kernels():
+        each.store_unless_taken()
