@@ -14,7 +14,7 @@ from reach.search.pool import usable_cores
 
 
 def all_kernels() -> list[compiling.Kernel]:
-    """In the order of a second process: the simulator, which every proof needs last, comes first."""
+    """In the order of a second process: first the simulator, which a proof needs last."""
     for package in reach, stlset:
         folder = Path(package.__path__[0])
         for path in sorted(folder.rglob("*.py")):
