@@ -104,8 +104,8 @@ class NetworkMap:
             np.matmul(read.columns, layer.weights, out=columns[: len(read.columns)])
             count = _finish_layer(self.basis, layer, read, inputs, columns[:rows], radius, work, self.sway)
             values.append(_Neurons(columns[:rows], radius, work.curved[:count], work.errors[:count]))
-            cost += 2e-5 + count * (4e-7 + 1e-9 * terms * self.basis.degree**2)
-            cost += 1e-9 * len(radius) * (rows + old + 10 * terms + read.columns.size / 20)
+            cost += 1.5e-5 + count * (3e-7 + 3e-10 * terms * self.basis.degree**2)
+            cost += 6e-10 * len(radius) * (rows + old + 5 * terms + read.columns.size / 15)
             rows += count
         last = _joined(values[-1:], rows)
         result, carried, new = last.columns[:terms].T, last.columns[terms:known].T, last.columns[known:].T

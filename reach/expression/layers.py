@@ -27,6 +27,15 @@ def networks(roots: Iterable[Expr]) -> list[Network]:
     return list(dict.fromkeys(node.op.network for node in walk(roots) if isinstance(node.op, Output)))
 
 
+def calls(roots: Iterable[Expr]) -> dict[tuple[Network, tuple[Expr, ...]], list[Any]]:
+    """For each network and its inputs, the nodes of the outputs that are used. Inner calls come first."""
+    found: dict[tuple[Network, tuple[Expr, ...]], list[Any]] = {}
+    for node in walk(roots):
+        if isinstance(node.op, Output):
+            found.setdefault((node.op.network, node.args), []).append(node)
+    return found
+
+
 def with_networks(roots: Iterable[Expr], replacements: Mapping[Network, Network]) -> list[Expr]:
     """The expressions with other networks in place of some."""
 
@@ -40,12 +49,12 @@ def with_networks(roots: Iterable[Expr], replacements: Mapping[Network, Network]
 
 def expanded(roots: Iterable[Expr]) -> list[Expr]:
     """The expressions with a term for each weight, for those who cannot take a network."""
-    calls: dict[tuple[Network, tuple[Expr, ...]], list[Expr]] = {}
+    done: dict[tuple[Network, tuple[Expr, ...]], list[Expr]] = {}
 
     def visit(node: Expr, *args: Expr) -> Expr:
         if not isinstance(node.op, Output):
             return Expr(node.op, args, node.value)
-        if (call := (node.op.network, args)) not in calls:
+        if (call := (node.op.network, args)) not in done:
             values = [list(args)]
             for layer in node.op.network.layers:
                 read = [x for i in layer.sources for x in values[i]]
@@ -55,8 +64,8 @@ def expanded(roots: Iterable[Expr]) -> list[Expr]:
                 )
                 sums = (tidy("add", summed(row), number(b)) for row, b in zip(terms, layer.bias, strict=True))
                 values.append([activated(layer, i, z) for i, z in enumerate(sums)])
-            calls[call] = values[-1]
-        return calls[call][node.op.place]
+            done[call] = values[-1]
+        return done[call][node.op.place]
 
     return evaluate(roots, visit)
 

@@ -17,10 +17,12 @@ from reach.core.status import NO_SLOT, SHORTEST_TIME, TICKS, Cause, Failure
 from reach.core.tube import Tube
 from reach.deadline import Deadline
 from reach.integration.clocks import Clocks, in_real_time, with_lag
-from reach.integration.methods import METHODS, TaylorMethod
+from reach.integration.methods import METHODS, BoxMethod, TaylorMethod
 from reach.integration.recorder import Recorder
+from reach.integration.relaxed import RelaxedMethod
 from reach.integration.settings import Settings
 from reach.kernels import Vector
+from reach.model.relaxation import relaxation
 
 CALL_WORK = 5e-5  # of one call of a kernel
 MAX_LISTED_STEPS = 200_000
@@ -73,7 +75,11 @@ class _Integration:
         self.span, channels = float(end - ensemble.start), outputs.channels
         if settings.clocks:
             self.model, channels = self.model.with_clocks, with_lag(channels)
-        self.method = METHODS[settings.method](self.model, channels, cell, settings)
+        self.method: TaylorMethod | BoxMethod
+        if settings.method == "taylor" and not settings.clocks and (relaxed := relaxation(self.model)):
+            self.model, self.method = relaxed.model, RelaxedMethod(relaxed, channels, cell, settings)
+        else:
+            self.method = METHODS[settings.method](self.model, channels, cell, settings)
         self.clocks = Clocks(cast(TaylorMethod, self.method), self.span) if settings.clocks else None
         self.meetings: list[int] = []
         self.program = self.method.program

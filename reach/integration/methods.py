@@ -10,6 +10,7 @@ import numpy as np
 
 from reach.arithmetic.interval import Array, Interval, enclose, enclosed
 from reach.arithmetic.rounding import quietly
+from reach.control.blame import Blame
 from reach.control.box_accuracy import BoxHints
 from reach.control.strides import FLOOR, Progress, Stretch
 from reach.control.trial_boxes import RESOLVED, new_hints
@@ -72,6 +73,7 @@ class TaylorMethod:
         self._curve = new_curve(self.order + 1, states, basis, channels)
         self._jumps: dict[int, JumpWork] = {}
         self._staged: dict[int, StagedJump] = {}
+        self.blames: list[Blame] = []  # of each network
         self.duration = 0.0  # of the steps so far
         moving = np.array([rate is not ZERO for rate in model.dynamics.values()])
         self.hints = new_hints(moving, len(basis.even), np.full(self.order, basis.degree))
@@ -150,6 +152,7 @@ class TaylorMethod:
     def _staged_jump(self, stages: Stages) -> Expr | None:
         if id(stages) not in self._staged:
             self._staged[id(stages)] = StagedJump(self.model, stages, self.basis)
+            self.blames += self._staged[id(stages)].blames
         jump = self._staged[id(stages)]
         polynomial, generators = jump(self.polynomial, self.generators)
         self.polynomial[:], self.jump_cost = polynomial, jump.work
@@ -196,7 +199,7 @@ class TaylorMethod:
         result[:, self.variables] = [
             (self.hints.influence * (degrees == d)) @ exponents for d in (1, degrees[-1])
         ]
-        for blame in (blame for jump in self._staged.values() for blame in jump.blames):
+        for blame in self.blames:
             result[1, self.variables] += blame.influence(self.duration)
         return result
 

@@ -45,6 +45,7 @@ class Model:
 
     def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr] = ()) -> None:
         self.ensemble = ensemble
+        self._signals: dict[str, Range] = {}
         declared = {"t", *ensemble.system.declared, *ensemble.uncertain}
         if missing := [key for key in (*ensemble.parameters, *names(*outputs)) if key not in declared]:
             raise InputError(f"'{missing[0]}' has no value. Give it one as a constant or a parameter.")
@@ -116,6 +117,15 @@ class Model:
         vars(model).pop("flow", None)
         return model
 
+    def with_signals(self, signals: dict[str, Range]) -> Model:
+        """A model whose equations also read these signals. Nothing is known of them, or of added states."""
+        model = self.with_dynamics(self.dynamics, {})
+        model._signals, model.disturbed = signals, True
+        model._known_limits = (
+            dict.fromkeys(map(name, [*self.states, *signals]), EVERYTHING) | self._known_limits
+        )
+        return model
+
     def with_spare(self, keys: list[str]) -> Model:
         """A model for maps only, with these further states."""
 
@@ -131,10 +141,6 @@ class Model:
     def stages(self, assignments: dict[str, Expr]) -> Stages | None:
         """The stages of a jump that evaluates networks."""
         return self.remembered(("stages", *assignments.items()), lambda: staged(assignments, self.states))
-
-    @cached_property
-    def samples_networks(self) -> bool:
-        return any(map(self.stages, self.events))
 
     @cached_property
     def has_switches(self) -> bool:
@@ -170,9 +176,9 @@ class Model:
     def _lowered(self, roots: Sequence[Expr], slopes: bool = True) -> Program:
         def nonnegative(base: Expr) -> bool:
             spans = {name(key): Interval.of(*span) for key, span in noise.items()}
-            return bool(enclose([base], self._known_limits | spans)[0].lo >= 0)
+            return bool(enclose([base], spans | self._known_limits)[0].lo >= 0)
 
-        noise = dict(self.ensemble.system.disturbances)
+        noise = self.ensemble.system.disturbances | self._signals
 
         def visit(node: Expr, *args: Expr) -> Expr:
             if node.op == "pow" and names(node.args[1]) and self._starts_at_zero(node.args[0]):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from reach.expression import Expr, evaluate, name, walk
+from reach.expression import Expr, evaluate, layers, name
 from reach.expression.network import Network, Output
 from reach.expression.tree import rebuilt
 
@@ -27,10 +27,7 @@ class Stages(NamedTuple):
 
 def staged(assignments: Mapping[str, Expr], states: Sequence[str]) -> Stages | None:
     """None if the jump is better made at once."""
-    calls: dict[tuple[Network, tuple[Expr, ...]], list[Expr]] = {}
-    for node in walk(assignments.values()):
-        if isinstance(node.op, Output):
-            calls.setdefault((node.op.network, node.args), []).append(node)
+    calls = layers.calls(assignments.values())
     # A controller's outputs go straight to their states, once nothing reads the old values any more.
     is_plain = len(calls) == 1 and all(isinstance(value.op, Output) for value in assignments.values())
     stages, held = Stages([], []), {name(key): name(key) for key in states}

@@ -12,11 +12,14 @@ from reach.core.cells import Cell
 from reach.core.outputs import Outputs
 from reach.core.status import Cause, Failure
 from reach.expression import names
+from reach.expression.layers import networks
 from reach.integration.settings import Settings
 from reach.model.prepared import MAX_STATES, Model
+from reach.model.relaxation import relaxation
 from reach.model.tape import ROUGH
 
 _FIRST_PRODUCT, _LARGEST_PRODUCT = 700, 20_000  # pairs of terms in a product of two polynomials
+_NETWORK_PRODUCT = 3_000_000  # terms of a polynomial times weights
 _HIGHEST_DEGREE = 7
 MOST_BOX_STATES, MOST_DENSE_STATES = 300, 100
 _FIRST_STEPS = 4000  # beyond which a system may be stiff
@@ -48,9 +51,20 @@ def _product_size(variables: int, degree: int) -> int:
     return math.comb(2 * variables + degree, degree)
 
 
+def network_weights(model: Model) -> int:
+    """How many weights are enclosed a layer at a time, at samples or in the steps of a relaxed flow."""
+
+    def count() -> int:
+        roots = [value for event in model.events if model.stages(event) for value in event.values()]
+        roots += model.dynamics.values() if relaxation(model) else []
+        return sum(layer.matrix.size for network in networks(roots) for layer in network.layers)
+
+    return model.remembered("network weights", count)
+
+
 def is_linear(model: Model) -> bool:
     def check() -> bool:
-        if model.samples_networks:
+        if network_weights(model):
             return False
         maps = [*model.events, {key: value for key, value in model.start.items() if names(value)}]
         return not model.is_hybrid and all(
@@ -61,21 +75,21 @@ def is_linear(model: Model) -> bool:
 
 
 def is_rough(model: Model) -> bool:
-    return model.flow.tape.rough.size > 0
+    return model.flow.tape.rough.size > 0 or relaxation(model) is not None
 
 
 def suits_boxes(model: Model) -> bool:
-    """A box loses the feedback through a sampled network, which is what holds its runs together."""
+    """A box loses the feedback through a network, which is what holds its runs together."""
     small = len(model.states) <= MOST_DENSE_STATES
     return (
         len(model.states) <= MOST_BOX_STATES
         and not model.is_hybrid
-        and not (small and model.samples_networks)
+        and not (small and network_weights(model))
     )
 
 
 def suits_clocks(model: Model) -> bool:
-    return not (model.is_hybrid or model.samples_networks)
+    return not (model.is_hybrid or network_weights(model))
 
 
 def first_sets(outputs: Outputs, end: Fraction) -> Settings:
@@ -97,6 +111,8 @@ def first_taylor(model: Model) -> Settings:
     if is_linear(model):
         return Settings(max_steps=_FIRST_STEPS)
     degree = max(d for d in range(1, 5) if d == 1 or _product_size(variables, d) <= _FIRST_PRODUCT)
+    while degree > 2 and math.comb(variables + degree, degree) * network_weights(model) > _NETWORK_PRODUCT:
+        degree -= 1
     # Steps need not be more accurate than the polynomial, which loses about width^(degree + 1).
     widths = sorted((s.hi - s.lo) / (abs(s.hi) + abs(s.lo)) for s in model.ensemble.ranges.values())
     coarse = degree <= 2 and float(widths[variables // 2]) ** (degree + 1) > 5e-7
@@ -108,7 +124,7 @@ def higher_degree(model: Model, settings: Settings) -> Settings | None:
     affordable = degree <= _HIGHEST_DEGREE and _product_size(variables, degree) <= _LARGEST_PRODUCT
     useful = settings.method == "taylor" and variables and not is_linear(model)
     # What a network loses is mostly the spread of its slopes, which only a smaller cell reduces.
-    useful = useful and not model.samples_networks
+    useful = useful and not network_weights(model)
     return replace(settings, degree=degree) if affordable and useful else None
 
 

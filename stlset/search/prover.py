@@ -185,7 +185,7 @@ class _Prover(Refinement[Reading]):
         """Look for a worse run before splitting, since it may settle the claim or lower the target."""
         first, upper = batch[0], self.ceiling
         case = first.subject.owner
-        if case.task.model.samples_networks and case not in self.glanced | self.falsified:
+        if strategy.network_weights(case.task.model) and case not in self.glanced | self.falsified:
             # The enclosures of a controller that fails are often lost before they point to a bad corner.
             self._witness(first, self._falsify(case, brief=True)[:1])
         elif self._wants_falsifier(first):

@@ -20,9 +20,9 @@ def controller(activation, inputs=2, width=12):
     return Network([Layer(first, np.linspace(-0.5, 0.5, width), activation), Layer(last, [0.1])])
 
 
-def entry(activation="tanh", inputs=("x", "v"), output="u", **more):
+def entry(activation="tanh", inputs=("x", "v"), output="u", width=12, **more):
     return {
-        "network": controller(activation, len(inputs)),
+        "network": controller(activation, len(inputs), width),
         "inputs": list(inputs),
         "outputs": [output],
         **more,
@@ -42,6 +42,7 @@ CASES = {
     "nonlinear inputs": {"neural": {"c": entry("sigmoid", ["sin(x)", "x*v", "t", "u"], every=0.25)}},
     "continuous": {"neural": {"c": entry("softplus")}},
     "continuous kinks": {"neural": {"c": entry("relu")}},
+    "continuous and large": {"neural": {"c": entry("tanh", ["x", "v", "sin(3*t)*x"], width=80)}},
     "in the formula": {"neural": {"c": entry()}, "quantity": "u"},
     "chained": {"neural": {"s": entry(output="seen"), "c": entry("relu", ["x - seen/4", "v"], every=0.2)}},
     "inside an event": {
@@ -73,9 +74,10 @@ def test_a_failing_controller_is_refuted_in_one_cell():
     assert result.verdict == "refuted" and result.outcome.work < 0.2
 
 
-def test_a_certificate_holds_its_network(tmp_path):
+@pytest.mark.parametrize("case", ["sampled", "continuous and large"])
+def test_a_certificate_holds_its_network(tmp_path, case):
     path = tmp_path / "proof.json"
-    certificates.save(synth.verify(problem(**CASES["sampled"])), path)
+    certificates.save(synth.verify(problem(**CASES[case])), path)
     assert certificates.check(path).verdict == "proved"
     record = json.loads(path.read_text())
     record["problem"]["neural"]["c"] |= {"network": None, "file": "other.onnx"}
