@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from reach.expression import Expr, Real, exact, expression, name
 from reach.integration.integrate import integrate
 from reach.integration.settings import Settings
 from reach.model.ensemble import Ensemble
+from reach.model.modes import MODE
 from reach.model.prepared import Model
 from reach.search.pool import spread
 
@@ -95,6 +98,7 @@ class Flowpipe:
         }
         self._views: dict[Expr | None, tuple[Outputs, Sequence[Part]]] = {None: (outputs, parts)}
         self._found: dict[tuple, Interval] = {}
+        self.is_branch = False  # then it holds only some of the runs
 
     def __repr__(self) -> str:
         return f"<Flowpipe over [0, {float(self.reached):g}] in {len(self.parts)} cell(s)>"
@@ -121,6 +125,32 @@ class Flowpipe:
             self._found[key] = Interval(found.lo.min(0), found.hi.max(0))
         result = self._found[key][self._rows.get(root, -1)]
         return float(result.lo), float(result.hi)
+
+    def modes(self, start: Real | None = None, end: Real | None = None, state: str = MODE) -> list[str]:
+        """The modes in which runs may be at some time of a window, which is given as for `bounds`."""
+        if state not in self.ensemble.system.mode_states:
+            raise InputError("This system has no modes.")
+        names = self.ensemble.system.mode_states[state].names
+        lo, hi = self.bounds(name(state), start, end)
+
+        def is_excluded(i: int) -> bool:
+            is_between = lo <= i - 1 and i + 1 <= hi
+            return i < lo or i > hi or (is_between and self.bounds(abs(name(state) - i), start, end)[0] > 0)
+
+        return [mode for i, mode in enumerate(names) if not is_excluded(i)]
+
+    @cached_property
+    def branches(self) -> list[Flowpipe]:
+        """A flowpipe for each way in which the runs of each cell may switch. Every run stays within one."""
+        found = []
+        for part in self.parts:
+            # A box bounds all the ways at once.
+            for tube in part.tubes[0].branches:
+                branch, parts = copy.copy(self), [part._replace(tubes=[tube, *part.tubes[1:]])]
+                branch.parts, branch._views, branch._found = parts, {None: (self.outputs, parts)}, {}
+                branch.is_branch = True
+                found.append(branch)
+        return found
 
     def plot(
         self, quantity: Any, against: Any = None, ax: Axes | None = None, slices: int = 200, **style: Any

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from reach.expression import ONE, ZERO, Expr, name, number
 from reach.hybrid.regions import Region, region_of
-from reach.hybrid.surfaces import Roots, rate_of, reads, switches
+from reach.hybrid.surfaces import Roots, level_of, rate_of, reads, repeats_a_name, simplified, switches
 from reach.model.prepared import Model
 
 # Spare states: how far each run has to go to a surface, or the value of any expression, and its rate.
@@ -47,16 +47,20 @@ class Automaton:
         """Over 0 <= s <= 1, each run follows the field for the time GAP."""
         return _scaled(field, name(GAP))
 
-    def approaching(self, field: Roots, surface: Expr, carries_rate: bool) -> tuple[dict[str, Expr], Roots]:
+    def approaching(self, field: Roots, surface: Expr) -> tuple[dict[str, Expr], Roots]:
         """Assignments, and a field in which each run then reaches the surface at s = 1 (Hénon, On the
-        numerical computation of Poincaré maps, 1982). As a state, the rate has tighter bounds.
+        numerical computation of Poincaré maps, 1982).
         """
         rate = self.rate(surface, field)
-        if not carries_rate or self.is_rough(rate):
+        if self.is_rough(rate) or not repeats_a_name(rate):
             return {GAP: -surface}, _scaled(field, name(GAP) / rate)
-        return {GAP: -surface, RATE: rate}, _scaled(
-            (*field[:-1], self.rate(rate, field)), name(GAP) / name(RATE)
-        )
+        # Intervals would overestimate this rate, so it becomes a state, and stands in for itself.
+        level = level_of(surface)
+        if level and level[0][0][1] is ONE:
+            lead = self.states.index(level[0][0][0])
+            field = (*field[:lead], simplified(name(RATE) + field[lead] - rate), *field[lead + 1 :])
+        carried = (*field[:-1], self.rate(rate, field))
+        return {GAP: -surface, RATE: rate}, _scaled(carried, name(GAP) / name(RATE))
 
 
 @lru_cache(maxsize=256)

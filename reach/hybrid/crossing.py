@@ -63,9 +63,7 @@ def _approach(
         points = branch.points.assigned(automaton.gap, Interval.of(time), minus=automaton.time)
         field, towards = automaton.sweeping(field), 0
     else:
-        assignments, field = automaton.approaching(
-            field, watch.values[target], watch.is_dependent[target + 1]
-        )
+        assignments, field = automaton.approaching(field, watch.values[target])
         points, towards = mover.jumped(branch.points, assignments), flipped(start[target])
     method, history = mover.method(field, course.watch), branch.history
     signs, so_far, met = start, start, set[int]()
@@ -75,13 +73,22 @@ def _approach(
     while progress.position < 1:
         course.require_progress(method, progress, _SLOWEST, _USUAL)
         steps = course.steps(method, points, signs, stretch, progress, target != EXPIRY)
+        if (
+            towards
+            and not progress.position
+            and steps.passages
+            and steps.passages[0].signs[target + 1] != towards
+        ):
+            # The steps show that the rate is never 0. Time goes forward if it starts towards the target.
+            rate = mover.bounds(branch.points, watch.values[target + 1])
+            if signs_within(rate) != towards:
+                raise Stuck(Cause.UNDECIDED)
         for i, passage in enumerate(steps.passages):
             if not passage.possible:
                 return None, met
             so_far, signs = union([so_far, passage.signs]), passage.signs
-            # Hénon's field ends on the first zero, and goes forward in time only towards the surface.
-            recedes = target != EXPIRY and signs[target + 1] & start[target]
-            if passage.met is None or recedes or any(j >= 0 and so_far[j] not in STRICT for j in passage.met):
+            # Hénon's field ends on the first zero of a surface, which must then be the one that is met.
+            if passage.met is None or any(j >= 0 and so_far[j] not in STRICT for j in passage.met):
                 raise Stuck(Cause.UNDECIDED)
             if passage.met and time != course.expiry:
                 raise Stuck(Cause.UNDECIDED)

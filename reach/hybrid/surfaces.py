@@ -40,6 +40,14 @@ def reads(*roots: Expr) -> frozenset[str]:
     return frozenset(names(*roots))
 
 
+@remembered
+def repeats_a_name(value: Expr) -> bool:
+    def count(node: Expr, *counts: int) -> int:
+        return sum(counts) + (node.op == "name")
+
+    return evaluate([value], count)[0] > len(reads(value))
+
+
 def replaced(roots: Roots, values: Mapping[str, Expr]) -> Roots:
     used = tuple((key, values[key]) for key in reads(*roots) if key in values)
     return _replaced(roots, used) if used else roots

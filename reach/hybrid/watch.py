@@ -53,7 +53,7 @@ class Watch:
         self.guarded = sorted({self.places[part.surface] for part in regions.sides(invariant)})
         self.outputs = Outputs(automaton.model, self.values)
         self._surfaces = np.repeat(firsts[:-1], [len(chain) for chain in chains]).astype(int)
-        self.is_dependent = np.array(self.outputs.has_centred_parts, bool)
+        self._improvable = np.array(self.outputs.has_centred_parts, bool)
         self._passages: dict[tuple[Signs, Signs], Passage] = {}
 
     def bounds(self, curves: Stacks, end: float = 1.0, sharply: bool = False) -> Interval:
@@ -66,7 +66,7 @@ class Watch:
         found = self.outputs.bounds(None, slices, centred=False)
         # The mean value form is slow, and matters only near a surface.
         vanishes = ~((found.lo > 0) | (found.hi < 0))
-        if (sharply | vanishes & vanishes[self._surfaces])[self.is_dependent].any():
+        if (sharply | vanishes & vanishes[self._surfaces])[self._improvable].any():
             return self.outputs.bounds(None, slices)
         return found
 

@@ -10,7 +10,20 @@ import numpy as np
 
 from reach.arithmetic.interval import EVERYTHING, Interval
 from reach.expression import Expr, apply, walk
-from stlset.logic.formula import And, Formula, Implies, Not, Past, Predicate, Since, Temporal, Until
+from stlset.logic.formula import (
+    Always,
+    And,
+    Eventually,
+    Formula,
+    Implies,
+    Not,
+    Or,
+    Past,
+    Predicate,
+    Since,
+    Temporal,
+    Until,
+)
 from stlset.logic.semantics import span
 
 # A margin of exactly 0 is carried as +EDGE where the predicate holds and -EDGE where it fails. That is a
@@ -101,6 +114,14 @@ def has_choice(formula: Formula, sign: int) -> bool:
     signed = zip(formula.operands, operand_signs(formula), strict=True)
     own = len(formula.operands) > 1 and isinstance(formula, And) != (sign > 0)
     return own or any(has_choice(operand, sign * flip) for operand, flip in signed)
+
+
+def chooses_in_time(use: Use) -> bool:
+    """False for a part that is timeless, or that can only take the least of its operands' values."""
+    formula = use.formula
+    if timeless(formula) or isinstance(formula, Not):
+        return False
+    return not isinstance(formula, And | Always if use.sign > 0 else Or | Implies | Eventually)
 
 
 def settled(margin: Interval, strict: bool | None) -> Interval:

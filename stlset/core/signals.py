@@ -41,11 +41,27 @@ class Signals:
             [*tube.ticks * (self.unit // tube.unit), *(int(t * self.unit) for t in task.landmarks)]
         )
         self.work, self.beyond = 0.0, task.beyond(tube)
+        self._by_branch: dict[str, tuple[float, float]] = {}
         self._update(ticks, self._margins(ticks, np.arange(2 * len(ticks))))
 
     def bounds(self, requirement: str) -> tuple[float, float]:
         found = self.of(self.task.formulas[requirement])
-        return float(found.lo[0]), float(found.hi[0])
+        lo, hi = self._by_branch.get(requirement, (-math.inf, math.inf))
+        return max(lo, float(found.lo[0])), min(hi, float(found.hi[0]))
+
+    def separate(self, precision: float, enough: float, sides: tuple[int, ...]) -> None:
+        """Where runs have several fates, bound each fate's history alone, if that may raise a bound."""
+        pending = [key for key in self.task.has_choice_in_time if self.bounds(key)[0] <= enough]
+        if not pending or len(branches := self.tube.branches) < 2:
+            return
+        found = []
+        for branch in branches:
+            alone = Signals(self.task, branch, self.pieces)
+            alone.refine(precision, enough, sides)
+            found.append([alone.bounds(key) for key in self.task.formulas])
+            self.work += alone.work
+        for key, bounds in zip(self.task.formulas, zip(*found, strict=True), strict=True):
+            self._by_branch[key] = min(lo for lo, _ in bounds), max(hi for _, hi in bounds)
 
     def of(self, formula: Formula) -> Interval:
         return signal(formula, self._kind, self._seen)

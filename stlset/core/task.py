@@ -26,7 +26,7 @@ from reach.model.events import FOREVER
 from reach.model.prepared import Model
 from reach.model.system import Range
 from stlset.claim import Claim
-from stlset.core.leaves import Use, has_choice, timeless, uses, whole
+from stlset.core.leaves import Use, chooses_in_time, has_choice, timeless, uses, whole
 from stlset.core.signals import Signals
 from stlset.logic.formula import Formula, Predicate, Temporal
 from stlset.logic.semantics import duration, span
@@ -91,6 +91,9 @@ class Task:
             ]
             for key, found in self.uses.items()
         }
+        self.has_choice_in_time = [
+            key for key, found in self.uses.items() if any(map(chooses_in_time, found))
+        ]
         roots = self.roots = [whole(formula, sign) for formula, sign in self.expressions]
         # The states of an invariant set's axes are outputs too, to see whether a cell's runs end in it.
         invariant = claim.invariant if self.end >= FOREVER else None
@@ -152,9 +155,9 @@ class Task:
     def signals_on(self, tube: Tube, attempt: Attempt) -> Signals:
         """The same, from a tube of our channels."""
         signals = Signals(self, tube, attempt.pieces)
-        signals.refine(
-            attempt.precision, math.inf if attempt.enough is None else attempt.enough, _SIDES[attempt.side]
-        )
+        aim = attempt.precision, math.inf if attempt.enough is None else attempt.enough, _SIDES[attempt.side]
+        signals.refine(*aim)
+        signals.separate(*aim)
         return signals
 
     def alone(self, run: Run) -> tuple[Task, Cell]:

@@ -24,7 +24,7 @@ def read_flowpipe(case: Case, pipe: Flowpipe, precision: float) -> Settings | No
         same
         and task.claim.invariant is None
         and set(task.outputs.combinations) <= set(kept)
-        and not pipe.outputs.model.has_switches
+        and not (pipe.outputs.model.has_switches or pipe.is_branch)
     )
     if not (same and all(cut is None or cut[0] in task.ranges for cut in pipe.cuts)):
         return None

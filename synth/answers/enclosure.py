@@ -21,16 +21,7 @@ if TYPE_CHECKING:
 
 def possible_modes(pipe: Any, start: Any, end: Any, state: str = MODE) -> list[str]:
     """No run is in another mode at any time from `start` to `end`."""
-    names = pipe.ensemble.system.mode_states[state].names
-    if end < 0:
-        return list(names)
-    lo, hi = pipe.bounds(name(state), start, end)
-
-    def is_excluded(i: int) -> bool:
-        is_between = lo <= i - 1 and i + 1 <= hi
-        return i < lo or i > hi or (is_between and pipe.bounds(abs(name(state) - i), start, end)[0] > 0)
-
-    return [mode for i, mode in enumerate(names) if not is_excluded(i)]
+    return pipe.modes(start, end, state) if end >= 0 else list(pipe.ensemble.system.mode_states[state].names)
 
 
 @dataclass(frozen=True, repr=False)
