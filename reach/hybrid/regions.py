@@ -8,7 +8,21 @@ from typing import NamedTuple
 from reach.arithmetic.interval import enclosed
 from reach.expression import Expr
 from reach.expression.conditions import AllOf, Comparison, Condition, Junction
-from reach.hybrid.surfaces import ABOVE, ANY, ON, oriented, reads, remembered, signs_within, turned
+from reach.hybrid.surfaces import (
+    ABOVE,
+    ANY,
+    ON,
+    oriented,
+    reads,
+    remembered,
+    signs_within,
+    simplified,
+    terms_of,
+    turned,
+)
+from reach.model.linear import CONSTANT
+
+_MOST_KINKS = 4  # of one comparison, that are written out
 
 
 class Side(NamedTuple):
@@ -53,7 +67,19 @@ def region_of(condition: Condition) -> Region:
     if isinstance(condition, Junction):
         return group(isinstance(condition, AllOf), map(region_of, condition.parts))
     assert isinstance(condition, Comparison)
-    return side(condition.margin, ABOVE if condition.strict else ON | ABOVE)
+    return _above(condition.margin, ABOVE if condition.strict else ON | ABOVE, _MOST_KINKS)
+
+
+def _above(margin: Expr, signs: int, kinks: int) -> Region:
+    """A maximum is positive where some operand is, and those have smooth surfaces."""
+    for term, weight in terms_of(margin).items() if kinks else ():
+        if term != CONSTANT and term.op in ("abs", "min", "max") and weight.is_number:
+            operands = (term.args[0], -term.args[0]) if term.op == "abs" else term.args
+            parts = (simplified(margin - weight * term + weight * operand) for operand in operands)
+            return group(
+                (term.op == "min") == (weight.value > 0), (_above(p, signs, kinks - 1) for p in parts)
+            )
+    return side(margin, signs)
 
 
 def mapped(region: Region, change: Callable[[Side], Region]) -> Region:
