@@ -195,7 +195,7 @@ class _Integration:
         steps = self.settings.max_steps * (4 if done > 1 / 3 else 1) + 4 * len(self.times)
         share = max(self.work / self.settings.max_work, self.steps / steps)
         # Boxes speed up once they settle, so only the other methods' speed predicts the rest.
-        if share >= 1 or (share > max(0.05, 20 * done) and self.settings.method != "box"):
+        if share >= 1 or (share > max(0.05, 20 * done) and self.settings.method == "taylor"):
             return self._failure(Cause.OUT_OF_STEPS, f"{self.steps:,}")
         if self.enough and self.work >= self.next_look and self.listed is None:
             self.next_look = 4 * self.work
