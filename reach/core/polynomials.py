@@ -62,13 +62,13 @@ def finish(basis: Basis, models: Models, slot: int, k: int, degree: int, radius:
 
 
 @helper(inline=True)
-def _clear(basis: Basis, models: Models, slot: int, k: int, degree: int) -> None:
+def clear(basis: Basis, models: Models, slot: int, k: int, degree: int) -> None:
     for m in range(basis.starts[degree + 1]):
         models.mid[slot, k, m] = 0.0
 
 
 @helper(inline=True)
-def _add_multiple(
+def add_multiple(
     basis: Basis, models: Models, slot: int, k: int, source: int, j: int, degree: int, c: float, error: float
 ) -> float:
     """Add c times a model, cut at `degree`. Returns what that adds to the radius, if c is within `error`."""
@@ -79,7 +79,7 @@ def _add_multiple(
 
 
 @helper(inline=True)
-def _add_product(
+def add_product(
     basis: Basis,
     models: Models,
     slot: int,
@@ -115,7 +115,7 @@ def _add_product(
 
 
 @helper(inline=True)
-def _add_number(models: Models, slot: int, mid: float, radius: float) -> float:
+def add_number(models: Models, slot: int, mid: float, radius: float) -> float:
     """Add a ball to a model of order 0. Returns what that adds to its radius."""
     models.mid[slot, 0, 0] += mid
     return radius + abs(models.mid[slot, 0, 0]) * ROUNDING
@@ -134,16 +134,16 @@ def _compose(tape: Tape, basis: Basis, ranges: Ranges, models: Models, slot: int
     for m in range(len(basis.even)):
         models.mid[offset, 0, m] = models.mid[a, 0, m]
     finish(
-        basis, models, offset, 0, degree, padded(_add_number(models, offset, -centre, models.radius[a, 0]), 1)
+        basis, models, offset, 0, degree, padded(add_number(models, offset, -centre, models.radius[a, 0]), 1)
     )
     for i in range(degree, -1, -1):
         # This sum is still to be multiplied by i offsets, so degree - i is all that matters of it.
         target, radius = spare if i else slot, 0.0
-        _clear(basis, models, target, 0, degree)
+        clear(basis, models, target, 0, degree)
         if i < degree:
-            radius = _add_product(basis, models, target, 0, total, 0, offset, 0, degree - i, 1.0)
+            radius = add_product(basis, models, target, 0, total, 0, offset, 0, degree - i, 1.0)
         term, error = ball(ends_of(models.terms, i))
-        radius = padded(radius + _add_number(models, target, term, error), roundings)
+        radius = padded(radius + add_number(models, target, term, error), roundings)
         finish(basis, models, target, 0, degree - i, radius)
         total, spare = spare, total
     return radius + remainder
@@ -160,23 +160,23 @@ def evaluate_order(
     for slot in range(tape.variables, len(tape.kind)):
         kind, a, b = tape.kind[slot], signed(tape.first[slot]), signed(tape.second[slot])
         radius, roundings = 0.0, 2 * len(basis.even) + (k + 1) * (degree + 3) + 4
-        _clear(basis, models, slot, k, degree)
+        clear(basis, models, slot, k, degree)
         if kind == LINEAR:
             for term in range(tape.first[slot], tape.second[slot]):
                 source, c, error = signed(tape.term_slot[term]), tape.coefficient[term], tape.error[term]
-                radius += _add_multiple(basis, models, slot, k, source, k, degree, c, error)
+                radius += add_multiple(basis, models, slot, k, source, k, degree, c, error)
             if k == 0:
                 offset, (lo, hi) = tape.offset[slot], ends_of(tape.constant, slot)
-                radius += _add_number(models, slot, offset, most(hi - offset, offset - lo))
+                radius += add_number(models, slot, offset, most(hi - offset, offset - lo))
             roundings += 2 * (b - a)
         elif lines.active[slot]:
             slope = lines.slope[slot]
-            radius = _add_multiple(basis, models, slot, k, a, k, degree, slope, abs(slope) * ROUNDING)
-            radius += _add_number(models, slot, lines.offset[slot], 0.0) if k == 0 else 0.0
+            radius = add_multiple(basis, models, slot, k, a, k, degree, slope, abs(slope) * ROUNDING)
+            radius += add_number(models, slot, lines.offset[slot], 0.0) if k == 0 else 0.0
         elif k or kind in (MUL, SQUARE):
             for j in range(0 if kind in (MUL, SQUARE) else 1, k // 2 + 1 if kind == SQUARE else k + 1):
                 weight = 1.0 if kind == MUL else (2.0 - (2 * j == k)) if kind == SQUARE else j / k
-                radius += _add_product(basis, models, slot, k, a, j, b, k - j, degree, weight)
+                radius += add_product(basis, models, slot, k, a, j, b, k - j, degree, weight)
         else:
             radius = _compose(tape, basis, ranges, models, slot)
         radius = padded(radius, roundings)
@@ -184,7 +184,7 @@ def evaluate_order(
             # Over a wide range the plain interval can be the better model.
             mid, plain = ball(ends_of(ranges.ends, slot))
             if not (radius < plain and _size(models.mid, slot, 0, 0, len(basis.even)) < INFINITY):
-                _clear(basis, models, slot, 0, degree)
+                clear(basis, models, slot, 0, degree)
                 models.mid[slot, 0, 0], radius = mid, plain
         finish(basis, models, slot, k, degree, radius)
 
@@ -210,7 +210,7 @@ def expand_in_time(
         # x_(k+1) = step f_k/(k + 1). The factor has three roundings, and its product one.
         factor = step / (k + 1)
         for state in range(tape.variables):
-            _clear(basis, models, state, k + 1, basis.degree)
+            clear(basis, models, state, k + 1, basis.degree)
             rate = signed(tape.outputs[state])
-            radius = _add_multiple(basis, models, state, k + 1, rate, k, degree, factor, factor * roundoff(0))
+            radius = add_multiple(basis, models, state, k + 1, rate, k, degree, factor, factor * roundoff(0))
             finish(basis, models, state, k + 1, degree, padded(radius, len(basis.even) + 2))

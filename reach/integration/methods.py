@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -46,6 +47,14 @@ def _series_cost(tape: Tape, channels: int, variables: int, degree: int, order: 
     series = products * (2.5 * pairs + order**2 * (15 + tape.variables / 4))
     series += (len(tape.term_slot) + len(tape.kind)) * order * (15 + (size + tape.variables) / 5)
     return 1e-6 + 1e-9 * (series + order * size * (tape.variables + 3 * channels))
+
+
+def implicit_cost(tape: Tape, variables: int, degree: int, order: int) -> float:
+    """The work of one implicit step, fitted to timings."""
+    size, pairs = (math.comb(count + degree, degree) for count in (variables, 2 * variables))
+    states, nodes = tape.variables, int(tape.needed.sum())
+    series = nodes * order**2 * (100 + pairs) + len(tape.term_slot) * order * (50 + size)
+    return 1e-9 * (7e5 + series + states**2 * (600 + order**2 * size / 5 + (10 + variables) * states))
 
 
 def taylor_cost(outputs: Outputs, variables: int, settings: Settings) -> float:
@@ -317,7 +326,14 @@ def _first(segments: Stacks, count: int) -> Stacks:
     return segments if count == len(segments) else segments[:count].copy()
 
 
-METHODS: dict[str, type[TaylorMethod | BoxMethod]] = {
+def _implicit(model: Model, channels: Channels, cell: Cell, settings: Settings) -> TaylorMethod:
+    from reach.integration.implicit import ImplicitMethod  # SciPy takes long to import
+
+    return ImplicitMethod(model, channels, cell, settings)
+
+
+METHODS: dict[str, Callable[[Model, Channels, Cell, Settings], TaylorMethod | BoxMethod]] = {
+    "implicit": _implicit,
     "taylor": TaylorMethod,
     "linear": LinearMethod,
     "box": BoxMethod,

@@ -15,7 +15,7 @@ class Settings:
     Work is counted from the size and number of steps, in units of roughly a second.
     """
 
-    method: Literal["taylor", "linear", "box", "adjoint"] = "taylor"
+    method: Literal["taylor", "implicit", "linear", "box", "adjoint"] = "taylor"
     degree: int = 1
     order: int = 7
     tolerance: float = 1e-9
@@ -28,10 +28,10 @@ class Settings:
     def __post_init__(self) -> None:
         counts = [(self.degree, 1, MAX_DEGREE), (self.order, 2, 30)]
         counts += [(self.segments, 1, 10**8), (self.rough_segments, 1, 10**8), (self.max_steps, 1, 10**8)]
-        known = self.method in ("taylor", "linear", "box", "adjoint")
+        known = self.method in ("taylor", "implicit", "linear", "box", "adjoint")
         known = known and isinstance(self.tolerance, float) and 0 < self.tolerance < 1
         known = known and (
-            self.clocks is False or (self.clocks is True and self.method in ("taylor", "linear"))
+            self.clocks is False or (self.clocks is True and self.method in ("taylor", "implicit", "linear"))
         )
         if not (known and all(type(n) is int and least <= n <= most for n, least, most in counts)):
             raise InputError(f"These are not valid settings: {self}.")

@@ -25,6 +25,7 @@ class Subject:
     root: Node
     owner: Any = None
     sets: Settings | None = None  # what worked best on the first cell, with the degree that has paid since
+    spent: float = 0.0  # on all its trials
     spent_at_degree: float = 0.0  # on cells that a higher degree would have helped
     clocks: ClockTrials = field(default_factory=ClockTrials)
     credit: dict[bool, int] = field(default_factory=lambda: {True: CREDIT, False: CREDIT})  # by box or not

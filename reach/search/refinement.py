@@ -38,6 +38,7 @@ _SETS_EVERY = 5  # halvings, while boxes pay and sets do not
 _REFINE_COARSE_EVERY, _REFINE_SMOOTH_EVERY = 4, 8  # halvings between two tries of shorter steps
 # The degree rises once curvature has cost this many trials: soon while steps are cheap, and then rarely.
 _TRIALS_AT_CHEAP_DEGREE, _TRIALS_AT_DEAR_DEGREE, _DEAR_STEP = 0.9, 24, 4e-5
+_LINEAR_WORK, _BRIEF_WORK = 0.25, 0.5  # that other methods may take before implicit steps get a turn
 _GAIN_OF_A_CUT, _MOST_IDLE_CUTS = 0.02, 3
 _WHOLE_CELL_STEP = 2e-4  # the work of a step up to which a higher degree is tried before the first cut
 _GAIN_WHEN_NEAR, _GAIN_WHEN_FAR, _GAIN_OF_REFINING = 0.05, 0.5, 0.2  # shares of the way to the target
@@ -154,7 +155,7 @@ class Refinement(ABC, Generic[T]):
         """Work on the piece itself and return it, or return its parts."""
         before = piece.score
         self.rescore(piece)  # a cell around it may have gained since it was chosen
-        if piece.score > before or self._try_clocks(piece):
+        if piece.score > before or self._try_implicit(piece) or self._try_clocks(piece):
             return [piece]
         best, cut = self.best(piece), self._cut(piece)
         may_refine = best is not None and piece.level < MOST_LEVELS and not piece.refined
@@ -317,19 +318,66 @@ class Refinement(ABC, Generic[T]):
             tube = integrate(subject.outputs, centre, first, subject.end, self.deadline)
             central = tube.failure, tube.reached, tube.work
             self.work += tube.work
-        stiff, dense = strategy.ran_out(central[0]), len(model.states) <= strategy.MOST_DENSE_STATES
-        options = [strategy.LINEAR] * (dense and (stiff or model.disturbed))
-        options += [patient] * (
-            not (stiff and dense) or central[2] * subject.end < patient.max_work * central[1]
-        )
+        stiff, states = strategy.ran_out(central[0]), len(model.states)
+        implicit = stiff and states <= strategy.MOST_IMPLICIT_STATES
+        options = []
+        if model.disturbed and states <= strategy.MOST_DENSE_STATES:
+            options.append(strategy.LINEAR)
+        elif stiff and states <= strategy.FEW_STATES:
+            options.append(replace(strategy.LINEAR, max_work=_LINEAR_WORK))
+        # A system that is only a little stiff is quickest by Taylor steps.
+        expected = central[2] * float(subject.end) / float(central[1]) if central[1] else math.inf
+        if not implicit or expected < _BRIEF_WORK:
+            options.append(patient)
+        options += [strategy.first_implicit(model)] * implicit
         promise = {}
-        for settings in options:
+        while options:
+            settings = options.pop(0)
             known = settings is patient and not strategy.ran_out(failed.failure)
             (trial,) = [failed] if known else self._try([(piece, settings)])
-            promise[settings] = strategy.promise(trial, subject.end)
+            promise[settings] = strategy.promise(trial, subject.end, len(piece.node.cell))
             if piece.score > 0:
                 return settings
+            if (
+                settings.method == "implicit"
+                and patient not in promise
+                and expected < min(trial.work * 5, 20)
+            ):
+                options.append(patient)
         return max(promise, key=promise.__getitem__)
+
+    def _try_implicit(self, piece: Piece) -> bool:
+        """Implicit steps are dear, but keep errors far smaller. They get a turn on the whole cell once others
+        have cost as much, and are sharpened there before any cut.
+        """
+        subject, model = piece.subject, piece.subject.outputs.model
+        if piece.score > 0 or self.ceiling < 0 or not (subject.sets and strategy.suits_implicit(model)):
+            return False
+        earlier = [trial for trial in subject.root.evidence if trial.settings.method == "implicit"]
+        settings = (
+            strategy.sharper_implicit(model, earlier[-1].settings)
+            if earlier
+            else strategy.first_implicit(model)
+        )
+        if not settings or (
+            earlier and (earlier[-1].settings.clocks or strategy.ran_out(earlier[-1].failure))
+        ):
+            return False
+        patience = 0.0 if subject.sets.method == "implicit" else 2 ** -min(len(piece.node.cell), 8) * 16
+        if subject.spent <= patience * strategy.implicit_work(model, settings):
+            return False
+        whole = piece if piece.node is subject.root else Piece(subject, subject.root)
+        self.rescore(whole)
+        before = self.best(whole, box=False)
+        (after,) = self._try([(whole, replace(settings, max_work=min(settings.max_work, 5 + subject.spent)))])
+        if before and strategy.is_worth_more(
+            after, before, len(piece.node.cell), self.best(whole, box=False) is after
+        ):
+            subject.sets = settings
+            for each in (piece, *self.pieces):
+                each.sets = settings if each.subject is subject and each.sets else each.sets
+        self.reorder()
+        return True
 
     def _try(self, wanted: Sequence[tuple[Piece, Settings | None]]) -> list[T]:
         left = max(_LEAST_WORK, self.limit - self.work)
@@ -340,7 +388,7 @@ class Refinement(ABC, Generic[T]):
             before, credit, by_box = piece.score, piece.subject.credit, settings.method == "box"
             self.rescore(piece)
             credit[by_box] = CREDIT if self._paid(before, piece.score) else credit[by_box] - 1
-            self.work += trial.work
+            self.work, piece.subject.spent = self.work + trial.work, piece.subject.spent + trial.work
             if not by_box:
                 piece.subject.clocks.note(trial)
         return trials

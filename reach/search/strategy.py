@@ -13,6 +13,7 @@ from reach.core.outputs import Outputs
 from reach.core.status import Cause, Failure
 from reach.expression import names
 from reach.expression.layers import networks
+from reach.integration.methods import implicit_cost
 from reach.integration.settings import Settings
 from reach.model.prepared import MAX_STATES, Model
 from reach.model.relaxation import relaxation
@@ -27,6 +28,12 @@ _FIRST_CLOCKS = 0.25  # the work that failures cost before own clocks are tried
 _THINNEST = 2.0**-40  # of a range, below which it is not cut
 ONE_RUN = Settings(order=12, tolerance=1e-10, max_steps=_FIRST_STEPS)
 LINEAR = Settings("linear", tolerance=1e-6, rough_segments=1024)
+IMPLICIT = Settings("implicit", order=3, tolerance=1e-5)
+FEW_STATES, MOST_IMPLICIT_STATES = (
+    8,
+    250,
+)  # up to the first, linearised steps are far cheaper than implicit ones
+_FIRST_IMPLICIT_TERMS, _MOST_IMPLICIT_TERMS = 250, 2500  # of a polynomial
 ADJOINT = Settings("adjoint", tolerance=0.012, rough_segments=512)
 _FEWEST_ADJOINT_STATES = 16
 BOX = Settings("box", tolerance=2e-3, segments=256, max_work=0.5)
@@ -88,6 +95,10 @@ def suits_boxes(model: Model) -> bool:
     )
 
 
+def suits_implicit(model: Model) -> bool:
+    return len(model.states) <= MOST_IMPLICIT_STATES and not (model.samples_networks or is_linear(model))
+
+
 def suits_clocks(model: Model) -> bool:
     return not (model.is_hybrid or network_weights(model))
 
@@ -119,6 +130,33 @@ def first_taylor(model: Model) -> Settings:
     return Settings(degree=degree, tolerance=1e-6 if coarse else Settings.tolerance, max_steps=_FIRST_STEPS)
 
 
+def first_implicit(model: Model) -> Settings:
+    variables = len(model.ensemble.ranges)
+    if not variables:
+        return replace(IMPLICIT, order=4, tolerance=1e-6)
+    degrees = [d for d in (2, 3) if math.comb(variables + d, d) <= _FIRST_IMPLICIT_TERMS / (d - 1) ** 2]
+    return replace(IMPLICIT, degree=1 if is_linear(model) else max(degrees, default=1))
+
+
+def sharper_implicit(model: Model, settings: Settings) -> Settings | None:
+    """Implicit steps cost much the same whatever their degree, so that rises before a cell is cut."""
+    if settings.method != "implicit" or settings.order > IMPLICIT.order + 1:
+        return None
+    variables, degree = len(model.ensemble.ranges), settings.degree + 1
+    useful = (
+        variables and not is_linear(model) and math.comb(variables + degree, degree) <= _MOST_IMPLICIT_TERMS
+    )
+    if not useful and settings.order > IMPLICIT.order:
+        return None
+    tolerance = max(settings.tolerance / 100, 1e-15)
+    return replace(settings, degree=degree - (not useful), order=settings.order + 1, tolerance=tolerance)
+
+
+def implicit_work(model: Model, settings: Settings) -> float:
+    """Of a typical trial."""
+    return 200 * implicit_cost(model.flow.tape, len(model.ensemble.ranges), settings.degree, settings.order)
+
+
 def higher_degree(model: Model, settings: Settings) -> Settings | None:
     variables, degree = len(model.ensemble.ranges), settings.degree + 1
     affordable = degree <= _HIGHEST_DEGREE and _product_size(variables, degree) <= _LARGEST_PRODUCT
@@ -130,7 +168,7 @@ def higher_degree(model: Model, settings: Settings) -> Settings | None:
 
 def finer(settings: Settings) -> Settings:
     """Shorter steps."""
-    gain = {"box": 4, "adjoint": 16, "linear": 30, "taylor": 100}[settings.method]
+    gain = {"box": 4, "adjoint": 16, "linear": 30, "implicit": 30, "taylor": 100}[settings.method]
     tolerance = max(settings.tolerance / gain, 1e-15)
     return replace(
         settings,
@@ -178,9 +216,16 @@ def ran_out(failure: Failure | None) -> bool:
     return failure is not None and failure.cause is Cause.OUT_OF_STEPS
 
 
-def promise(trial: Trial, end: Fraction) -> float:
-    """How good a method looks: getting far counts for more than speed."""
-    return (float(trial.reached) / float(end or 1)) ** 3 / (trial.work + 0.01)
+def promise(trial: Trial, end: Fraction, variables: int) -> float:
+    """How good a method looks. Getting far counts for more than speed, above all where cuts help little."""
+    return (float(trial.reached) / float(end or 1)) ** max(3, variables) / (trial.work + 0.01)
+
+
+def is_worth_more(new: Trial, old: Trial, variables: int, is_tighter: bool) -> bool:
+    """Whether dearer settings should replace the old ones. Halving every range costs 2^variables."""
+    if new.failure:
+        is_tighter = bool(old.failure) and new.reached > 1.1 * old.reached
+    return is_tighter and new.work < 2 ** min(variables, 10) * old.work
 
 
 def relative(sizes: Array) -> Array:

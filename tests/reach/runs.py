@@ -13,6 +13,8 @@ COARSE = Settings(degree=2, order=2, tolerance=0.01, segments=2, rough_segments=
 FINE = Settings(degree=4)
 LINEAR = Settings("linear", tolerance=1e-5)
 COARSE_LINEAR = Settings("linear", tolerance=0.1, segments=2, rough_segments=4)
+IMPLICIT = Settings("implicit", degree=2, order=3, tolerance=1e-5, rough_segments=64)
+COARSE_IMPLICIT = Settings("implicit", order=2, tolerance=0.1, segments=2, rough_segments=4)
 BOX = Settings("box", tolerance=2e-3, segments=256)
 COARSE_BOX = Settings("box", tolerance=0.5, segments=1)
 
