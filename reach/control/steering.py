@@ -32,7 +32,7 @@ class Steering:
         features = dict.fromkeys(relative, True) | dict.fromkeys(absolute, False)
         self.relative, self.peak = np.array([*features.values()], bool), np.zeros(len(features))
         self._rates, self._features = evaluator(rates), evaluator(features)
-        self._fixed = {key: float(x.middle) for key, x in model.ensemble.system.disturbances.items()}
+        self._fixed = {key: float(x.middle) for key, x in model.signals.items()}
 
     @quietly
     def phase(self, centre: Array, extent: Array) -> tuple[Array, float]:

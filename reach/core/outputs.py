@@ -37,7 +37,7 @@ class Outputs:
         self._channels: dict[tuple, Expr] = {}
         self._pinned: dict[Expr, tuple[Expr, Fraction]] = {}
         self._states = set(model.states)
-        forms = linearise(model.written_out(expressions), self._variable, self._nonlinear)
+        forms = linearise(model.smoothed(expressions), self._variable, self._nonlinear)
         self.roots = [self._expression(form) for form in forms]
 
         weights = [dict(channel) for channel in self._channels]
@@ -55,7 +55,7 @@ class Outputs:
         self.conserved = np.array([model.conserves(form) for form in weights], dtype=bool)
         limits = {name(key): value for key, value in model.limits.items()}
         self._limits = Interval.stack(enclose((_sum(form, name) for form in weights), limits))
-        self._disturbances = {name(key): model.limits[key] for key in model.ensemble.system.disturbances}
+        self._disturbances = {name(key): model.limits[key] for key in model.signals}
         self._gradients = {
             node: {key: derivative([node], {key: ONE})[0] for key in names(node)}
             for node in self._dependent()

@@ -23,7 +23,7 @@ class Automaton:
         self.states, self.field = tuple(self.model.states), tuple(self.model.dynamics.values())
         self.time, self.gap = self.states.index("t"), self.states.index(GAP)
         self.transitions, self.resets = equations.transitions, model.events
-        self.disturbances = frozenset(model.ensemble.system.disturbances)
+        self.disturbances = frozenset(model.signals)
         self.counts = {key: equations.start[key] for key in equations.discrete if key in model.position}
         self.guards: dict[int, Region] = {
             i: region_of(jump.condition.rewritten(model.written_out))

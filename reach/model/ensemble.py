@@ -164,13 +164,20 @@ class Ensemble:
 
     def single(self, run: Run) -> Ensemble:
         """The ensemble of that run alone. It must be one of ours."""
-        self.require_own(run)
-        old = self.system
-        inputs = old.inputs | {key: run.disturbances[key] for key in old.disturbances}
-        system = old.replaced(disturbances={}, inputs=inputs)
+        system = self._driven_system(run)
         initial = {key: run.values[key] if key in self.ranges else v for key, v in self.initial.items()}
         constants = self.fixed | {key: number(run.values[key]) for key in self.uncertain}
         return Ensemble(system, initial, constants, self.start)
+
+    def driven(self, run: Run) -> Ensemble:
+        """The runs that have that run's disturbances. It must be one of ours."""
+        constants = self.fixed | self.uncertain
+        return Ensemble(self._driven_system(run), self.initial, constants, self.start, self.assume)
+
+    def _driven_system(self, run: Run) -> System:
+        self.require_own(run)
+        signals = {key: run.disturbances[key] for key in self.system.disturbances}
+        return self.system.replaced(disturbances={}, inputs=self.system.inputs | signals)
 
     def influencing(self, roots: Iterable[Expr]) -> Ensemble:
         """The part that can affect these written-out expressions, through dynamics, events or starts.

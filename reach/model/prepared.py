@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
 from functools import cached_property
@@ -24,6 +25,7 @@ from reach.expression import (
     walk,
 )
 from reach.expression.functions import PARTIAL, SWITCHES
+from reach.expression.poles import TAIL, coth_with_tail, without_poles
 from reach.model import conservation, signs
 from reach.model.ensemble import Ensemble
 from reach.model.linear import CONSTANT, Form, linearise, scaled, summed
@@ -34,7 +36,8 @@ from reach.model.tape import Program, lower
 T = TypeVar("T")
 MAX_STATES = 1000
 LAG, SKEW = "(lag)", "(skew)"  # the states of a run's own clock
-_SHIFT = Fraction(1, 10**9)
+_SHIFT, _ROOT_SHIFT, _HALF = Fraction(1, 10**9), Fraction(1, 2**200), Fraction(1, 2)
+_naming = threading.Lock()
 
 
 class Model:
@@ -57,9 +60,12 @@ class Model:
         self.limits = signs.invariant(ensemble)
         self._known_limits = {name(key): value for key, value in self.limits.items()}
         self.still = self._still_states()
+        # The disturbances, and the other signals of which only a range is known.
+        self.signals = dict(ensemble.system.disturbances)
+        self._tails: dict[Expr, Expr] = {}
 
         moving = {key: value for key, value in dynamics.items() if key not in self.still}
-        self.dynamics = dict(zip(moving, self.written_out(moving.values()), strict=True))
+        self.dynamics = dict(zip(moving, self.smoothed(moving.values()), strict=True))
         self.dynamics |= dict.fromkeys(ensemble.uncertain, ZERO)
         self.events = [
             {key: self.written_out([value])[0] for key, value in event.set.items() if key not in self.still}
@@ -90,6 +96,18 @@ class Model:
     def written_out(self, roots: Iterable[Expr]) -> list[Expr]:
         return substitute(roots, self.still)
 
+    def smoothed(self, roots: Iterable[Expr]) -> list[Expr]:
+        """Written out, and without removable poles. Each of those reads a new one of the `signals`."""
+
+        def coth(argument: Expr) -> Expr:
+            with _naming:
+                tail = self._tails.setdefault(argument, name(f"~tail {len(self._tails)}"))
+            self.signals[tail.value] = Range(Fraction(0), TAIL)
+            self.limits[tail.value] = self._known_limits[tail] = Interval.of(0, TAIL)
+            return coth_with_tail(argument, tail)
+
+        return without_poles(self.written_out(roots), coth)
+
     @cached_property
     def flow(self) -> Program:
         return self._lowered(list(self.dynamics.values()))
@@ -97,8 +115,23 @@ class Model:
     @cached_property
     def faces(self) -> Program:
         """Each derivative, then its slope in its own state."""
-        slopes = [derivative([value], {key: ONE})[0] for key, value in self.dynamics.items()]
-        return self._lowered([*self.dynamics.values(), *slopes], slopes=False)
+        offsets: dict[str, Range] = {}
+
+        def visit(node: Expr, *args: Expr) -> Expr:
+            power = _HALF if node.op == "sqrt" else node.args[1].value if node.op == "pow" else None
+            if isinstance(power, Fraction) and 0 < power < 1 and self._least(node.args[0]) == 0:
+                # A root has no finite slope at 0, but 0 <= (x + e)^p - x^p <= e^p.
+                most = (Interval.of(_ROOT_SHIFT) ** Interval.of(power)).hi
+                offsets[key := f"~root {len(offsets)}"] = Range(Fraction(0), Fraction(float(most)))
+                return apply(node.op, args[0] + _ROOT_SHIFT, *args[1:]) - name(key)
+            return apply(node.op, *args) if args else node
+
+        rates = evaluate(self.dynamics.values(), visit)
+        slopes = [derivative([value], {key: ONE})[0] for key, value in zip(self.dynamics, rates, strict=True)]
+        return self._lowered([*rates, *slopes], slopes=False, signals=offsets)
+
+    def _least(self, value: Expr) -> float:
+        return enclose([value], self._known_limits)[0].lo
 
     @cached_property
     def with_clocks(self) -> Model:
@@ -173,12 +206,14 @@ class Model:
             rate = summed(rate, scaled(self.flow.forms[self.states.index(key)], weight))
         return all(value is ZERO for value in rate.values())
 
-    def _lowered(self, roots: Sequence[Expr], slopes: bool = True) -> Program:
+    def _lowered(
+        self, roots: Sequence[Expr], slopes: bool = True, signals: dict[str, Range] | None = None
+    ) -> Program:
         def nonnegative(base: Expr) -> bool:
             spans = {name(key): Interval.of(*span) for key, span in noise.items()}
             return bool(enclose([base], spans | self._known_limits)[0].lo >= 0)
 
-        noise = self.ensemble.system.disturbances | self._signals
+        noise = self.signals | self._signals | (signals or {})
 
         def visit(node: Expr, *args: Expr) -> Expr:
             if node.op == "pow" and names(node.args[1]) and self._starts_at_zero(node.args[0]):

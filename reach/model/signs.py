@@ -3,6 +3,7 @@
 A set of claims x_i >= 0 (or <= 0) holds for all time if it holds at the start, survives every jump, and f_i
 does not point outwards on the face x_i = 0 while the other claims hold. That needs f to be Lipschitz in the
 claimed states, or undefined beyond zero: x' = sqrt(x) leaves 0 upwards, and x' = -sqrt(abs(x)) downwards.
+A steep function of max(x, 0) will do too, since it is constant beyond zero.
 """
 
 import math
@@ -12,9 +13,12 @@ import numpy as np
 
 from reach.arithmetic.interval import Interval, enclose, enclose_node
 from reach.arithmetic.rounding import TINY
-from reach.expression import ONE, Expr, evaluate, name, names, walk
+from reach.expression import ONE, ZERO, Expr, evaluate, name, names, walk
 from reach.expression.functions import SWITCHES
+from reach.expression.poles import without_poles
 from reach.model.ensemble import Ensemble
+
+_SHARE = "~share"
 
 
 def invariant(ensemble: Ensemble) -> dict[str, Interval]:
@@ -24,6 +28,9 @@ def invariant(ensemble: Ensemble) -> dict[str, Interval]:
     fixed = {
         key: Interval.of(*span) for key, span in (ensemble.uncertain | ensemble.system.disturbances).items()
     }
+    # The function that removes a pole lies between 1 and 1 + |v|.
+    smooth = without_poles(dynamics.values(), lambda v: 1 + name(_SHARE) * abs(v))
+    dynamics, fixed[_SHARE] = dict(zip(dynamics, smooth, strict=True)), Interval.of(0, 1)
     fixed["t"] = Interval(Interval.of(ensemble.start).lo, np.float64(math.inf))
     starts = enclose(start.values(), {name(key): Interval.of(*span) for key, span in ensemble.ranges.items()})
     states = list(start)
@@ -88,8 +95,13 @@ def _steep_bases(roots: list[Expr], known: Mapping[Expr, Interval]) -> list[Expr
 
 
 def _only_state(base: Expr, known: Mapping[Expr, Interval]) -> str | None:
-    """The name of which `base` is a positive multiple, if any."""
-    while base.op in ("mul", "div"):
+    """The name of which `base` is a positive multiple, if any. It may be cut off at 0."""
+    while base.op in ("mul", "div", "max"):
+        if base.op == "max":
+            if ZERO not in base.args:
+                return None
+            base = base.args[base.args[0] is ZERO]
+            continue
         first, second = (value.lo > 0 for value in enclose(base.args, known))
         if not second and not (first and base.op == "mul"):
             return None

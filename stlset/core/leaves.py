@@ -82,12 +82,8 @@ def whole(formula: Formula, sign: int) -> Expr:
     straddles the operands.
     """
     if isinstance(formula, Predicate):
-        small, large = formula.small, formula.large
-        if any(node.op in ("min", "max") for node in walk([small, large])):
-            if large.is_number:
-                return _through_clamps(small, -sign, sign * large.value)
-            if small.is_number:
-                return _through_clamps(large, sign, -sign * small.value)
+        if any(node.op in ("min", "max") for node in walk([formula.small, formula.large])):
+            return clamps_outside(formula, sign)
         return formula.margin if sign > 0 else -formula.margin
     parts = [whole(f, sign * flip) for f, flip in zip(formula.operands, operand_signs(formula), strict=True)]
     if isinstance(formula, And) == (sign > 0):
@@ -96,6 +92,16 @@ def whole(formula: Formula, sign: int) -> Expr:
     for (a, b), quarters in itertools.product(itertools.combinations(plain, 2), (1, 2, 3)):
         parts.append(Fraction(quarters, 4) * a + Fraction(4 - quarters, 4) * b)
     return reduce(lambda a, b: apply("max", a, b), parts)
+
+
+def clamps_outside(predicate: Predicate, sign: int) -> Expr:
+    """`sign` times the margin. If one side is a number, it is moved inside the other's min, max and abs."""
+    small, large = predicate.small, predicate.large
+    if large.is_number:
+        return _through_clamps(small, -sign, sign * large.value)
+    if small.is_number:
+        return _through_clamps(large, sign, -sign * small.value)
+    return predicate.margin if sign > 0 else -predicate.margin
 
 
 def _through_clamps(value: Expr, sign: int, offset: Fraction, depth: int = 6) -> Expr:

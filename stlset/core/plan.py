@@ -255,6 +255,13 @@ def failing_cell(task: Task, box: Cell, run: Run) -> Cell:
     return {key: box[key] if key in box else Range(run.values[key], run.values[key]) for key in task.ranges}
 
 
+def under_signals(task: Task, run: Run) -> Task:
+    """The task in which each disturbance is the run's own signal, and the ranges remain."""
+    if not task.claim.ensemble.system.disturbances:
+        return task
+    return Task(replace(task.full, ensemble=task.full.ensemble.driven(run)))
+
+
 def conclude_infeasible(leaves: Sequence[tuple[Cell, Task, Run, Evidence]]) -> Outcome:
     """Each leaf's evidence is of a run, with the parameters anywhere in that leaf's box."""
     worst: dict[str, float] = {}
@@ -282,12 +289,16 @@ def repeat_infeasible(
     deadline: Deadline | None,
 ) -> Outcome:
     tasks, leaves, jobs = dict(enumerate(parameter_tasks(claims, parameters))), [], []
+    driven: dict[tuple, Task] = {}
     with _reading():
         for node, data in _tree(parameters, plan["boxes"]):
             if not node.parts:
                 task = tasks[data["claim"]]
                 leaves.append((node.cell, task, run := _run(task, data)))
-                jobs.append((task, failing_cell(task, node.cell, run), *_leaf(task, data), deadline))
+                key = task, *run.disturbances.items()
+                if key not in driven:
+                    driven[key] = under_signals(task, run)
+                jobs.append((driven[key], failing_cell(task, node.cell, run), *_leaf(task, data), deadline))
     return conclude_infeasible(
         [(*leaf, found) for leaf, found in zip(leaves, spread(evidence, jobs), strict=True)]
     )

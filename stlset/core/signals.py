@@ -162,8 +162,9 @@ class Signals:
         return Interval(*ends)
 
     def _update(self, ticks: Array, margins: Interval) -> None:
-        self.grid, self.margins = Grid(ticks, self.unit, self.task.claim.horizon), margins
-        self._kind = Enclosed(self.grid, self._leaves(margins))
+        self.grid = Grid(ticks, self.unit, self.task.claim.horizon)
+        self.margins = self.task.exact.sharpened(self.grid, margins)
+        self._kind = Enclosed(self.grid, self._leaves(self.margins))
         self._seen: dict[Formula, Interval] = {}
 
     def _leaves(self, margins: Interval) -> dict[Formula, Interval]:

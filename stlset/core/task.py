@@ -26,6 +26,7 @@ from reach.model.events import FOREVER
 from reach.model.prepared import Model
 from reach.model.system import Range
 from stlset.claim import Claim
+from stlset.core.exact_margins import ExactMargins
 from stlset.core.leaves import Use, chooses_in_time, has_choice, timeless, uses, whole
 from stlset.core.signals import Signals
 from stlset.logic.formula import Formula, Predicate, Temporal
@@ -105,8 +106,12 @@ class Task:
             raise InputError("The plan's invariant set does not have the model's states.")
         roots = [*roots, *map(name, invariant.axes if invariant else ())]
         self.model = Model(self.claim.ensemble, roots)
+        predicates = [reading for found in self.readings.values() for reading in found]
+        self.exact = ExactMargins(self.model, self.roots, predicates, self.end, claim.hold)
+        self.landmarks |= self.exact.times
+        roots = [*self.exact.roots, *roots[len(self.roots) :]]
         self.outputs = Outputs(self.model, roots, horizon if claim.hold else None)
-        self.standing = self.outputs.standing(self.end)[: len(self.roots)]
+        self.standing = self.outputs.standing(self.end)[: len(self.exact.roots)]
         self.end = invariant.start if invariant else self.end
         if invariant and invariant.boxes and tail is None:
             tail = PeriodMap(self.claim.ensemble, self.roots, self.model.limits, invariant).bounds()
@@ -120,9 +125,11 @@ class Task:
         """Bounds on each expression at the times that the tube does not cover."""
         if self.tail is None or self.claim.invariant is None or tube.failure:
             return self.standing
-        final = over_window(self.outputs, [tube], self.end, self.end, False)[len(self.roots) :]
+        final = over_window(self.outputs, [tube], self.end, self.end, False)[len(self.exact.roots) :]
         inside = self.claim.invariant.holds(final) and not self.tail.undefined.any()
-        return self.tail.meet(self.standing) if inside else self.standing
+        further = self.standing[len(self.roots) :]
+        tail = Interval(np.append(self.tail.lo, further.lo), np.append(self.tail.hi, further.hi))
+        return tail.meet(self.standing) if inside else self.standing
 
     @property
     def left_out(self) -> list[str]:

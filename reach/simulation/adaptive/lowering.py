@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from reach.expression import ONE, ZERO, Expr, derivative, evaluate, name, names, number
+from reach.expression.poles import without_poles
 from reach.model.ensemble import Ensemble
 from reach.model.events import Transition
 from reach.simulation.adaptive import explicit, layout
@@ -39,7 +40,7 @@ class Program:
         events = [jump for jump in self.transitions if jump.event is not None]
 
         surfaces = Surfaces([*self.moving, "t"])
-        rates = surfaces.held((equations.dynamics[key] for key in self.moving), switches=True)
+        rates = surfaces.held(without_poles(equations.dynamics[key] for key in self.moving), switches=True)
         conditions = [surfaces.truth(jump.condition) if jump.condition else ONE for jump in events]
         priorities = surfaces.held((jump.priority or _LOWEST for jump in events), add=False)
         margins = [surface.margin for surface in surfaces.found]
@@ -60,7 +61,11 @@ class Program:
         sizes = np.cumsum([len(self.states), *map(len, blocks.values())]).tolist()
         fields = dict(zip([*blocks, "variables"], sizes, strict=True))
         segments = {"field": assembler.segment(rates, range(fields["rates"], fields["disturbances"]))}
-        results = {"margins": margins, "slopes": slopes, "outputs": surfaces.held(outputs, add=False)}
+        results = {
+            "margins": margins,
+            "slopes": slopes,
+            "outputs": surfaces.held(without_poles(outputs), add=False),
+        }
         for key, roots in (results | {"conditions": [*conditions, *priorities]}).items():
             slots = assembler.reserve(len(roots))
             fields[key], segments[key] = slots.start, assembler.segment(roots, slots)

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from reach.expression import TIME, Expr, evaluate, name, walk
 from reach.expression.layers import networks
+from reach.expression.poles import without_poles
 from reach.expression.tree import rebuilt
 from reach.model.ensemble import Ensemble
 from reach.simulation.differentiable.sparse import Sparsity
@@ -53,8 +54,8 @@ class Model:
         self._moving = [*map(name, self.states), TIME, *drivers]
         events = [jump for jump in ensemble.equations.transitions if jump.event is not None]
         jumps = [[event.set.get(key, name(key)) for key in self.states] for event in events]
-        rates = evaluate(with_signs(system.dynamics.values()), rebuilt, held)
-        groups = [rates, self.outputs, *jumps]
+        rates = evaluate(with_signs(without_poles(system.dynamics.values())), rebuilt, held)
+        groups = [rates, without_poles(self.outputs), *jumps]
         self._constants = _constant_parts([root for group in groups for root in group], set(self._moving))
         parts = [*self._moving, *self._constants]
         self.rate, self.observe, *self._jumps = (
