@@ -26,7 +26,7 @@ MOST_BOX_STATES, MOST_DENSE_STATES = 300, 100
 _FIRST_STEPS = 4000  # beyond which a system may be stiff
 _FIRST_CLOCKS = 0.25  # the work that failures cost before own clocks are tried
 _THINNEST = 2.0**-40  # of a range, below which it is not cut
-ONE_RUN = Settings(order=12, tolerance=1e-10, max_steps=_FIRST_STEPS)
+ONE_RUN = Settings(order=16, tolerance=1e-10, max_steps=_FIRST_STEPS)
 LINEAR = Settings("linear", tolerance=1e-6, rough_segments=1024)
 IMPLICIT = Settings("implicit", order=3, tolerance=1e-5)
 FEW_STATES, MOST_IMPLICIT_STATES = (
