@@ -168,7 +168,7 @@ class PeriodMap:
 
     def bounds(self) -> Interval:
         """On each expression, for ever, once a run is in the candidate's boxes. NaN unless that is proved."""
-        found = []
+        found: list[Interval] = []
         for box in sorted(self.candidate.boxes) if self.is_valid else ():
             inside = all(
                 0 <= i < axis.parts for axis, i in zip(self.candidate.axes.values(), box, strict=True)

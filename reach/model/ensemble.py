@@ -92,7 +92,7 @@ class Ensemble:
 
     @cached_property
     def assumption(self) -> Assumption | None:
-        return self.assume and Assumption(self.assume, self.ranges)
+        return Assumption(self.assume, self.ranges) if self.assume else None
 
     @property
     def may_be_empty(self) -> bool:

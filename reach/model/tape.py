@@ -167,7 +167,7 @@ class _Packing:
         ends = Interval(lo, hi)
         # A sum of n terms has n roundings, and the radius two more.
         lengths: Any = np.append(second - first + 1.0, [length for *_, length in self.terms])
-        lengths: Any = np.append(lengths, np.repeat(sizes + 1, sizes))
+        lengths = np.append(lengths, np.repeat(sizes + 1, sizes))
         radius = np.maximum(ends.hi - mid, mid - ends.lo)
         error = (radius + abs(mid) * roundoff(lengths)) * (1 + roundoff(lengths)) + UNDERFLOW * (mid != 0)
         padded = Interval.around(mid[:count], error[:count]).where(error[:count] != 0, ends[:count])

@@ -96,7 +96,7 @@ def suits_boxes(model: Model) -> bool:
 
 
 def suits_implicit(model: Model) -> bool:
-    return len(model.states) <= MOST_IMPLICIT_STATES and not (model.samples_networks or is_linear(model))
+    return len(model.states) <= MOST_IMPLICIT_STATES and not (network_weights(model) or is_linear(model))
 
 
 def suits_clocks(model: Model) -> bool:

@@ -81,7 +81,8 @@ class SlicedRun:
         whole = span or (Fraction(0), self._end)
         lo, hi = (x[::-1] for x in future(self, [(lo[::-1], hi[::-1]) for lo, hi in operands], whole))
         empty, slices, start = np.inf if len(operands) == 1 else -np.inf, np.arange(self._count), whole[0]
-        surely, perhaps = slices + 1 < self._position(start), slices < self._position(start) + (start > 0)
+        first = math.ceil(self._position(start))
+        surely, perhaps = slices + 1 < first, slices < first + (start > 0)
         lo, hi = np.where(perhaps, np.minimum(lo, empty), lo), np.where(perhaps, np.maximum(hi, empty), hi)
         return np.where(surely, empty, lo), np.where(surely, empty, hi)
 

@@ -68,7 +68,7 @@ class Functions:
         sections = dict(self._plain)
         for key, section in _with_function(sections).items():
             with entry("neural", key, "function"):
-                inputs, named = section.get("inputs"), section.get("outputs")
+                inputs, named = section.get("inputs", ()), section.get("outputs", ())
                 if not (callable(section["function"]) and _is_list(inputs) and _is_list(named)):
                     raise InputError("Give a JAX function g(x, p), and lists of its inputs and outputs.")
                 if others := section.keys() - {"function", "inputs", "outputs", "every"}:
@@ -136,6 +136,6 @@ def _rates(
     # The derivatives are matched with the states as in the translation, with their numbers in their places.
     edges = np.cumsum([0, *map(jnp.size, leaves)])
     numbers = [first + np.arange(jnp.size(leaf)) for first, leaf in zip(edges, leaves, strict=False)]
-    places = paired(states, form.unflatten(numbers))
+    places = paired(states, jax.tree.unflatten(form, numbers))
     rates = jnp.concatenate([jnp.ravel(jnp.asarray(leaf)) for leaf in leaves])
     return rates[np.array([places[key] for key in states])]

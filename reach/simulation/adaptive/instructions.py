@@ -149,7 +149,7 @@ class Assembler:
             rows.extend((code, z, a, b, b) for z, a, b in zip(slots, operands[0], operands[-1], strict=True))
             return slots
 
-        results = {}
+        results: dict = {}
         for neurons in groups.values():
             (slots,) = evaluate([activated_in_floats(layer, neurons[0])], partial(visit, neurons))
             results |= dict(zip(neurons, slots, strict=True))
