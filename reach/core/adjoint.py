@@ -21,6 +21,7 @@ from reach.arithmetic.interval import Array, Interval
 from reach.arithmetic.rounding import TINY, padded, roundoff
 from reach.core.growth import Growth
 from reach.core.tube import CENTRE, HI, LO, RADIUS, SLOPES
+from reach.kernels import Indices, Stack, Vector, kernel
 from reach.model.affine import MatrixBall, largest_sum
 
 ORDER = 28
@@ -37,22 +38,32 @@ class Batch(NamedTuple):
     norms: Array  # [channel, step, k]: the sums of |l_k|, up to k = ORDER + 1
 
 
+@kernel
+def _carry(
+    starts: Indices, columns: Indices, entries: Vector, taylor: Vector, row: Vector, powers: Stack
+) -> None:
+    """Fill `powers`, shaped [step, k, state], with l_(k+1) = l_k A, and move `row` to the last step's end."""
+    for step in range(len(powers)):
+        for i in range(len(row)):
+            powers[step, 0, i], row[i] = row[i] if not abs(row[i]) < _FLUSHED else 0.0, 0.0
+        for k in range(len(taylor)):
+            for i in range(len(row)):
+                total = 0.0
+                for entry in range(starts[i], starts[i + 1]):
+                    total += entries[entry] * powers[step, k, columns[entry]]
+                powers[step, k + 1, i] = total
+                row[i] += taylor[k] * powers[step, k, i]
+
+
 def carried(matrix: MatrixBall, directions: Array, steps: int, at_once: int) -> Iterator[Batch]:
-    """The series on each step, from directions shaped [state, channel]."""
-    transposed: Any = matrix.mid.T.tocsr()
-    transposed = transposed.toarray() if 8 * transposed.nnz > len(directions) ** 2 else transposed
-    row = directions[:, 0] if directions.shape[1] == 1 else directions
+    """The series on each step, from directions shaped [channel, state]."""
+    transposed, rows = matrix.mid.T.tocsr(), directions.copy()
+    arrays = transposed.indptr.astype(np.uint32), transposed.indices.astype(np.uint32), transposed.data
     for first in range(0, steps, at_once):
-        powers = np.empty((min(at_once, steps - first), ORDER + 2, *row.shape))
-        for step in powers:
-            step[0] = row
-            for k in range(1, ORDER + 2):
-                step[k] = row = transposed @ row
-            row = (_TAYLOR @ step[:-1].reshape(ORDER + 1, -1)).reshape(row.shape)
-            row[abs(row) < _FLUSHED] = 0
-        powers = powers.reshape(len(powers), ORDER + 2, *directions.shape).transpose(2, 3, 0, 1)
-        series = np.ascontiguousarray(powers)
-        yield Batch(series[..., :-1], abs(series).sum(0))
+        powers = np.empty((len(rows), min(at_once, steps - first), ORDER + 2, rows.shape[1]))
+        for row, own in zip(rows, powers, strict=True):
+            _carry(*arrays, _TAYLOR, row, own)
+        yield Batch(np.ascontiguousarray(powers[:, :, :-1].transpose(3, 0, 1, 2)), abs(powers).sum(-1))
 
 
 @cache
@@ -60,7 +71,7 @@ def _table(parts: int) -> tuple[Array, Array]:
     """From a step's l_k to the control points of a cubic on each of its equal parts, then of their error.
 
     The cubic has the value and slope of l at both ends of a part of length d, and so is within
-    d^4 max |l''''|/384 of it. Also returns, for each k, a bound on the terms of any one column, twice over.
+    d^4 max |l''''|/384 of it. Also returns, for each k, twice a bound on its terms in any row.
     """
     length = 1 / parts
     ends = np.vander(np.arange(parts + 1) / parts, ORDER + 1, increasing=True)
@@ -73,7 +84,7 @@ def _table(parts: int) -> tuple[Array, Array]:
         for i in range(degree + 1)
     ]
     table = np.vstack([cubics.reshape(-1, ORDER + 1), np.array(fourth) / (384 * parts**4)])
-    return table.T, 2 * _TAYLOR * (1 + _POWERS * length + (_POWERS * length) ** 4 / 384)
+    return table, 2 * _TAYLOR * (1 + _POWERS * length + (_POWERS * length) ** 4 / 384)
 
 
 class Cubics(NamedTuple):
@@ -83,18 +94,29 @@ class Cubics(NamedTuple):
     error: Array  # [..., segment]
 
 
+def _control_points(columns: Any, batch: Batch, parts: int) -> tuple[Array, Array]:
+    """Shaped [part, point, column, channel, step], and their error without the first two axes."""
+    shape = columns.shape[1], *batch.series.shape[1:-1]
+    series = columns.T @ batch.series.reshape(len(batch.series), -1)
+    values = _table(parts)[0] @ series.reshape(-1, ORDER + 1).T
+    return values[: 4 * parts].reshape(parts, 4, *shape), abs(values[4 * parts :]).max(0).reshape(shape)
+
+
+def _by_segment(points: Array) -> Array:
+    parts, _, *others, steps = points.shape
+    return np.moveaxis(points, (0, 1), (-2, -1)).reshape(*others, steps * parts, 4)
+
+
 def responses(columns: Any, batch: Batch, parts: int) -> Cubics:
     """l(s) times each column, shaped [column, channel, segment]. `slack` covers the rounding."""
-    _, channels, steps, terms = batch.series.shape
-    count = columns.shape[1]
-    series = columns.T @ batch.series.reshape(len(batch.series), -1)
-    values = (series.reshape(-1, terms) @ _table(parts)[0]).reshape(
-        count, channels, steps, -1 if count else 0
-    )
-    error = abs(values[..., 4 * parts :]).max(-1, initial=0)
-    return Cubics(
-        values[..., : 4 * parts].reshape(count, channels, steps * parts, 4), error.repeat(parts, -1)
-    )
+    points, error = _control_points(columns, batch, parts)
+    return Cubics(_by_segment(points), error.repeat(parts, -1))
+
+
+def widths(columns: Any, batch: Batch, parts: int) -> Array:
+    """Control points above the sum of those responses' absolute values, since |.| is convex."""
+    points, error = _control_points(columns, batch, parts)
+    return _by_segment(np.abs(points, out=points).sum(2) + error.sum(0))
 
 
 class Image(NamedTuple):
@@ -159,11 +181,6 @@ def integral(points: Array, parts: int) -> Array:
     """The control points, of degree 4, of the integral from 0 of cubics shaped [channel, segment, 4]."""
     running = np.cumsum(points.reshape(len(points), -1), axis=1).reshape(points.shape) / (4 * parts)
     return np.concatenate([np.pad(running[:, :-1, -1:], ((0, 0), (1, 0), (0, 0))), running], axis=-1)
-
-
-def widths(signals: Cubics) -> Array:
-    """Control points above the sum of the columns' absolute values, since |.| is convex."""
-    return abs(signals.points).sum(0) + signals.error.sum(0)[..., None]
 
 
 def curves(centre: Array, radius: Array, slopes: Array, drift: Array, spread: Array, terms: int) -> Array:

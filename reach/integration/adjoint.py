@@ -103,8 +103,8 @@ class Adjoint:
         columns = 8 + len(affine.disturbances) + jumping + ranges * (ranges <= _MOST_SLOPES)
         if 5 * self.segments * channels * columns > _MOST_POINTS:
             return math.inf
-        series = self.steps * ORDER * (4000 + channels * (affine.matrix.mid.nnz + 6 * states))
-        return 1e-9 * (
+        series = self.steps * ORDER * channels * (affine.matrix.mid.nnz + 6 * states)
+        return 0.005 + 1e-9 * (
             series + self.segments * channels * (30 * (ranges + columns) + 5 * len(affine.impulses))
         )
 
@@ -141,7 +141,7 @@ class Adjoint:
             yield from self._kept
             return
         size, found = self.channels.mid.size * ORDER, []
-        directions = np.ascontiguousarray((self.channels.mid * self.units).T)
+        directions = self.channels.mid * self.units
         for batch in adjoint.carried(self._matrix, directions, self.steps, 1 + _BATCH // size):
             found += [batch] * (size * self.steps <= _KEPT)
             yield batch
@@ -161,23 +161,30 @@ class Adjoint:
         )
         ranges = starts.generators.shape[1]
         slopes = ranges * (ranges <= _MOST_SLOPES)
-        groups = [sparse.csc_array(np.stack([starts.centre, forcing.centre], axis=1)), forcing.generators]
+        groups = [sparse.csc_array(np.stack([starts.centre, forcing.centre], axis=1))]
         groups += [sparse.eye_array(len(self.units), format="csc")[:, jumping], starts.generators[:, :slopes]]
         named, boxed = sparse.hstack(groups, format="csc"), starts.generators[:, slopes:]
-        found, radii, norms = [], [], []
+        found, radii, disturbed, norms = [], [], [], []
         for batch in self.batches():
             if deadline.passed:
                 return self._failed(Cause.STOPPED, deadline.cause.lower(), self.work)
             found.append(adjoint.responses(named, batch, self.parts))
-            radii.append(adjoint.widths(adjoint.responses(boxed, batch, self.parts)))
+            radii.append(adjoint.widths(boxed, batch, self.parts))
+            disturbed.append(adjoint.widths(forcing.generators, batch, self.parts))
             norms.append(batch.norms)
         points, errors = (np.concatenate(x, axis=2) for x in zip(*found, strict=True))
-        cuts = np.cumsum([1, 1, len(self.affine.disturbances), len(jumping)])
-        free, drift, disturbed, jumps, sloped = map(Cubics, np.split(points, cuts), np.split(errors, cuts))
+        cuts = np.cumsum([1, 1, len(jumping)])
+        free, drift, jumps, sloped = map(Cubics, np.split(points, cuts), np.split(errors, cuts))
 
         centre, error = free.points[0], free.error[0] + sloped.error.sum(0)
         jump_size, jump_error = self._add_jumps(jumps, jumping, centre, error)
-        count = len(self.affine.impulses) + len(points) + ranges + 4 * centre.shape[1]
+        count = (
+            len(self.affine.impulses)
+            + len(points)
+            + len(self.affine.disturbances)
+            + ranges
+            + 4 * centre.shape[1]
+        )
         size = padded(starts.size + jump_size + self.steps * forcing.size, 4)
         data_error = padded(starts.error + jump_error + self.steps * forcing.error, 4)
         # The directions were rounded once when they took the states' units, or were flushed to zero.
@@ -198,7 +205,7 @@ class Adjoint:
             np.concatenate(radii, axis=1) + error[..., None],
             sloped.points,
             adjoint.integral(drift.points[0], self.parts),
-            adjoint.integral(adjoint.widths(disturbed) + drift.error[0][..., None], self.parts),
+            adjoint.integral(np.concatenate(disturbed, axis=1) + drift.error[0][..., None], self.parts),
             count,
         )[int(-self.start / self.spacing) : self.segments]
         if not np.isfinite(curves).all():

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, TypeVar
 
 from reach.arithmetic.interval import EVERYTHING, Interval, enclose
@@ -24,17 +25,22 @@ from reach.expression import (
     substitute,
     walk,
 )
+from reach.expression.domains import tidy
 from reach.expression.functions import PARTIAL, SWITCHES
 from reach.expression.poles import TAIL, coth_with_tail, without_poles
 from reach.model import conservation, signs
 from reach.model.ensemble import Ensemble
-from reach.model.linear import CONSTANT, Form, linearise, scaled, summed
+from reach.model.linear import CONSTANT, Form, linearise
 from reach.model.stages import Stages, staged
 from reach.model.system import Range
 from reach.model.tape import Program, lower
 
 T = TypeVar("T")
 MAX_STATES = 1000
+TOO_MANY_STATES = (
+    f"A proof takes at most {MAX_STATES} states and uncertain constants, unless the model is linear, with "
+    "fixed coefficients, and its events only add constants."
+)
 LAG, SKEW = "(lag)", "(skew)"  # the states of a run's own clock
 _SHIFT, _ROOT_SHIFT, _HALF = Fraction(1, 10**9), Fraction(1, 2**200), Fraction(1, 2)
 _naming = threading.Lock()
@@ -55,8 +61,10 @@ class Model:
         equations = ensemble.equations
         self.is_hybrid = equations.is_hybrid
         dynamics, start, events = equations.dynamics, equations.start, equations.transitions
-        if len(dynamics) + len(ensemble.uncertain) > MAX_STATES:
-            raise InputError(f"A proof takes at most {MAX_STATES} states and uncertain constants.")
+        if len(dynamics) + len(ensemble.uncertain) > MAX_STATES and (
+            self.is_hybrid or not _is_linear(dynamics)
+        ):
+            raise InputError(TOO_MANY_STATES)
         self.limits = signs.invariant(ensemble)
         self._known_limits = {name(key): value for key, value in self.limits.items()}
         self.still = self._still_states()
@@ -201,10 +209,12 @@ class Model:
         """True if this combination of states provably never changes."""
         if any(key in event for event in self.events for key in form):
             return False
-        rate: Form = {}
+        terms = defaultdict(list)
         for key, weight in form.items():
-            rate = summed(rate, scaled(self.flow.forms[self.states.index(key)], weight))
-        return all(value is ZERO for value in rate.values())
+            for term, value in self.flow.forms[self.states.index(key)].items():
+                terms[term].append((weight, value))
+        sums = (reduce(Expr.__add__, (tidy("mul", *pair) for pair in pairs)) for pairs in terms.values())
+        return all(total is ZERO for total in sums)
 
     def _lowered(
         self, roots: Sequence[Expr], slopes: bool = True, signals: dict[str, Range] | None = None
@@ -288,6 +298,11 @@ class Model:
             ):
                 still[key] = value
         return still
+
+
+def _is_linear(dynamics: dict[str, Expr]) -> bool:
+    forms = linearise(dynamics.values(), str, lambda node, *_: {node: ONE})
+    return not any(isinstance(term, Expr) for form in forms for term in form)
 
 
 def _may_be_undefined(node: Expr) -> bool:

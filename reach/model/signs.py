@@ -7,6 +7,7 @@ A steep function of max(x, 0) will do too, since it is constant beyond zero.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -17,8 +18,10 @@ from reach.expression import ONE, ZERO, Expr, evaluate, name, names, walk
 from reach.expression.functions import SWITCHES
 from reach.expression.poles import without_poles
 from reach.model.ensemble import Ensemble
+from reach.model.linear import CONSTANT, linearise
 
 _SHARE = "~share"
+_MANY = 32  # states
 
 
 def invariant(ensemble: Ensemble) -> dict[str, Interval]:
@@ -35,6 +38,8 @@ def invariant(ensemble: Ensemble) -> dict[str, Interval]:
     starts = enclose(start.values(), {name(key): Interval.of(*span) for key, span in ensemble.ranges.items()})
     states = list(start)
     above, below = np.array([x.lo >= 0 for x in starts], bool), np.array([x.hi <= 0 for x in starts], bool)
+    if len(states) >= _MANY and (above | below).any():
+        _drop_hopeless(dynamics, fixed, {1: above, -1: below})
     while True:
         box = Interval(np.where(above, 0, -math.inf), np.where(below, 0, math.inf))
         table = fixed | {key: box[i] for i, key in enumerate(states)}
@@ -67,6 +72,33 @@ def invariant(ensemble: Ensemble) -> dict[str, Interval]:
                 below[states.index(key)] = False
         if above.sum() + below.sum() == before:
             return table
+
+
+def _drop_hopeless(
+    dynamics: dict[str, Expr], fixed: Mapping[str, Interval], claims: dict[int, np.ndarray]
+) -> None:
+    """Drop the claims that linear rates break. Along a chain, each round of the proof would drop only one."""
+    position = {key: i for i, key in enumerate(dynamics)}
+    dependents, lost = defaultdict(list), []
+    for i, form in enumerate(linearise(dynamics.values(), str, lambda node, *_: {node: ONE})):
+        if not all(key in position or key in fixed or key == CONSTANT for key in form):
+            continue
+        if not all(weight.is_number for weight in form.values()):
+            continue
+        for side in claims:
+            push = 0.0
+            for key, weight in form.items():
+                if key not in position:
+                    span = fixed.get(key, Interval(1.0))
+                    push += min(side * float(weight.value) * float(end) for end in (span.lo, span.hi))
+                elif position[key] != i and weight.value:
+                    dependents[side if weight.value > 0 else -side, position[key]].append((side, i))
+            lost += [(side, i)] * (push < 0)
+    lost += [(side, i) for side, held in claims.items() for i in np.flatnonzero(~held).tolist()]
+    while lost:
+        side, i = lost.pop()
+        claims[side][i] = False
+        lost += dependents.pop((side, i), ())
 
 
 def _where_defined(node: Expr, *operands: Interval) -> Interval:

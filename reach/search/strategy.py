@@ -11,11 +11,12 @@ from reach.arithmetic.interval import Array
 from reach.core.cells import Cell
 from reach.core.outputs import Outputs
 from reach.core.status import Cause, Failure
+from reach.errors import InputError
 from reach.expression import names
 from reach.expression.layers import networks
 from reach.integration.methods import implicit_cost
 from reach.integration.settings import Settings
-from reach.model.prepared import MAX_STATES, Model
+from reach.model.prepared import MAX_STATES, TOO_MANY_STATES, Model
 from reach.model.relaxation import relaxation
 from reach.model.tape import ROUGH
 
@@ -112,6 +113,8 @@ def first_sets(outputs: Outputs, end: Fraction) -> Settings:
         method = prepared(outputs, ADJOINT, end)
         if method and (method.work <= ADJOINT.max_work or len(model.states) > MAX_STATES):
             return ADJOINT
+    if len(model.states) > MAX_STATES + 1:  # beside t
+        raise InputError(TOO_MANY_STATES)
     return first_taylor(model)
 
 

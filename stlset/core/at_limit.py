@@ -78,8 +78,10 @@ class Limits:
         return built(margin) if needed and _depth_is_small(margin) else None
 
     def _is_at_limit(self, margin: Expr) -> bool:
-        least = self._least_at_start(margin)
-        if least is None or least < 0 or (least > 0 and len(names(margin)) > _FEW_STATES):
+        known = self.model.position.keys() >= set(used := names(margin))
+        if known and len(used) > _FEW_STATES and self.model.at_start(margin).lo > 0:
+            return False
+        if (least := self._least_at_start(margin)) is None or least < 0:
             return False
         if (rate := self._rate(margin)) is None or self._least_ever(margin) >= 0:
             return False

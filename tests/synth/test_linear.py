@@ -88,3 +88,18 @@ def test_state_space_systems_keep_their_labels():
 def test_bad_matrices_are_named(arguments, message):
     with pytest.raises(reach.InputError, match=message):
         reach.from_matrices(*arguments)
+
+
+def test_only_linear_models_may_pass_a_thousand_states():
+    size = 1100
+    system = reach.from_matrices(sparse.diags_array([1.0, -1.0], offsets=[-1, 0], shape=(size, size)))
+    sections = {"horizon": 2, "initial": dict.fromkeys(system.states, 0) | {"x1": (0.5, 1)}}
+    sections["spec"] = {"low": f"always (x2 + x{size} <= 1)"}
+    lo, hi = synth.verify(synth.Problem(dynamics=system, **sections)).robustness
+    assert lo <= 1 - 1 / np.e <= hi < lo + 0.01
+    for more in (
+        {"dynamics": system.dynamics | {"x1": "-x1^2"}},
+        {"events": [{"at": [1], "set": {"x1": "2*x1"}}]},
+    ):
+        with pytest.raises(reach.InputError, match="at most 1000 states"):
+            synth.verify(synth.Problem(**{"dynamics": system.dynamics} | sections | more))
