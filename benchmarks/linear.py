@@ -3,7 +3,7 @@
     python benchmarks/linear.py [--states 250 500 1000 2000] [problem.toml ...]
 
 Each state starts in a range, and a disturbance acts. Times are CPU seconds, warm, from a loaded problem.
-`proof` includes preparing the model and enclosing the worst run. `verify` adds the comparison with simulation.
+`proof` includes preparing the model and enclosing the worst run. `verify` also compares with simulation.
 """
 
 import argparse
