@@ -113,10 +113,10 @@ class NetworkMap:
         causes = sizes @ self.sway[known:rows]
         box = padded(last.radius + spread * roundoff(self.inputs), self.inputs)
         if self.outputs == 1:
-            new = padded(sizes.sum(1) + box, rows)[:, None]
+            new = np.reshape(padded(sizes.sum(1) + box, rows), (1, 1))
         else:
             new = fold(np.concatenate([new, np.diag(box)], axis=1), _KEPT * self.outputs)
-            cost += 1e-4
+            cost += 1e-4 + 2e-7 * rows * self.outputs
         return Image(result, np.concatenate([carried @ generators, new], axis=1), causes, cost)
 
 

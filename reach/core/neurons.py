@@ -44,10 +44,9 @@ class NeuronWork(NamedTuple):
 
 def new_neuron_work(basis: Basis, width: int) -> NeuronWork:
     degree = min(max(basis.degree, 1), HIGHEST)
+    middle, reach, rest, size, slope, errors = np.zeros((6, width))
     return NeuronWork(
-        *np.zeros((5, width)),
-        np.zeros(width, np.int64),
-        np.zeros(width),
+        *(middle, reach, rest, size, slope, np.zeros(width, np.int64), errors),
         np.zeros((degree, len(basis.even), width)),
         np.zeros((degree, basis.degree + 1, width)),
         np.zeros((degree + 1, width)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from fractions import Fraction
 from typing import cast
 
@@ -22,7 +23,8 @@ from reach.integration.recorder import Recorder
 from reach.integration.relaxed import RelaxedMethod
 from reach.integration.settings import Settings
 from reach.kernels import Vector
-from reach.model.relaxation import relaxation
+from reach.kernels.blas import one_blas_thread
+from reach.model.relaxation import network_weights, relaxation
 
 CALL_WORK = 5e-5  # of one call of a kernel
 MAX_LISTED_STEPS = 200_000
@@ -52,8 +54,11 @@ def integrate(
     if model.has_switches and settings.method != "box" and (model.is_hybrid or not settings.clocks):
         from reach.hybrid.branching import Branching
 
-        return Branching(outputs, cell, settings, end, deadline or Deadline(), enough).run()
-    return _Integration(outputs, cell, settings, end, deadline or Deadline(), enough, strides).run()
+        run = Branching(outputs, cell, settings, end, deadline or Deadline(), enough).run
+    else:
+        run = _Integration(outputs, cell, settings, end, deadline or Deadline(), enough, strides).run
+    with one_blas_thread() if network_weights(model) else nullcontext():
+        return run()
 
 
 class _Integration:

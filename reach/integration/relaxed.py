@@ -93,7 +93,7 @@ class RelaxedMethod(TaylorMethod):
         centres[:, 0] += shifts
         # A centre misses by its rounding. The box is that much wider, and the line errs in proportion.
         missed = abs(centres[:, 0]) * ROUNDING
-        box = padded(radii + missed, 1)
+        box = np.asarray(padded(radii + missed, 1))
         for line, network in zip(self.lines, self.networks, strict=True):
             own, count = slice(first, first + len(line.offsets)), len(line.offsets)
             image = network(centres[own], np.concatenate([generators[own], np.diag(box[own])], axis=1))

@@ -13,7 +13,7 @@ import numpy as np
 from reach.expression import ZERO, Expr, derivative, evaluate, name, names, walk
 from reach.expression.domains import restricted, summed
 from reach.expression.functions import SWITCHES
-from reach.expression.layers import calls
+from reach.expression.layers import calls, networks
 from reach.expression.network import Network
 from reach.expression.tree import rebuilt
 from reach.model.prepared import Model
@@ -46,6 +46,17 @@ class Relaxation(NamedTuple):
 def relaxation(model: Model) -> Relaxation | None:
     """None unless the flow has large networks, and all their inputs have a smooth rate."""
     return model.remembered("relaxation", lambda: _relaxation(model))
+
+
+def network_weights(model: Model) -> int:
+    """How many weights are enclosed a layer at a time, at samples or in the steps of a relaxed flow."""
+
+    def count() -> int:
+        roots = [value for event in model.events if model.stages(event) for value in event.values()]
+        roots += model.dynamics.values() if relaxation(model) else []
+        return sum(layer.matrix.size for network in networks(roots) for layer in network.layers)
+
+    return model.remembered("network weights", count)
 
 
 def _relaxation(model: Model) -> Relaxation | None:

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from reach.deadline import Deadline
+from reach.kernels.blas import one_blas_thread
 
 T = TypeVar("T")
 _chosen: ContextVar[Executor | None] = ContextVar("executor", default=None)
@@ -67,9 +68,10 @@ def spread(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> list[
         executor = _threads()
     if executor is None:
         return [function(*job) for job in jobs]
-    futures = [executor.submit(function, *job) for job in jobs]
-    try:
-        return [future.result() for future in futures]
-    finally:
-        for future in futures:
-            future.cancel()
+    with one_blas_thread.again():
+        futures = [executor.submit(function, *job) for job in jobs]
+        try:
+            return [future.result() for future in futures]
+        finally:
+            for future in futures:
+                future.cancel()

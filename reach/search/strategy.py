@@ -13,11 +13,10 @@ from reach.core.outputs import Outputs
 from reach.core.status import Cause, Failure
 from reach.errors import InputError
 from reach.expression import names
-from reach.expression.layers import networks
 from reach.integration.methods import implicit_cost
 from reach.integration.settings import Settings
 from reach.model.prepared import MAX_STATES, TOO_MANY_STATES, Model
-from reach.model.relaxation import relaxation
+from reach.model.relaxation import network_weights, relaxation
 from reach.model.tape import ROUGH
 
 _FIRST_PRODUCT, _LARGEST_PRODUCT = 700, 20_000  # pairs of terms in a product of two polynomials
@@ -57,17 +56,6 @@ class Trial(Protocol):
 
 def _product_size(variables: int, degree: int) -> int:
     return math.comb(2 * variables + degree, degree)
-
-
-def network_weights(model: Model) -> int:
-    """How many weights are enclosed a layer at a time, at samples or in the steps of a relaxed flow."""
-
-    def count() -> int:
-        roots = [value for event in model.events if model.stages(event) for value in event.values()]
-        roots += model.dynamics.values() if relaxation(model) else []
-        return sum(layer.matrix.size for network in networks(roots) for layer in network.layers)
-
-    return model.remembered("network weights", count)
 
 
 def is_linear(model: Model) -> bool:
