@@ -8,19 +8,19 @@ from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from reach.expression import Expr
 from reach.model.ensemble import Ensemble
 from reach.model.events import FOREVER
 from reach.model.system import entry
-from stlset.logic.formula import Formula, Temporal
+from stlset.logic.formula import Formula, Past, Temporal
 from stlset.logic.semantics import duration
 
 if TYPE_CHECKING:
     from reach.integration.invariant import Candidate
 
 
-def _is_forever(time: Expr) -> bool:
-    return time.is_number and time.value >= FOREVER
+def _looks_ahead_forever(formula: Formula) -> bool:
+    window = formula.window if isinstance(formula, Temporal) and not isinstance(formula, Past) else None
+    return window is not None and window.end.is_number and window.end.value >= FOREVER
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,8 @@ class Claim:
 
     @cached_property
     def is_endless(self) -> bool:
-        windows = [
-            part.window
-            for f in self.requirements.values()
-            for part in f.subformulas()
-            if isinstance(part, Temporal)
-        ]
-        return self.horizon >= FOREVER or any(window and _is_forever(window.end) for window in windows)
+        parts = (part for formula in self.formulas.values() for part in formula.subformulas())
+        return self.horizon >= FOREVER or any(map(_looks_ahead_forever, parts))
 
     def ending_at(self, end: Fraction) -> Claim:
         """With `end` for an endless horizon, and as the length of each endless window."""
@@ -54,11 +49,11 @@ class Claim:
             changes: dict[str, Any] = (
                 {"operands": tuple(map(cut, formula.operands))} if formula.operands else {}
             )
-            if isinstance(formula, Temporal) and formula.window and _is_forever(formula.window.end):
+            if _looks_ahead_forever(formula):
                 changes["window"] = formula.window._replace(end=formula.window.start + end)
             return replace(formula, **changes)
 
-        requirements = {key: cut(formula) for key, formula in self.requirements.items()}
+        requirements = {key: cut(formula) for key, formula in self.formulas.items()}
         return replace(
             self, requirements=requirements, horizon=end if self.horizon >= FOREVER else self.horizon
         )

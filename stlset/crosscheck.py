@@ -23,7 +23,7 @@ from reach.model.system import Range, Steps, System
 from reach.simulation import accurate
 from stlset.claim import Claim
 from stlset.core.leaves import Use, uses
-from stlset.logic.formula import Always, Eventually, Temporal
+from stlset.logic.formula import Always, Eventually, Past, Temporal
 from stlset.logic.semantics import span
 from stlset.outcome import Bounds, Outcome, Verdict
 from stlset.search.forever import finite
@@ -86,9 +86,8 @@ def cross_checked(claims: Sequence[Claim], outcome: Outcome, deadline: Deadline 
 
 def _only_asks_for_more(claim: Claim) -> bool:
     roots = (Use(formula, 1, Fraction(0), Fraction(0)) for formula in claim.formulas.values())
-    operators = [
-        use for root in roots for use in uses(root, claim.horizon) if isinstance(use.formula, Temporal)
-    ]
+    every = [use for root in roots for use in uses(root, claim.horizon) if not isinstance(use.formula, Past)]
+    operators = [use for use in every if isinstance(use.formula, Temporal)]
     endless = [use for use in operators if (span(use.formula) or (0, claim.horizon))[1] >= FOREVER]  # type: ignore[arg-type]
     return all(isinstance(use.formula, Always if use.sign > 0 else Eventually) for use in endless)
 

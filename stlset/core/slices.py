@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from reach.arithmetic.interval import Array, Interval
+from reach.model.events import FOREVER
 from stlset.logic.formula import Formula
 from stlset.logic.semantics import Span, future
 
@@ -99,6 +100,8 @@ class Enclosed:
     def past(self, operands: list[Interval], span: Span) -> Interval:
         """With time mirrored, the endless last slice is the time before 0. Our own has no image."""
         mirror = Enclosed(Grid(-self.grid.ticks[::-1], self.grid.unit, Fraction(0)), {})
+        if span and span[1] >= FOREVER:  # nested windows take the grid beyond that number
+            span = span[0], span[0] + Fraction(self.grid.ticks[-1] + 1, self.grid.unit)
         before = EMPTY if len(operands) == 1 else -EMPTY
         mirrored = [
             Interval(np.append(x.lo[-2::-1], before), np.append(x.hi[-2::-1], before)) for x in operands

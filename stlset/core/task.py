@@ -119,7 +119,7 @@ class Task:
         self._token = uuid.uuid4().hex
 
     def __reduce__(self) -> tuple:
-        return _prepared, (self._token, self.full)
+        return _prepared, (self._token, self.full, self.tail)
 
     def beyond(self, tube: Tube) -> Interval:
         """Bounds on each expression at the times that the tube does not cover."""
@@ -172,23 +172,25 @@ class Task:
         cell = self.cell_of(run)
         if not self.claim.ensemble.system.disturbances:
             return self, cell
-        return Task(replace(self.full, ensemble=self.full.ensemble.single(run)), self.tail), cell
+        # The tail's rows and the invariant set's axes are ours, and values for the ranges could merge some.
+        narrowed = self.full.ensemble.driven if self.claim.invariant else self.full.ensemble.single
+        return Task(replace(self.full, ensemble=narrowed(run)), self.tail), cell
 
     def cell_of(self, run: Run) -> Cell:
-        """A disturbed run has a task of its own, without ranges."""
+        """A disturbed run has a task of its own, which keeps the ranges only if it is for all time."""
         self.full.ensemble.require_own(run)
-        undisturbed = not self.claim.ensemble.system.disturbances
-        return {key: Range(run.values[key], run.values[key]) for key in self.ranges if undisturbed}
+        kept = self.claim.invariant or not self.claim.ensemble.system.disturbances
+        return {key: Range(run.values[key], run.values[key]) for key in self.ranges if kept}
 
 
 _received: dict[str, Task] = {}
 
 
-def _prepared(token: str, claim: Claim) -> Task:
+def _prepared(token: str, claim: Claim, tail: Interval | None) -> Task:
     """A worker prepares each task once."""
     if token not in _received:
         if len(_received) > 32:
             _received.clear()
-        task = Task(claim)
+        task = Task(claim, tail)
         return _received.setdefault(token, task)
     return _received[token]

@@ -77,3 +77,30 @@ def test_the_other_commands(tmp_path):
     assert len(synth.simulate(problem, horizon=3)["x"])
     free = problem.changed(constants=None, parameters={"k": [0.1, 1]})
     assert synth.solve(free, gap=math.inf).verdict == "proved"
+
+
+DECAY = {"horizon": "inf", "initial": {"x": 1}, "dynamics": {"x": "-x"}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "spec", "margin"),
+    [
+        ({}, "eventually eventually[0,5] historically[0,inf] (x <= 0.5)", -0.5),
+        ({}, "always always[0,5] once[0,inf] (x >= 0.5)", 0.5),
+        ({}, "always[2,inf] always[0,inf] ((x <= 2) since[1,inf] (x >= 0.5))", 0.5),
+        ({"horizon": 5, "after_horizon": "hold"}, "always[0,9] once[0,inf] (x >= 0.5)", 0.5),
+    ],
+)
+def test_an_endless_past_window_always_holds_the_start(changes, spec, margin):
+    result = synth.verify(synth.Problem(**DECAY | changes, spec=spec))
+    assert result.verdict == ("proved" if margin > 0 else "refuted")
+    assert result.robustness == pytest.approx((margin, margin), abs=1e-6)
+
+
+def test_a_counterexample_whose_constants_make_two_predicates_one(tmp_path):
+    changes = {"constants": {"k": [0, 2]}, "disturbances": {"d": [0.9, 1]}, "dynamics": {"x": "d - x"}}
+    spec = {f"at_{i}": f"eventually (x >= 3 + {level})" for i, level in enumerate(["k", 0, 1, 2])}
+    result = synth.verify(synth.Problem(**DECAY | changes, spec=spec), gap=math.inf)
+    assert result.verdict == "refuted" and result.robustness[0] <= -4 <= result.robustness[1]
+    synth.certificates.save(result, tmp_path / "proof.json")
+    assert synth.check(tmp_path / "proof.json").verdict == "refuted"
