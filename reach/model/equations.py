@@ -9,7 +9,7 @@ from fractions import Fraction
 from functools import cached_property
 
 from reach.errors import InputError
-from reach.expression import TIME, ZERO, Expr, apply, evaluate, expression, name, names, number, walk
+from reach.expression import TIME, ZERO, Expr, apply, evaluate, expression, name, names, walk
 from reach.expression.conditions import AllOf, Comparison
 from reach.expression.functions import SWITCHES
 from reach.model.events import FIRST, Event, Transition
@@ -143,12 +143,12 @@ def _transitions(
         yield replace(plain, set=event.set | {count.value: count + 1}, condition=AllOf.of(*parts))
     elif event.every is not None:
         yield replace(plain, every=event.every)
-    if literal := tuple(time for time in event.at if isinstance(time, Fraction)):
+    if literal := tuple(time for time in event.at if isinstance(time, Fraction) and time >= 0):
         yield replace(plain, at=literal)
     for i, time in enumerate(event.at):
         if isinstance(time, Expr):
-            # A time that is listed twice fires once, and one before the start does not fire.
+            # A time that is listed twice fires once, and one before 0 does not fire.
             distinct = [Comparison(ZERO, abs(time - expression(other)), True) for other in event.at[:i]]
-            past = time.op != "name" or time.value not in uncertain or uncertain[time.value].lo < begin
-            comes = [Comparison(number(begin), time)] * past
+            past = time.op != "name" or time.value not in uncertain or uncertain[time.value].lo < 0
+            comes = [Comparison(ZERO, time)] * past
             yield replace(plain, condition=AllOf.of(Comparison(time, TIME), *comes, *distinct))

@@ -72,6 +72,10 @@ def without_modes(event: Event, modes: Sequence[str], place: int) -> Event:
         inside = _inside(MODE, [mode_number(key, modes, ("events", place, "from")) for key in event.from_])
         if when:
             when = Comparison(ZERO, inside) & when
+        elif event.values_from_trigger:
+            # In the other modes it would set each state to its old value, and so undo earlier jumps.
+            message = "A timed event cannot have both 'from' and this. Time it with when = \"t >= ...\"."
+            raise InputError(message, ("events", place, "values_from_trigger"))
         else:
             assignments = {k: apply("where", inside, value, name(k)) for k, value in assignments.items()}
     return event.replaced(set=assignments, when=when, from_=(), to=None)

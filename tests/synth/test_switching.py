@@ -307,3 +307,22 @@ def test_the_report_of_a_trace_with_a_repeated_time_stamp_draws(tmp_path):
         [1, 1],
         [1, 2],
     ]
+
+
+@pytest.mark.parametrize("section", ["constants", "parameters"])
+def test_an_event_timed_before_0_does_not_fire_in_the_preparation(section):
+    problem = synth.Problem(
+        horizon=1,
+        initial={"x": 0},
+        **{section: {"tau": [-2, -1]}},
+        events=[{"at": ["tau"], "set": {"x": 1}}],
+        prepare={"duration": 3},
+        spec="always (x <= 0.5)",
+    )
+    assert synth.verify(problem, dict.fromkeys(problem.parameters, -1)).verdict == "proved"
+
+
+def test_a_timed_event_of_another_mode_cannot_undo_a_jump():
+    event = {"at": [1], "from": "down", "values_from_trigger": True, "set": {"x": "x + 1"}}
+    with pytest.raises(InputError, match="cannot have both"):
+        synth.Problem(**SHUTTLE | {"events": [event, *SHUTTLE["events"]]})
