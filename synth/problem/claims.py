@@ -114,21 +114,20 @@ def _claim(
 ) -> Claim:
     own = scenarios[title]
 
-    def spec_of(layer: Sections) -> dict[str, Any]:
-        declared = "inf" in table.known[title]
-        return {
-            key: f if declared or f is False else with_forever(f) for key, f in layer.get("spec", {}).items()
-        }
+    def spec_of(owner: str | None) -> dict[str, Any]:
+        declared, spec = "inf" in table.known[owner], layers(problem)[owner].get("spec", {})
+        return {key: f if declared or f is False else with_forever(f) for key, f in spec.items()}
 
-    stated = spec_of(layers(problem)[title])
+    stated = spec_of(title)
     written: dict[str, Formula] = {key: f for key, f in stated.items() if f is not False}
     for key in stated.keys() - written.keys() - problem.get("spec", {}).keys():
         hint = suggestion(key, problem.get("spec", {}))
         raise InputError(f"The problem has no requirement '{key}' to drop.{hint}", ("spec", key))
     # A comparison is about the scenario that states it: `mutant.x <= 0.5*x` cannot hold in the mutant.
-    inherited = {key: f for key, f in spec_of(problem).items() if mentioned(f) <= table.known[None]}
+    inherited = {key: f for key, f in spec_of(None).items() if mentioned(f) <= table.known[None]}
     meanings: dict[str, Expr] = dict(own.aliases)
     wanted: dict[Scope, dict[str, str]] = {}
+    readers: dict[Scope, set[str]] = {}
     for key, formula in written.items():
         for word in names(*formula.expressions()):
             symbol = _reading(word, title, table, ("spec", key))
@@ -137,11 +136,20 @@ def _claim(
             elif symbol.scope is not None:
                 meanings[word] = name(table.spelling(symbol))
                 wanted.setdefault(symbol.scope, {})[symbol.name] = key
+                readers.setdefault(symbol.scope, set()).add(key)
     comparison = Comparison(own.ensemble, table)
     for scope, uses in wanted.items():
         with entry("spec", next(iter(uses.values()))):
             comparison.add(scope, scenarios[scope.scenario], uses)
     spec = written if title is None else {k: f for k, f in (inherited | stated).items() if f is not False}
+    for scope in comparison.narrowing:
+        if others := spec.keys() - readers[scope]:
+            raise InputError(
+                f"'assume' allows other values of a shared range in {_described(scope.scenario)}, so this "
+                f"comparison would leave runs out of '{min(others)}'. Move it to a scenario that requires "
+                "nothing else.",
+                ("spec", min(readers[scope])),
+            )
     requirements = {key: f.rewritten(lambda roots: substitute(roots, meanings)) for key, f in spec.items()}
     hold = problem.get("after_horizon") == "hold"
     claim = Claim(comparison.ensemble, requirements, problem["horizon"], hold, title)

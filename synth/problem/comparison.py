@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from reach.errors import InputError
-from reach.expression import Expr, name, substitute
-from reach.expression.conditions import all_conditions
+from reach.expression import Expr, name, names, substitute
+from reach.expression.conditions import AllOf, Condition, all_conditions
 from reach.model.ensemble import Ensemble
 from reach.model.system import Range, Steps, System
 from synth.problem.names import Names, Role, Scope, Symbol
@@ -15,11 +15,15 @@ _Uncertainty = tuple[str, str, Role, Range]
 
 
 class Comparison:
-    """A scenario's `ensemble`, to which others are added. Equal uncertainties take one value in all."""
+    """A scenario's `ensemble`, to which others are added. Equal uncertainties take one value in all.
+
+    `narrowing` are those whose assumptions may leave out runs of the rest.
+    """
 
     def __init__(self, own: Ensemble, table: Names) -> None:
         self.ensemble, self._table = own, table
         self._shared = dict(self._uncertainties(own))
+        self.narrowing: list[Scope] = []
 
     def add(self, scope: Scope, other: Scenario, wanted: Iterable[str]) -> None:
         """Add the other's runs, and give each wanted name in its scope a meaning."""
@@ -69,14 +73,15 @@ class Comparison:
             for key, start in theirs.initial.items()
         }
         constants = own.fixed | own.uncertain | {labels[key]: span for key, span in theirs.uncertain.items()}
-        assumed = (
-            own.assume,
-            theirs.assume and theirs.assume.rewritten(lambda roots: substitute(roots, renamed)),
-        )
-        starts = own.initial | initial | shared_starts
-        self.ensemble = Ensemble(
-            product, starts, constants, own.start, all_conditions([*filter(None, assumed)])
-        )
+        assumed = [
+            part.rewritten(lambda roots: substitute(substitute(roots, renamed), shared_starts))
+            for part in _conjuncts(theirs.assume)
+        ]
+        added = [part for part in assumed if part not in _conjuncts(own.assume)]
+        if any(key in own.ranges for part in added for key in names(*part.margins())):
+            self.narrowing.append(scope)
+        starts, assume = own.initial | initial | shared_starts, all_conditions(_conjuncts(own.assume) + added)
+        self.ensemble = Ensemble(product, starts, constants, own.start, assume)
 
     def _copy(self, key: str, scope: Scope, other: Scenario) -> str:
         symbol = self._table.symbol(key)
@@ -88,3 +93,7 @@ class Comparison:
         for key, span in (ensemble.ranges | ensemble.system.disturbances).items():
             symbol = self._table.symbol(key)
             yield (sections.get(key, "constants"), symbol.name, symbol.role, span), key
+
+
+def _conjuncts(condition: Condition | None) -> list[Condition]:
+    return list(condition.parts) if isinstance(condition, AllOf) else [condition] if condition else []

@@ -91,3 +91,23 @@ def test_refusals(assume, words):
 def test_a_set_that_may_be_empty_is_unknown():
     result = synth.verify(synth.Problem(**DISC | {"assume": ["(x^2 - 0.5)^2 <= 0"]}, spec="always (x <= 2)"))
     assert result.verdict == "unknown" and "assume" in result.reason
+
+
+CAPPED = {"horizon": 1, "initial": {"x": [0, 1]}, "constants": {"cap": 1}, "dynamics": {"x": "-x"}}
+CAPPED |= {"assume": ["x <= cap"], "scenarios": {"low": {"constants": {"cap": 0.5}}}}
+
+
+def test_a_comparison_does_not_narrow_the_other_requirements():
+    with pytest.raises(synth.InputError, match="would leave runs out of 'safe'"):
+        synth.Problem(**CAPPED, spec={"safe": "always (x <= 0.7)", "close": "always (low.x <= x + 1)"})
+    # The cure that the message names.
+    apart = {"pair": {"spec": {"safe": False, "close": "always (low.x + x <= 1.1)"}}}
+    for limit, verdict in (0.7, "refuted"), (1.1, "proved"):
+        problem = synth.Problem(**CAPPED, spec={"safe": f"always (x <= {limit})"}).changed(scenarios=apart)
+        assert synth.verify(problem).verdict == verdict
+
+
+def test_compared_scenarios_may_share_an_assumption():
+    spec = {"safe": "always (x + y <= 1.4)", "same": "always (other.x <= x + 1)"}
+    result = synth.verify(synth.Problem(**DISC, scenarios={"other": {}}, spec=spec))
+    assert result.verdict == "refuted" and result.requirements["safe"][1] < 0
