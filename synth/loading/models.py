@@ -13,6 +13,7 @@ from synth.problem.sections import Sections, in_modes, in_terms_of, layers, ment
 
 MODEL_SUFFIXES = (".xml", ".sbml", ".ant")
 _MEANINGS = ("constants", "parameters", "disturbances", "inputs", "definitions", "dynamics")
+_SIGNALS = ("disturbances", "inputs", "definitions")
 
 
 def inlined(own: Sections, folder: Path) -> Sections:
@@ -20,7 +21,8 @@ def inlined(own: Sections, folder: Path) -> Sections:
     own = dict(own)
     with entry("model"):
         source = own.pop("model")
-        model = _read(source, folder, _overrides(own))
+        model = _read(source, folder, own)
+    own = _prepared_with(own, model.pop("prepare", {}).get("inputs", {}))
     starts, constants = model.setdefault("initial", {}), model.get("constants", {})
     stateful = set(states(model, model))
     known = {key for section in _MEANINGS for key in model.get(section, {})}
@@ -57,6 +59,21 @@ def inlined(own: Sections, folder: Path) -> Sections:
         for key in (model.keys() & own) - {"start_mode"}
     }
     return model | own | merged
+
+
+def _prepared_with(own: Sections, levels: Sections) -> Sections:
+    """An input that the model switches at t = 0 has its earlier level in a preparation, unless overridden."""
+
+    def extended(layer: Sections) -> Sections:
+        given = {key for part in (own, layer["prepare"]) for s in _MEANINGS for key in part.get(s, {})}
+        inputs = {key: level for key, level in levels.items() if key not in given}
+        inputs |= layer["prepare"].get("inputs", {})
+        return layer | {"prepare": layer["prepare"] | {"inputs": inputs}} if inputs else layer
+
+    if "prepare" in own:
+        return extended(own)
+    scenarios = {key: extended(s) for key, s in own.get("scenarios", {}).items() if "prepare" in s}
+    return own | {"scenarios": own["scenarios"] | scenarios} if scenarios else own
 
 
 def _switched(own: Sections) -> set[str]:
@@ -98,16 +115,20 @@ def location(model: str | Path, folder: Path) -> Path:
     return folder / str(model).replace("\\", "/")
 
 
-def _read(model: Any, folder: Path, overrides: dict[str, Any]) -> Sections:
+def _read(model: Any, folder: Path, own: Sections) -> Sections:
     if isinstance(model, System):
         parts = ("dynamics", "definitions", "disturbances", "inputs", "events")
         return schema.sections({part: getattr(model, part) for part in parts} | model.with_modes)
     if not isinstance(model, str | Path):
         raise InputError('Name an SBML or Antimony file, such as model = "cell.xml".')
-    from synth.sbml import read_model
+    from synth.sbml.reader import read_equations
 
+    moved = {*own.get("dynamics", {}), *_switched(own)} - in_modes(own, "definitions").keys()
+    tables = [layer.get(s, {}) for layer in layers(own).values() for s in _SIGNALS]
+    signals = {key for table in (*tables, in_modes(own, "definitions")) for key in table}
     try:
-        return schema.sections(read_model(location(model, folder), overrides))
+        equations = read_equations(location(model, folder), _overrides(own), moved, signals)
+        return schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
     except InputError as error:
         raise InputError(str(error), ("model",)) from None
 

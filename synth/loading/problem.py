@@ -47,6 +47,8 @@ class Problem(Statement):
             sections = functions.written_out() if functions else sections
             self._functions = functions if functions and functions.arrays else None
             if isinstance(sections.get("dynamics"), System):
+                if sections.get("model") is not None:
+                    raise InputError("A system or function takes the place of 'model'. Keep one.", ("model",))
                 sections["model"] = sections.pop("dynamics")
             own, weights = neural.with_files_read(schema.sections(sections), folder)
             self._own = own

@@ -30,11 +30,19 @@ class Equations(Flows):
 
     `pinned` are the constants that set the instants of timed jumps, which must be numbers. `overrides` may
     give them other values; anything there that is not an expression counts as a value that is not fixed.
+    The problem will make states of the names in `moved`, and functions of time of those in `signals`.
     """
 
-    def __init__(self, model: Elements, overrides: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        model: Elements,
+        overrides: Mapping[str, Any],
+        moved: Collection[str] = (),
+        signals: Collection[str] = (),
+    ) -> None:
         super().__init__(model)
-        self.overrides = overrides
+        self.overrides, self._moved, self._varying = overrides, set(moved), {*moved, *signals}
+        self.before_zero: Table = {}  # the earlier level of each input that switches at t = 0
         self.inputs: dict[str, dict[str, list[Any]]] = {}
         self.pinned: Table = {}
         self.events = self._events()
@@ -119,6 +127,8 @@ class Equations(Flows):
         jumps = events.jumps(triggers, self._pin(triggers), self._written_out)
         for key in stepped:
             steps = {Fraction(0): self.starts[key]}
+            if key in jumps.get(Fraction(0), ()):
+                (self.before_zero[key],) = substitute(steps.values(), self.pinned)
             steps |= {time: changes.pop(key) for time, changes in jumps.items() if key in changes}
             self.inputs[key] = {"times": list(steps), "values": list(steps.values())}
         return {time: changes | self._diluted(changes) for time, changes in jumps.items()}
@@ -138,7 +148,7 @@ class Equations(Flows):
             values = trigger.assignments
             if delay is not ZERO and trigger.sees_old_values:
                 values = replaced(values, self._meanings)
-                if self._states_in(values.values()):
+                if self._states_in(values.values()) or self._varying.intersection(names(*values.values())):
                     raise InputError("A delay between reading a state and assigning it is not supported.")
         return replace(
             trigger,
@@ -166,7 +176,13 @@ class Equations(Flows):
         settings = [pair for trigger in self.triggers for pair in trigger.assignments.items()]
         excluded = set(self._states_in([*(value for _, value in settings), *self._ruled_sizes().values()]))
         still = [key for key in dict(settings) if self.dynamics[key] is ZERO and key in self.starts]
-        excluded |= self.model.rates.keys()
+        excluded |= self.model.rates.keys() | self._moved
+        excluded |= {
+            key
+            for trigger in self.triggers
+            for key, value in trigger.assignments.items()
+            if key not in self.overrides and self._varying.intersection(names(value, trigger.condition))
+        }
         moving = self.dynamics.keys() | self.rules.keys()
         levels = [*settings, *((key, self.starts[key]) for key in still)]
         excluded |= {key for key, value in levels if not moving.isdisjoint(names(value))}

@@ -1,7 +1,7 @@
 """An SBML or Antimony file as the sections of a problem."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,11 @@ def read_model(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None
     return read_equations(Path(path), overrides or {}).sections()
 
 
-def read_equations(path: Path, overrides: Mapping[str, Any]) -> Equations:
+def read_equations(
+    path: Path, overrides: Mapping[str, Any], moved: Collection[str] = (), signals: Collection[str] = ()
+) -> Equations:
     try:
-        equations = Equations(Elements(read_source(path)), overrides)
+        equations = Equations(Elements(read_source(path)), overrides, moved, signals)
         if not (equations.dynamics or equations.rules):
             raise InputError("The model is empty: it has no reaction, rule or value.")
     except InputError as error:

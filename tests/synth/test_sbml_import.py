@@ -482,3 +482,40 @@ def test_a_long_decimal_does_not_change_a_short_one_beside_it(saved):
     model = read_model(saved(text, ".xml"))
     assert "<sep/>" in text and model["dynamics"]["x"] is expression("k + 1e-8")
     assert model["constants"]["k"].value == Fraction("1.00000000000000000001e-8")
+
+
+STIMULATED = "x = 0; x' = L - x; L = 0; k = 1; T = 1\n"
+RISING = {"k": {"times": [0, 2], "values": [1, 9]}}
+
+
+@pytest.mark.parametrize(
+    ("event", "sections", "column", "value"),
+    [
+        ("at time > 0: L = 1", {"prepare": {"duration": 9}}, "x", 1 - math.exp(-3)),
+        ("at time > 0: L = 1", {"prepare": {"duration": 99, "inputs": {"L": 1}}}, "x", 1),
+        ("at time > 0: L = 1", {"prepare": {"duration": 99}, "inputs": {"L": 2}}, "x", 2),
+        ("at time > 1: L = 1", {"dynamics": {"L": "-L"}}, "L", math.exp(-2)),
+        ("at time > T: L = 1", {"dynamics": {"L": "-L"}, "initial": {"L": 0}}, "L", math.exp(-2)),
+        ("at time > 1: L = 1", {"events": [{"at": 2, "set": {"L": "3*L"}}]}, "L", 3),
+        ("at time > T: L = k", {"inputs": RISING}, "L", 1),
+        ("at time > 1: L = k", {"inputs": RISING}, "L", 1),
+    ],
+)
+def test_a_switch_keeps_its_meaning_under_the_problems_changes(run, event, sections, column, value):
+    assert run(STIMULATED + event, column, [3], **sections)[0] == pytest.approx(value, rel=1e-6)
+
+
+def test_a_scenario_alone_is_prepared_with_the_level_before_a_switch_at_0(saved):
+    scenarios = {"rested": {"prepare": {"duration": 9}}}
+    problem = synth.Problem(model=saved(STIMULATED + "at time > 0: L = 1"), horizon=1, scenarios=scenarios)
+    assert simulate(problem.claim("rested").ensemble, [0, 1], columns=["x"])["x"][0] == 0
+
+
+def test_a_delayed_event_may_not_read_what_the_problem_varies(saved):
+    with pytest.raises(InputError, match="delay between reading"):
+        synth.Problem(model=saved(STIMULATED + "at 2 after time > 1: x = k"), horizon=5, inputs=RISING)
+
+
+def test_a_system_does_not_silently_replace_the_model(saved):
+    with pytest.raises(InputError, match="takes the place of 'model'"):
+        synth.Problem(model=saved(DECAY), dynamics=lambda t, x, p: -x, initial={"A": 1}, horizon=1)
