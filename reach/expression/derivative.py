@@ -1,6 +1,7 @@
 """Symbolic derivatives along a direction."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 from reach.expression.functions import PRIMITIVES
 from reach.expression.layers import output_rates
@@ -8,10 +9,11 @@ from reach.expression.network import Network, Output
 from reach.expression.tree import ONE, ZERO, Expr, apply, evaluate
 
 
-def derivative(roots: Iterable[Expr], direction: Mapping[str, Expr]) -> list[Expr]:
+def derivative(roots: Iterable[Expr], direction: Mapping[str, Expr], one_sided: bool = True) -> list[Expr]:
     """The rate of each root when each name changes at its rate in `direction`, and the others stand still.
 
     At a kink it is the right-hand derivative. The jumps of `floor`, `sign` and `where` count as nothing.
+    Unless `one_sided`, it is that of either side, which bounds the slopes over an interval more simply.
     """
 
     by_network: dict[tuple[Network, tuple[Expr, ...]], list[Expr]] = {}
@@ -22,7 +24,7 @@ def derivative(roots: Iterable[Expr], direction: Mapping[str, Expr]) -> list[Exp
         if all(rate is ZERO for rate in rates):
             return ZERO
         if not isinstance(node.op, Output):
-            return _chain(node, *rates)
+            return _chain(node, _larger if one_sided else partial(apply, "where"), *rates)
         if (call := (node.op.network, node.args)) not in by_network:
             by_network[call] = output_rates(*call, rates, derivative)
         return by_network[call][node.op.place]
@@ -30,7 +32,7 @@ def derivative(roots: Iterable[Expr], direction: Mapping[str, Expr]) -> list[Exp
     return evaluate(roots, visit)
 
 
-def _chain(node: Expr, da: Expr, db: Expr = ZERO, dc: Expr = ZERO) -> Expr:
+def _chain(node: Expr, larger: Callable[..., Expr], da: Expr, db: Expr = ZERO, dc: Expr = ZERO) -> Expr:
     a, b = node.args[0], node.args[-1]
     match node.op:
         case "add":
@@ -47,11 +49,11 @@ def _chain(node: Expr, da: Expr, db: Expr = ZERO, dc: Expr = ZERO) -> Expr:
             along_base = ZERO if b is ZERO else _times(b * a ** (b - 1), da)
             return _plus(along_base, _times(node * apply("log", a), db))
         case "abs":
-            return _larger(a, da, -da)
+            return larger(a, da, -da)
         case "max":
-            return _larger(a - b, da, db)
+            return larger(a - b, da, db)
         case "min":
-            return -_larger(b - a, -da, -db)
+            return -larger(b - a, -da, -db)
         case "where":
             return apply("where", a, db, dc)
     slope = PRIMITIVES[node.op].slope if node.op != "at" else None

@@ -31,6 +31,7 @@ from reach.expression.poles import TAIL, coth_with_tail, without_poles
 from reach.model import conservation, signs
 from reach.model.ensemble import Ensemble
 from reach.model.linear import CONSTANT, Form, linearise
+from reach.model.rest import resting
 from reach.model.stages import Stages, staged
 from reach.model.system import Range
 from reach.model.tape import Program, lower
@@ -135,7 +136,10 @@ class Model:
             return apply(node.op, *args) if args else node
 
         rates = evaluate(self.dynamics.values(), visit)
-        slopes = [derivative([value], {key: ONE})[0] for key, value in zip(self.dynamics, rates, strict=True)]
+        slopes = [
+            derivative([value], {key: ONE}, one_sided=False)[0]
+            for key, value in zip(self.dynamics, rates, strict=True)
+        ]
         return self._lowered([*rates, *slopes], slopes=False, signals=offsets)
 
     def _least(self, value: Expr) -> float:
@@ -286,7 +290,7 @@ class Model:
         ensemble = self.ensemble
         equations = ensemble.equations
         dynamics, start, events = equations.dynamics, equations.start, equations.transitions
-        still = {}
+        still = resting(equations, self.limits)
         for key, value in start.items():
             if self.limits[key].magnitude == 0:
                 still[key] = ZERO

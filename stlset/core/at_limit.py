@@ -20,6 +20,7 @@ from reach.expression.cancellation import cancelled
 from reach.expression.functions import SWITCHES
 from reach.model.linear import CONSTANT
 from reach.model.prepared import Model
+from reach.model.rest import is_steep
 from stlset.core.timetable import exact_range, form_of
 
 _MOST_DERIVATIVES = 3
@@ -118,8 +119,7 @@ class Limits:
         form = form_of(value)
         if not all(isinstance(key, str | int) and weight.is_number for key, weight in form.items()):
             return None
-        roots = [n for n in walk([rate]) if n.op == "sqrt" or (n.op == "pow" and not n.args[1].is_integer)]
-        movable = (set(names(rate)) & self.rates.keys()) - set(names(*roots))
+        movable = (set(names(rate)) & self.rates.keys()) - set(names(*filter(is_steep, walk([rate]))))
         if (state := next((key for key in form if key in movable and form[key] is not ZERO), None)) is None:
             return rate
         weight = form.pop(state)

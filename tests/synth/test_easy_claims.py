@@ -35,6 +35,8 @@ STEP = {"inputs": {"u": {"times": [0, Fraction(3, 10)], "values": [0, "d"]}}, "c
         ({"x": "w*(1 - x) - x"}, {"x": (0, 1)}, "always (x <= 1)", {"disturbances": {"w": (0, 9)}}),
         (SWING, {"x": 1, "v": 0}, "always (x <= 1)", {}),
         ({"x": "v", "v": "-x"}, {"x": "0.6", "v": "0.8"}, "always (x^2 + v^2 <= 1)", {}),
+        ({"x": "x*(1 - y)", "y": "y*(x - 1)"}, {"x": 1, "y": 1}, "always (x <= 1)", {}),
+        ({"x": "v", "v": "x - 0.3"}, {"x": "0.3", "v": 0}, "always (x <= 2)", {"horizon": 1000}),
         (*SIR, "always (s + i + r <= 1 and s + i + r >= 1)", {}),
         (DECAY, {"x": 1}, "always (t <= 0.3)", {"horizon": Fraction(3, 10)}),
         (DECAY, {"x": 1}, "always (u > 0 -> t >= 0.3) and always (t < 0.3 -> u <= 0)", STEP),
@@ -77,6 +79,15 @@ def test_a_tank_may_run_dry(outflow):
     )
     assert result.verdict == "proved"
     assert verify({"x": f"feed - {outflow}"}, {"x": 0}, "always (x <= 0.9)", **sections).verdict == "refuted"
+
+
+def test_tanks_may_level_out():
+    dynamics = {"a": "q - sqrt(max(a - b, 0))/5", "b": "sqrt(max(a - b, 0))/5 - sqrt(max(b, 0))/5"}
+    sections = {"horizon": 30, "disturbances": {"q": (0, 0.1)}}
+    assert (
+        verify(dynamics, {"a": (1, 1.1), "b": 0}, "always (a <= 1.5 and b <= 1)", **sections).verdict
+        == "proved"
+    )
 
 
 POLES = {
