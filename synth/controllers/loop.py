@@ -17,9 +17,9 @@ from stlset.outcome import Outcome, Verdict
 from stlset.proving import prove
 from stlset.search.falsify import falsify
 from synth.answers.result import Result
+from synth.controllers.candidates import Accurate, Candidate, TrainableProblem
 from synth.controllers.stages import CONTINUE, EXPLORE, POLISH, Training
 from synth.controllers.state import State
-from synth.controllers.trainer import Accurate, Candidate, Model, least
 from synth.formats import onnx
 from synth.formats.numbers import to_json
 from synth.formats.run_folder import FORMAT, RESULT, RunFolder, opened, solve_results
@@ -53,17 +53,17 @@ def solve(
     """`synth.solving.solve` for a problem with networks to train. `out` also gets NAME.onnx for each."""
     if method_of(method) is not METHODS["default"]:
         raise InputError("Neural networks are trained by the default method only. Leave out the method.")
-    model = Model(problem)
+    trainable = TrainableProblem(problem)
     begin = None if start is None else [float(start[key]) for key in problem.parameters]
-    position = None if begin is None else model.space.positions(begin)
-    training = Training(model, State(list(EXPLORE), TERMS[0][0]), seed, position)
+    position = None if begin is None else trainable.space.positions(begin)
+    training = Training(trainable, State(list(EXPLORE), TERMS[0][0]), seed, position)
     identity = [problem.identity, "networks", seed, begin]
     with opened(out, solve_results(problem.trained_networks), identity, [*problem.files, *inputs]) as folder:
-        if folder and (saved := folder.resume(partial(State.restored, training.plain_candidate()))):
+        if folder and (saved := folder.resume(partial(State.restored, training.untrained()))):
             training.state = saved
         result = _Loop(training, folder, gap, seed, deadline, progress or (lambda text: None)).run()
         if folder:
-            files = {f"{key}.onnx": onnx.to_bytes(result.neural[key]) for key in model.networks}
+            files = {f"{key}.onnx": onnx.to_bytes(result.neural[key]) for key in trainable.networks}
             texts = {"history.json": to_json({"format": FORMAT} | result.history), RESULT: result.to_json()}
             folder.save_results(files | texts, deadline.passed)
     return result
@@ -100,7 +100,11 @@ class _Loop:
     ) -> None:
         self.training, self.folder, self.gap, self.seed = training, folder, gap, seed
         self.deadline, self.report = deadline, report
-        self.state, self.model, self.objective = training.state, training.model, training.model.objective
+        self.state, self.trainable, self.objective = (
+            training.state,
+            training.trainable,
+            training.trainable.objective,
+        )
         self.outcomes: dict[int, Outcome] = {}  # by round
 
     def run(self) -> Result:
@@ -108,6 +112,7 @@ class _Loop:
         if not state.grids and not self.deadline.passed:
             self.report("Choosing a grid from the dynamics")
             self.training.begin()
+            self.report("Compiling the training step")
         self._save()
         while not self.deadline.passed and not (rounds and rounds[-1]["next"] is None):
             if state.plan:
@@ -124,7 +129,7 @@ class _Loop:
         found = self._attack(candidate)
         if self.deadline.passed:
             return
-        entry = {
+        entry: dict[str, Any] = {
             "candidate": int(candidate.number),
             "sampled": found.margin,
             "blocking": self.objective.labels[found.margins.argmin()],
@@ -151,20 +156,20 @@ class _Loop:
 
     def _attack(self, candidate: Candidate) -> _Attacked:
         """Simulate accurately, and search for bad runs without the grid or the gradients."""
-        problem, parameters = self.model.of(candidate)
+        problem, parameters = self.trainable.filled(candidate)
         found = [
             (margin, claim.label(key), claim.scenario, run)
             for claim in problem.bound(parameters)[0]
             for margin, key, run in falsify(claim, self.seed + len(self.state.rounds), self.deadline)
         ]
         found.sort(key=lambda entry: entry[0])
-        accurate = self.model.measure(problem, parameters, candidate.runs)
+        accurate = self.trainable.measure(problem, parameters, candidate.runs)
         margins = accurate.measured.margins[0].min(axis=0)
-        own, believed = float(margins.min()), least(candidate.margins)
+        own, believed = float(margins.min()), float(candidate.margin)
         for margin, label, _, _ in found:
             i = self.objective.labels.index(label)
             margins[i] = min(margins[i], margin)
-        error = 0.0 if own == believed or candidate.share < 1 else believed - own
+        error = 0.0 if believed in (own, -math.inf) else believed - own
         worst = [entry[2:] for entry in found]
         return _Attacked(problem, parameters, margins, worst, own, error, accurate)
 
@@ -214,7 +219,7 @@ class _Loop:
     def _learn_from(self, runs: list[tuple[str | None, Run]]) -> None:
         """The first of the runs is the worst."""
         points = [self.objective.point(scenario, run, self.training.random()) for scenario, run in runs[::-1]]
-        self.training.learn_from(np.array(points), lasting=True)
+        self.training.learn_from(np.array(points))
         self.state.plan = [POLISH]
 
     def _prove(self, found: _Attacked, effort: float) -> Outcome:
@@ -249,8 +254,8 @@ class _Loop:
             best = max(range(len(state.rounds)), key=lambda i: promise(state.rounds[i], i))
         entry = {} if best is None else state.rounds[best]
         everyone = state.candidates if best is None else state.judged[best:]
-        candidate = everyone[0] if everyone else self.training.plain_candidate()
-        problem, parameters = self.model.of(candidate)
+        candidate = everyone[0] if everyone else self.training.untrained()
+        problem, parameters = self.trainable.filled(candidate)
         outcome = self.outcomes.get(-1 if best is None else best)
         if outcome is None and self.deadline.passed:
             everything = (-math.inf, math.inf)

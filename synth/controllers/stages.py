@@ -2,37 +2,43 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import cycle
 
-import jax
 import numpy as np
 
 from reach.deadline import Deadline
 from reach.simulation.differentiable.kernel import in_parallel
+from synth.controllers.candidates import Accurate, Candidate, TrainableProblem
+from synth.controllers.curriculum import Curriculum
+from synth.controllers.pilot import Pilot
 from synth.controllers.state import Stage, State
-from synth.controllers.trainer import Accurate, Candidate, Model, Trainer, least, new_candidate
+from synth.controllers.trainer import Terms, Trainer
 from synth.training import Curves, Schedule
 from synth.training.losses import Hyperparameters
 
 EXPLORE = (
-    Stage(Schedule(150, (0.02, 0.015), (0.5, 0.3), (1.0, 0.3)), keep=4, is_new=True),
-    Stage(Schedule(500, (0.015, 0.0003), (0.3, 0.03), (0.3, 0.01)), keep=2),
+    Stage(Schedule(120, (0.02, 0.015), (0.5, 0.3), (1.0, 0.3)), keep=4, is_new=True),
+    Stage(Schedule(400, (0.012, 0.0003), (0.3, 0.03), (0.3, 0.01)), keep=2),
 )
 POLISH = Stage(Schedule(400, (0.004, 0.0001), (0.15, 0.03), (0.1, 0.01)), keep=2)
 CONTINUE = Stage(Schedule(900, (0.012, 0.0002), (0.3, 0.03), (0.3, 0.01)), keep=2)
 
 PILOTS = 32  # accurate runs, from which the first grid is chosen
 LEAST_STEPS = 60  # of the grid
-# How each candidate begins: the share of the horizon that it sees, and the pace of its steps. A short
-# horizon keeps an unstable plant near its goal, and the whole one shows a path its later needs.
-_NEW = (0.1, 1.0), (1.0, 1.0), (0.1, 0.4), (1.0, 0.4)
-_GIVEN = (1.0, 0.3), (1.0, 0.05), (0.1, 1.0), (1.0, 1.0)
+_SETTLING = 10  # last epochs of a stage, whose mean loss ranks a candidate
+# How candidates begin: with a curriculum or with the whole problem, and at which pace.
+_GRADUAL, _WHOLE = Curriculum(0.1, 1.0), Curriculum()
+_NEW = (_GRADUAL, 1.0), (_WHOLE, 1.0), (_GRADUAL, 0.4), (_WHOLE, 0.4)
+_GIVEN = (_GRADUAL, 1.0), (_WHOLE, 0.3), (_WHOLE, 0.05), (_WHOLE, 1.0)
 
 
 class Training:
     """Runs the plan of `state`, and keeps it up to date. `start` is a position of the ordinary parameters."""
 
-    def __init__(self, model: Model, state: State, seed: int, start: np.ndarray | None) -> None:
-        self.model, self.state, self._seed, self._start = model, state, seed, start
+    def __init__(
+        self, trainable: TrainableProblem, state: State, seed: int, start: np.ndarray | None
+    ) -> None:
+        self.trainable, self.state, self._seed, self._start = trainable, state, seed, start
 
     def random(self) -> np.random.Generator:
         """Random numbers for one step, which are the same after resuming."""
@@ -41,19 +47,17 @@ class Training:
 
     @cached_property
     def trainer(self) -> Trainer:
-        return Trainer(self.model, self.state.grids)
+        return Trainer(self.trainable, self.state.grids)
 
-    def plain_candidate(self) -> Candidate:
-        """One that knows nothing of the problem's scales."""
-        inputs = {key: np.zeros((0, each.network.inputs)) for key, each in self.model.networks.items()}
-        position = self._start if self._start is not None else np.full(len(self.model.space.names), 0.5)
-        return new_candidate(self.model, 0, position, inputs, np.random.default_rng(self._seed))
+    def untrained(self) -> Candidate:
+        """A candidate that knows nothing of the problem's scales."""
+        position = self._start if self._start is not None else np.full(len(self.trainable.space.names), 0.5)
+        return self.trainable.candidate(0, position, np.random.default_rng(self._seed))
 
     def begin(self) -> None:
         """Choose grids that suit the runs of an untrained candidate."""
-        problem, parameters = self.model.of(self.plain_candidate())
-        runs = self.model.objective.draw_runs(self.random(), PILOTS)
-        self._fit_grids(self.model.measure(problem, parameters, runs), share=0.5)
+        runs = self.trainable.objective.draw_runs(self.random(), PILOTS)
+        self._fit_grids(self.trainable.measure(*self.trainable.filled(self.untrained()), runs), share=0.5)
 
     def refine(self, runs: Accurate) -> None:
         """Move to finer grids, made for these runs."""
@@ -62,37 +66,35 @@ class Training:
 
     def advance(self, deadline: Deadline, report: Callable[[str], None]) -> None:
         """Run the next stage of the plan. It stays in the plan if the deadline cuts it short."""
-        state, stage = self.state, self.state.plan[0]
-        candidates = self._new(stage.keep, deadline) if stage.is_new else state.candidates[: stage.keep]
+        state, stage, trainer = self.state, self.state.plan[0], self.trainer
+        candidates = self._new(stage.keep) if stage.is_new else state.candidates[: stage.keep]
         weights = tuple(state.barrier_weight * np.array(stage.schedule.barrier_weight))
-        schedule, margins = stage.schedule._replace(barrier_weight=weights), np.full(len(candidates), -np.inf)
-        epochs, trainer = np.zeros(len(candidates)), self.trainer
+        schedule = stage.schedule._replace(barrier_weight=weights)
+        hyper = Hyperparameters(0, 0, 0, np.array(state.scales[:-1]), state.scales[-1])
+        terms = Terms(hyper, state.ease, np.array(state.allowances))
+        generators, rows = self.random().spawn(len(candidates)), [[(np.inf, -np.inf)] for _ in candidates]
 
-        def train(job: tuple[int, np.random.Generator]) -> tuple[Candidate, Curves]:
-            i, random = job
+        def train(i: int) -> None:
+            for candidate, loss in trainer.epochs(candidates[i], schedule, terms, generators[i]):
+                candidates[i] = candidate
+                rows[i].append((loss, candidates[i].margin))
+                best = max(own[-1][1] for own in rows)
+                steps = f"Training {len(rows)} candidates: {sum(map(len, rows)) - len(rows)} steps"
+                report(steps + f", and the best has margin {best:.4g}" * (best > -np.inf))
+                if deadline.passed:
+                    break
 
-            def note(epoch: int, margin: float) -> None:
-                epochs[i], margins[i] = epoch + 1, margin
-                report(
-                    f"Training {len(candidates)} networks: {epochs.mean() / schedule.epochs:.0%} of a stage, "
-                    f"the best has margin {margins.max():.4g}"
-                )
-
-            return trainer.train(candidates[i], schedule, state.scales, state.ease, random, deadline, note)
-
-        trained, curves = zip(
-            *in_parallel(train, enumerate(self.random().spawn(len(candidates)))), strict=True
-        )
-        state.candidates = sorted(trained, key=lambda candidate: -candidate.merit)
+        in_parallel(train, range(len(candidates)))
+        ranked = [each._replace(merit=_merit(each, own)) for each, own in zip(candidates, rows, strict=True)]
+        state.candidates = sorted(ranked, key=lambda candidate: -candidate.merit)
         if not deadline.passed:
-            joined = jax.tree.map(lambda *columns: np.hstack(columns), *curves)
-            state.curves.append((np.array([each.number for each in trained]), joined))
+            state.curves.append((np.array([each.number for each in candidates]), _curves(rows)))
             state.plan.pop(0)
 
-    def learn_from(self, points: np.ndarray, lasting: bool) -> None:
+    def learn_from(self, points: np.ndarray) -> None:
         """Put (run, coordinate) points among those that every candidate meets."""
         self.state.candidates = [
-            each._replace(memory=each.memory.including(points[None], lasting))
+            each._replace(memory=each.memory.including(points[None], lasting=True))
             for each in self.state.candidates
         ]
 
@@ -104,31 +106,35 @@ class Training:
         ]
         vars(self).pop("trainer", None)
 
-    def _new(self, count: int, deadline: Deadline) -> list[Candidate]:
-        """Candidates whose networks suit the inputs of an untrained one, which also gives the scales."""
-        model, state, random = self.model, self.state, self.random()
-        pilot, ones = self.plain_candidate(), np.ones(len(model.objective.labels))
-        while True:
-            pilot, seen = self.trainer.epoch(pilot, Hyperparameters(0.0, 0.1, 0.1, ones, 1.0), 0.0, random)
-            if least(seen.margins) > -np.inf or pilot.share <= 0.01 or deadline.passed:
-                break
-        state.scales = state.scales or [*map(_typical, seen.margins.T), _typical(np.array([seen.cost])) / 100]
-        inputs = {key: np.zeros((0, each.network.inputs)) for key, each in model.networks.items()}
-        for key, each in model.networks.items():
-            for network, values in zip(model.objective.uses, seen.inputs, strict=True):
-                if network == each.placeholder:
-                    inputs[key] = np.concatenate([inputs[key], *values])
-        kinds = _NEW if any(each.is_new for each in model.networks.values()) else _GIVEN
+    def _new(self, count: int) -> list[Candidate]:
+        """Candidates whose new networks suit the scales of the problem."""
+        trainable, state, random, untrained = self.trainable, self.state, self.random(), self.untrained()
+        pilot = Pilot(self.trainer, untrained, self._seed)
+        state.scales, state.allowances = pilot.scales, pilot.allowances
+        gains = {key: pilot.output_gains(key) for key, each in trainable.networks.items() if each.is_new}
         candidates = []
-        for i, position in enumerate(model.space.draw(random, count)):
-            position = pilot.learned[0] if state.trained < (1 if self._start is None else count) else position
-            candidate = new_candidate(model, state.trained, position, inputs, random)
-            share, pace = kinds[i % len(kinds)]
-            candidates.append(candidate._replace(share=min(share, pilot.share), pace=pace))
+        for position, (curriculum, pace) in zip(
+            trainable.space.draw(random, count), cycle(_NEW if gains else _GIVEN)
+        ):
+            if state.trained < (1 if self._start is None else count):
+                position = untrained.learned[0]
+            curriculum = curriculum._replace(share=min(curriculum.share, pilot.share))
+            inputs = pilot.batch(curriculum.share).inputs
+            candidate = trainable.candidate(state.trained, position, random, inputs, gains)
+            candidates.append(candidate._replace(curriculum=curriculum, pace=pace))
             state.trained += 1
         return candidates
 
 
-def _typical(values: np.ndarray) -> float:
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    return float(np.quantile(sizes, 0.3)) if sizes.size else 1.0
+def _merit(candidate: Candidate, rows: list[tuple[float, float]]) -> float:
+    if not candidate.curriculum.is_over:
+        return -1e6 / candidate.curriculum.share
+    return float(np.nan_to_num(-np.mean([loss for loss, _ in rows[-_SETTLING:]]), nan=-np.inf))
+
+
+def _curves(rows: list[list[tuple[float, float]]]) -> Curves:
+    """They end together, since a curriculum makes a stage longer."""
+    table = np.full((3, max(map(len, rows)) - 1, len(rows)), np.nan)
+    for i, own in enumerate(rows):
+        table[:2, 1 - len(own) :, i] = np.transpose(own[1:])
+    return Curves(*table)

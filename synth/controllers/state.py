@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from reach.simulation.grid import Grid
-from synth.controllers.trainer import Candidate
+from synth.controllers.candidates import Candidate
 from synth.training import Curves, Schedule
 
-_PLAIN = "steps", "trained", "refinements", "scales", "ease", "barrier_weight", "rounds"
+_PLAIN = "steps", "trained", "refinements", "scales", "allowances", "ease", "barrier_weight", "rounds"
 
 
 class Stage(NamedTuple):
@@ -34,13 +34,14 @@ class State:
     grids: list[Grid] = field(default_factory=list)
     refinements: int = 0  # of those grids
     scales: list[float] = field(default_factory=list)  # of the requirements, and then of the cost
+    allowances: list[float] = field(default_factory=list)  # of the requirements, in a curriculum
     barrier_weight: float = 1.0  # multiplies the margin that a goal leaves
     rounds: list[dict[str, Any]] = field(default_factory=list)
     curves: list[tuple[np.ndarray, Curves]] = field(default_factory=list)  # each stage's, with its numbers
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """A checkpoint's record and arrays."""
-        trees = self.candidates, self.judged, self.curves
+        trees: tuple[list, ...] = self.candidates, self.judged, self.curves
         record = {key: getattr(self, key) for key in (*_PLAIN, "plan", "grids")}
         arrays = {f"leaf{i}": np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(trees))}
         return record | {"counts": list(map(len, trees))}, arrays

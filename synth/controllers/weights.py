@@ -54,8 +54,10 @@ class Trainable:
             for layer, still in zip(network.layers, self._fixed, strict=True)
         ]
 
-    def start(self, random: np.random.Generator, inputs: np.ndarray) -> tuple[Origin, Coordinates]:
-        """`inputs` are (sample, input) values that the network meets at first."""
+    def start(
+        self, random: np.random.Generator, inputs: np.ndarray, gains: Any = 1.0
+    ) -> tuple[Origin, Coordinates]:
+        """`inputs` are (sample, input) values that the network meets at first. Its outputs get `gains`."""
         network = self.network
         weights, centre, units = list(network.weights), np.zeros(network.inputs), np.ones(network.inputs)
         if self.is_new:
@@ -65,7 +67,10 @@ class Trainable:
             weights.append((_QUIET * drawn[-1][0], drawn[-1][1]))
             centre, units = _standardised(inputs)
         moves = jax.tree.map(np.zeros_like, weights)
-        found = Origin(weights, centre, units), Coordinates(moves, 0 * units, np.zeros(network.outputs))
+        found = (
+            Origin(weights, centre, units),
+            Coordinates(moves, 0 * units, np.log(gains) + np.zeros(network.outputs)),
+        )
         return jax.tree.map(lambda array: np.asarray(array, np.float32), found)
 
     def weights(self, origin: Origin, at: Coordinates, xp: Any = jnp) -> Weights:
@@ -137,4 +142,4 @@ def _standardised(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     low, centre, high = np.quantile(inputs, [0.1, 0.5, 0.9], axis=0)
     size = np.maximum((high - low) / 2, np.abs(centre) / 10)
     size = np.where(size > 0, size, 1)
-    return centre, size / np.clip(size, 0.1, 1.5)
+    return centre, size / np.clip(size, 0.3, 1.5)

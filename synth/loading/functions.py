@@ -132,6 +132,7 @@ def _rates(
     from reach.frontends import paired
 
     values = dict(zip(given, row[1 + len(states) :], strict=True))
+    form: Any
     leaves, form = jax.tree.flatten(dynamics(row[0], row[1 : 1 + len(states)], values | arrays))
     # The derivatives are matched with the states as in the translation, with their numbers in their places.
     edges = np.cumsum([0, *map(jnp.size, leaves)])

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from synth.training.settings import Settings
@@ -66,3 +67,9 @@ def _soft_loss(levels: Array, cost: Array | None, hyper: Hyperparameters) -> Arr
     knee = hyper.barrier_weight / 30
     barrier = -jnp.log(jnp.maximum(margin, knee)) + jax.nn.relu(knee - margin) / knee
     return jnp.arcsinh(cost / hyper.cost_scale) + hyper.barrier_weight * barrier
+
+
+def typical_size(values: np.ndarray) -> float:
+    """A size that neither unstable runs nor chance near-zeros decide."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    return float(np.quantile(sizes, 0.3)) if sizes.size else 1.0

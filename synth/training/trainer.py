@@ -15,7 +15,7 @@ from reach.deadline import Deadline
 from reach.runtime import compiled
 from reach.search import pool
 from reach.simulation.differentiable.kernel import in_parallel
-from synth.training.losses import Hyperparameters, loss, normalised
+from synth.training.losses import Hyperparameters, loss, normalised, typical_size
 from synth.training.memory import Adversaries, Buffer
 from synth.training.population import Learned, Population
 from synth.training.residual import new_layers, residual_rate, squared_norm
@@ -103,8 +103,8 @@ class Trainer:
 
     def calibrate(self, population: Population) -> None:
         """Take the scale of each requirement, and of the cost, from measured candidates."""
-        self.scales = np.array([_typical(column) for column in population.margins.T])
-        self.cost_scale = _typical(population.cost) / 100
+        self.scales = np.array([typical_size(column) for column in population.margins.T])
+        self.cost_scale = typical_size(population.cost) / 100
 
     def ranking(self, population: Population) -> np.ndarray:
         """Indices from best to worst: by cost where the margin is positive, and otherwise by margin."""
@@ -231,9 +231,3 @@ def _step_elsewhere(recipe: bytes, *arguments: Any) -> Any:
 def _rebuilt(recipe: bytes) -> Trainer:
     """A worker builds and compiles each trainer once."""
     return pickle.loads(recipe)()
-
-
-def _typical(values: np.ndarray) -> float:
-    """A size that neither unstable runs nor chance near-zeros decide."""
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    return float(np.quantile(sizes, 0.3)) if sizes.size else 1.0

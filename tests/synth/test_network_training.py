@@ -18,11 +18,11 @@ from reach.expression.network import Layer, Network
 from reach.simulation.grid import Grid
 from synth import certificates
 from synth.controllers import loop
+from synth.controllers.candidates import TrainableProblem
 from synth.controllers.relaxation import relaxation_error
 from synth.controllers.scoring import Conditions
 from synth.controllers.stages import EXPLORE, Training
 from synth.controllers.state import State
-from synth.controllers.trainer import Model
 from synth.controllers.weights import Trainable
 from synth.formats import onnx
 
@@ -125,7 +125,7 @@ def test_training_leaves_the_limits_and_normalisation_of_a_file_alone():
 
 def test_training_sees_what_is_proved_and_a_failed_run_spoils_no_gradient():
     twin = {"network": Network.random([1, 4, 1], "tanh"), "inputs": ["x"]}
-    model = Model(
+    trainable = TrainableProblem(
         synth.Problem(
             horizon=1,
             initial={"x": [0.1, 5]},
@@ -134,18 +134,18 @@ def test_training_sees_what_is_proved_and_a_failed_run_spoils_no_gradient():
             spec={"low": "always (x <= 1)", "calm": "always (rate(u) <= 1)"},
         )
     )
-    candidate = Training(model, State([], 0), 0, None).plain_candidate()
+    candidate = Training(trainable, State([], 0), 0, None).untrained()
     candidate = candidate._replace(learned=jax.tree.map(lambda array: array + 0.3, candidate.learned))
-    runs, own = np.array([[0.0], [0.02], [1.0]]), model.networks["own"]
+    runs, own = np.array([[0.0], [0.02], [1.0]]), trainable.networks["own"]
 
     def margins(at):
         stand_ins = own.stand_ins(own.weights(candidate.origins["own"], at))
         conditions, grids = Conditions(stand_ins, 1.0, 0.1, jnp.ones(2)), [Grid(np.linspace(0, 1, 41))]
-        found = model.objective.under(conditions, grids, jnp.zeros((3, 0)), jnp.asarray(runs)).margins
+        found = trainable.objective.under(conditions, grids, jnp.zeros((3, 0)), jnp.asarray(runs)).margins
         return found[:2].sum(), found
 
     slopes, found = jax.jit(jax.grad(margins, has_aux=True))(candidate.learned[1]["own"])
-    accurate = model.measure(*model.of(candidate), runs).measured.margins[0]
+    accurate = trainable.measure(*trainable.filled(candidate), runs).measured.margins[0]
     assert np.allclose(found[:2], accurate[:2], atol=2e-3) and np.isnan(found[2]).all()
     assert all(np.isfinite(slope).all() and slope.any() for slope in jax.tree.leaves(slopes.moves))
 

@@ -1,0 +1,107 @@
+"""A problem with its networks and arrays opened for training, and the candidates that fill them."""
+
+from fractions import Fraction
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from synth.controllers.arrays import TrainableArrays
+from synth.controllers.curriculum import Curriculum
+from synth.controllers.scoring import NetworkObjective
+from synth.controllers.weights import Trainable
+from synth.loading import Problem
+from synth.solving.objective import Measured, Objective
+from synth.training import ParameterSpace, Settings
+from synth.training.memory import Adversaries
+
+ADVERSARIES = 16  # runs that each candidate keeps
+# Every gradient is cut to one length, so that a run that nearly diverges cannot silence the later ones.
+OPTIMIZER = optax.chain(optax.clip_by_global_norm(1e-2), optax.scale_by_adam(0.9, 0.99, eps=1e-12))
+
+
+class Candidate(NamedTuple):
+    """`learned` is the position of the ordinary parameters, and the coordinates of the networks and arrays.
+
+    `pace` multiplies the learning rate. `runs` and their least `margin` are those of the last batch, and
+    `merit` is minus the recent loss.
+    """
+
+    number: Any
+    origins: Any
+    learned: Any
+    optimizer: Any
+    memory: Adversaries
+    curriculum: Curriculum = Curriculum()
+    pace: Any = 1.0
+    runs: Any = 0.0
+    margin: Any = -np.inf
+    merit: Any = -np.inf
+
+
+class Accurate(NamedTuple):
+    objective: Objective
+    measured: Measured
+
+
+class TrainableProblem:
+    """Its `objective` has placeholders for the `networks`, and for the functions that read the `arrays`."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.space = problem, ParameterSpace(problem.parameters)
+        networks, sections = problem.networks, problem.sections.get("neural", {})
+        self.networks = {
+            key: Trainable(networks[key], "network" not in sections[key], i)
+            for i, key in enumerate(problem.trained_networks)
+        }
+        marked = {key: each.placeholder for key, each in self.networks.items()}
+        opened, functions = problem.with_placeholders()
+        self.arrays = TrainableArrays(problem.arrays, functions)
+        self.objective = NetworkObjective(opened.with_networks(marked))
+
+    def candidate(
+        self,
+        number: int,
+        position: np.ndarray,
+        random: np.random.Generator,
+        inputs: Any = (),
+        gains: Any = None,
+    ) -> Candidate:
+        """A new one. `inputs` are the (time, run, input) values that each use of a network has met.
+
+        `gains` are the sizes of the outputs, by network.
+        """
+        origins, coordinates = {}, {}
+        for key, each in self.networks.items():
+            pairs = zip(self.objective.uses, inputs, strict=False)
+            met = [rows for network, values in pairs if network == each.placeholder for rows in values]
+            origins[key], coordinates[key] = each.start(
+                random, np.vstack([np.zeros((0, each.network.inputs)), *met]), (gains or {}).get(key, 1.0)
+            )
+        learned = position.astype(np.float32), coordinates, self.arrays.start()
+        shapes = jax.eval_shape(OPTIMIZER.init, learned)
+        optimizer = jax.tree.map(lambda array: np.zeros(array.shape, array.dtype), shapes)
+        memory = Adversaries.new(partial(self.draw, random), 1, Settings(runs=ADVERSARIES))
+        return Candidate(number, origins, learned, optimizer, memory)
+
+    def draw(self, random: np.random.Generator, candidates: int, runs: int) -> np.ndarray:
+        return np.stack([self.objective.draw_runs(random, runs) for _ in range(candidates)])
+
+    def filled(self, candidate: Candidate) -> tuple[Problem, dict[str, Fraction]]:
+        """The problem with a candidate's weights, and its ordinary parameters."""
+        position, coordinates, moves = candidate.learned
+        trained = {
+            key: each.trained(candidate.origins[key], coordinates[key]) for key, each in self.networks.items()
+        }
+        problem = self.problem.with_networks(trained)
+        if arrays := self.arrays.trained(moves):
+            problem = problem.changed(parameters=arrays)
+        return problem, self.space.exact(position.astype(float))
+
+    def measure(self, problem: Problem, parameters: dict[str, Fraction], runs: np.ndarray) -> Accurate:
+        """Simulate what `filled` gives accurately, on (run, coordinate) points."""
+        objective, values = Objective(problem), np.array([list(parameters.values())], float)
+        points = objective.points_from(self.objective, runs)
+        return Accurate(objective, objective.measure(values, points[None]))
