@@ -68,22 +68,21 @@ def train(steps=400, seed=0):
 
 
 def closed_loop(weights):
-    """The same two functions as a problem, in which each weight is a parameter and the torque a state."""
-    rates = reach.trace(pendulum, list(STARTS), "torque")
-    torque = reach.trace(controller, reach.named(weights), list(STARTS))
+    """The same two functions as a problem. `synth.solve` would train on from these weights."""
+    sampled = {"inputs": list(STARTS), "outputs": ["torque"], "every": PERIOD}
     return synth.Problem(
         horizon=HORIZON,
-        initial=STARTS | {"torque": 0},
-        parameters=dict.fromkeys(reach.flatten(weights), (-100, 100)),
-        dynamics=dict(zip(STARTS, rates, strict=True)) | {"torque": 0},
-        events=[reach.Event({"torque": torque}, every=PERIOD)],
+        initial=STARTS,
+        parameters={"weights": weights},
+        dynamics=dict(zip(STARTS, reach.trace(pendulum, list(STARTS), "torque"), strict=True)),
+        neural={"controller": sampled | {"function": lambda x, p: controller(p["weights"], x)}},
         spec=SPEC,
     )
 
 
 if __name__ == "__main__":
     weights = train()
-    result = synth.verify(closed_loop(weights), weights)
+    result = synth.verify(closed_loop(weights))
     print(result)
     if len(sys.argv) > 1:
         certificates.save(result, sys.argv[1])

@@ -9,7 +9,17 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = ["certificates", "logic", "networks", "python", "sbml", "switching", "synthesis", "tutorial"]
+PAGES = [
+    "certificates",
+    "logic",
+    "networks",
+    "neural-training",
+    "python",
+    "sbml",
+    "switching",
+    "synthesis",
+    "tutorial",
+]
 
 
 def blocks(page, language):

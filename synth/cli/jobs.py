@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -75,8 +76,12 @@ def run(
     try:
         with showing_progress(quiet) as progress, ExitStack() as stack:
             arguments = read()
-            if wanted.out:
-                wanted.results = [*wanted.results, *solve_results(arguments[0].trained_networks)]
+            if wanted.results and (trained := arguments[0].trained_networks):
+                wanted.results = solve_results(trained)
+                if not (wanted.out or wanted.certificate or json):
+                    logging.getLogger(__name__).warning(
+                        "The weights will not be saved. Add --out DIR for that."
+                    )
             wanted.check([*filter(None, inputs), *getattr(arguments[0], "files", ())])
             if cluster:
                 stack.enter_context(synth.cluster.connected(cluster, time_limit=deadline))

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 import optax
 
+from stlset.claim import Claim
+from stlset.search.forever import finite
 from synth.controllers.arrays import TrainableArrays
 from synth.controllers.curriculum import Curriculum
 from synth.controllers.scoring import NetworkObjective
@@ -59,7 +61,9 @@ class TrainableProblem:
         marked = {key: each.placeholder for key, each in self.networks.items()}
         opened, functions = problem.with_placeholders()
         self.arrays = TrainableArrays(problem.arrays, functions)
-        self.objective = NetworkObjective(opened.with_networks(marked))
+        opened = opened.with_networks(marked)
+        self._stretches = [_stretch(claim, problem) for claim in problem.claims]
+        self.objective = NetworkObjective(opened, self._finite_claims(opened))
 
     def candidate(
         self,
@@ -102,6 +106,21 @@ class TrainableProblem:
 
     def measure(self, problem: Problem, parameters: dict[str, Fraction], runs: np.ndarray) -> Accurate:
         """Simulate what `filled` gives accurately, on (run, coordinate) points."""
-        objective, values = Objective(problem), np.array([list(parameters.values())], float)
+        objective, values = (
+            Objective(problem, claims=self._finite_claims(problem)),
+            np.array([list(parameters.values())], float),
+        )
         points = objective.points_from(self.objective, runs)
         return Accurate(objective, objective.measure(values, points[None]))
+
+    def _finite_claims(self, problem: Problem) -> list[Claim]:
+        pairs = zip(problem.claims, self._stretches, strict=True)
+        return [claim.ending_at(stretch) if stretch else claim for claim, stretch in pairs]
+
+
+def _stretch(claim: Claim, problem: Problem) -> Fraction | None:
+    """How much of an endless claim is trained on. Untrained runs may never settle, so its windows decide."""
+    if not (claim.is_endless and claim.requirements):
+        return Fraction(1) if claim.is_endless else None
+    middle = claim.bind({key: span.middle for key, span in problem.parameters.items()})
+    return 3 * middle.ending_at(Fraction(0)).last_read or finite(middle).last_read / 4

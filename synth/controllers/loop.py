@@ -35,7 +35,7 @@ MAX_ATTACKS = 4
 # What follows each time that nothing meets the requirements.
 RETRIES = "continue", "restart", "continue", "restart"
 # For the first proof and after each that was too hard: the weight of what makes it hard, and its effort.
-TERMS = (0.5, 0.1), (3.0, 0.25), (10.0, 1.0), (30.0, 2.0)
+TERMS = (6.0, 0.1), (20.0, 0.3), (50.0, 1.0), (120.0, 2.0)
 
 
 def solve(
@@ -264,7 +264,9 @@ class _Loop:
             outcome = self._prove(self._attack(candidate), entry["effort"])
         if outcome.verdict != Verdict.PROVED:
             outcome = replace(outcome, verdict=Verdict.UNKNOWN, reason=self._reason(outcome, entry))
-        extras = Objective(problem).goals(parameters) if self.objective.has_goal else {}
+        extras: dict[str, Any] = Objective(problem).goals(parameters) if self.objective.has_goal else {}
+        shapes = {key: problem.networks[key].widths for key in problem.trained_networks}
+        extras |= {"trained": [f"{key} ({'-'.join(map(str, widths))})" for key, widths in shapes.items()]}
         curves = history(state.curves, state.trained) | {"chosen": entry.get("candidate")}
         return Result(outcome, parameters, problem, extras | {"rounds": state.rounds}, curves)
 

@@ -13,6 +13,7 @@ from reach.expression.network import Network, Output
 from reach.simulation.differentiable.fixed import simulate_on_grid
 from reach.simulation.differentiable.model import Model, StandIns
 from reach.simulation.grid import Grid
+from stlset.claim import Claim
 from stlset.search.scoring import Scores
 from stlset.traces.sampled import robustness
 from synth.loading import Problem
@@ -103,8 +104,8 @@ class NetworkObjective(Objective):
 
     scorers: list[SmoothScorer]  # type: ignore[assignment]
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem, SmoothScorer)
+    def __init__(self, problem: Problem, claims: Sequence[Claim]) -> None:
+        super().__init__(problem, SmoothScorer, claims)
         self.uses = [network for scorer in self.scorers for network, _ in scorer.uses]
 
     def under(self, conditions: Conditions, grids: Sequence[Grid], values: Array, runs: Array) -> Scored:

@@ -50,9 +50,13 @@ class Training:
         return Trainer(self.trainable, self.state.grids)
 
     def untrained(self) -> Candidate:
-        """A candidate that knows nothing of the problem's scales."""
+        """A candidate that knows nothing of the problem's scales. Its new networks put out 0."""
         position = self._start if self._start is not None else np.full(len(self.trainable.space.names), 0.5)
-        return self.trainable.candidate(0, position, np.random.default_rng(self._seed))
+        candidate = self.trainable.candidate(0, position, np.random.default_rng(self._seed))
+        for key, each in self.trainable.networks.items():
+            if each.is_new:
+                candidate.origins[key].weights[-1][0].fill(0)
+        return candidate
 
     def begin(self) -> None:
         """Choose grids that suit the runs of an untrained candidate."""

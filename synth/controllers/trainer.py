@@ -13,14 +13,16 @@ from jax import Array, lax
 from reach.runtime import compiled
 from reach.simulation.grid import Grid
 from synth.controllers.candidates import OPTIMIZER, Candidate, TrainableProblem
+from synth.controllers.curriculum import Curriculum
 from synth.controllers.relaxation import dispersion, relaxation_error
 from synth.controllers.scoring import Conditions
 from synth.training import DEFAULT, Schedule
 from synth.training.losses import Hyperparameters, loss, normalised
 
 FRESH = 16  # runs in each batch, beside the adversaries
-PATIENCE = 500  # epochs that a curriculum may take
+PATIENCE = 120  # epochs without progress, after which a curriculum loses its slack
 _WARMING = 10  # epochs in which the rate rises, since Adam's first steps would undo what has been learned
+_STEEPNESS = 4.0  # of the price of a small violation, beside that of the worst margin
 _DISPERSION = 0.3  # its weight beside the relaxation error
 
 
@@ -55,16 +57,19 @@ class Trainer:
     ) -> Iterator[tuple[Candidate, float]]:
         """The candidate and its loss after each epoch. The schedule waits for a curriculum with slack."""
         rows = np.transpose([np.geomspace(*ends, schedule.epochs) for ends in schedule[1:]])
-        done = waited = 0
+        done, total, furthest, since = 0, 0, -np.inf, 0
         while done < schedule.epochs:
             rate, temperature, barrier_weight = rows[done]
-            rate *= candidate.pace * min(1, (done + waited + 1) / _WARMING)
+            rate *= candidate.pace * min(1, (total := total + 1) / _WARMING)
             hyper = terms.hyper._replace(rate=rate, temperature=temperature, barrier_weight=barrier_weight)
             candidate, seen = self.epoch(candidate, terms._replace(hyper=hyper), random)
             yield candidate, seen.loss
-            if waited == PATIENCE:
-                candidate = candidate._replace(curriculum=candidate.curriculum._replace(slack=0.0))
-            done, waited = (done, waited + 1) if candidate.curriculum.slack else (done + 1, waited)
+            share, slack = candidate.curriculum
+            if share - slack > furthest + 0.01:
+                furthest, since = share - slack, total
+            if total - since > PATIENCE:
+                candidate = candidate._replace(curriculum=Curriculum(share))
+            done += not slack
 
     def epoch(self, old: Candidate, terms: Terms, random: np.random.Generator) -> tuple[Candidate, Seen]:
         memory, slack = jax.tree.map(np.copy, old.memory), old.curriculum.slack * terms.allowances
@@ -128,9 +133,13 @@ class Trainer:
             if network.digest in stand_ins
         ]
         # An easier proof is paid for with a share of the margin, which may be thin.
-        size = jnp.abs(jnp.nanmin(normalised(lax.stop_gradient(margins), hyper.scales)))
-        price = ease * (jnp.fmin(size, 1) + 0.01) * sum(hardness) / max(len(hardness), 1)
+        level = jnp.nanmin(normalised(lax.stop_gradient(scored.margins), hyper.scales))
+        price = ease * (jnp.clip(jnp.nan_to_num(level), 0, 1) + 0.01) * sum(hardness) / max(len(hardness), 1)
         value = loss(DEFAULT, margins[None], scored.cost, jnp.zeros(1), hyper)[0] + price
+        # The worst run may have no way out, as at the centre of an obstacle. Other violations still pull.
+        value += (
+            jnp.arcsinh(_STEEPNESS * jax.nn.relu(-jnp.nan_to_num(margins) / hyper.scales)).mean(axis=0).sum()
+        )
         return value, Seen(
             value, scored.margins, 0.0 if scored.cost is None else scored.cost[0], None, scored.inputs
         )

@@ -12,6 +12,7 @@ from reach.expression import floats, name
 from reach.model.ensemble import Run
 from reach.simulation.adaptive import Batch
 from reach.simulation.grid import Grid
+from stlset.claim import Claim
 from stlset.search.scoring import Scores, Watched
 from synth.loading import Problem
 from synth.training.scoring import GridScorer
@@ -31,11 +32,14 @@ class Objective:
     With observations, each candidate's first run is the central one, which is compared with them.
     """
 
-    def __init__(self, problem: Problem, scorer: type[GridScorer] = GridScorer) -> None:
+    def __init__(
+        self, problem: Problem, scorer: type[GridScorer] = GridScorer, claims: Sequence[Claim] = ()
+    ) -> None:
+        """`claims` take the place of the problem's."""
         self.problem = problem
         self.scorers: list[GridScorer] = []
         self._data: list[tuple[np.ndarray, np.ndarray]] = []
-        for claim in problem.claims:
+        for claim in claims or problem.claims:
             table = problem.observations.get(claim.scenario, {"time": np.zeros(0)})
             columns = [key for key in table if key != "time" and not key.startswith("sigma_")]
             if claim.requirements or columns:

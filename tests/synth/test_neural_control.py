@@ -25,8 +25,8 @@ def test_the_example_proves_its_pendulum():
     example["STARTS"].update(angle=[0.25, 0.3], speed=[0.3, 0.3])
     weights = example["train"](steps=100)
     problem = example["closed_loop"](weights)
-    result = synth.verify(problem, weights, gap=math.inf)
-    assert (result.verdict, len(result.parameters)) == ("proved", 337)
+    result = synth.verify(problem, gap=math.inf)
+    assert result.verdict == "proved"
 
     state, highest = np.array([0.3, 0.3]), 0.3
     for _ in range(5):
