@@ -98,10 +98,12 @@ def examine(name: str, seed: int, effort: float) -> Row:
         claims = synth.Problem(**case.sections()).claims
         outcome = prove(claims, gap=gap, effort=effort, seed=seed)
         clocked = lower_with_clocks(claims[0]) if int(name.partition("/")[2]) % 4 == 3 else -math.inf
+        backwards = lower_by_adjoint(claims[0])
     except Exception:
         return row | {"verdict": "crash", "faults": [traceback.format_exc()]}
     row |= {"verdict": str(outcome.verdict), "robustness": outcome.robustness, "reason": outcome.reason}
     found = faults(case, outcome, least, error) + ["clocks overstate the margin"] * (clocked > least + error)
+    found += ["the adjoint method overstates the margin"] * (backwards > least + error)
     return row | {"seconds": time.process_time() - start, "clocked": clocked, "faults": found}
 
 
@@ -113,6 +115,19 @@ def lower_with_clocks(claim: Any) -> float:
     task = Task(claim)
     settings = replace(strategy.first_taylor(task.model), clocks=True, max_work=0.3)
     signals = task.signals(task.ranges, Attempt(settings))
+    return min(signals.bounds(key)[0] for key in task.formulas)
+
+
+def lower_by_adjoint(claim: Any) -> float:
+    """The search keeps that method for larger linear systems than these."""
+    from reach.integration.adjoint import prepared
+    from reach.search.strategy import ADJOINT
+    from stlset.core.task import Attempt, Task
+
+    task = Task(claim)
+    if not prepared(task.outputs, ADJOINT, task.end):
+        return -math.inf
+    signals = task.signals(task.ranges, Attempt(ADJOINT))
     return min(signals.bounds(key)[0] for key in task.formulas)
 
 

@@ -1,7 +1,6 @@
 """Symbolic derivatives along a direction."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 
 from reach.expression.functions import PRIMITIVES
 from reach.expression.layers import output_rates
@@ -24,7 +23,7 @@ def derivative(roots: Iterable[Expr], direction: Mapping[str, Expr], one_sided: 
         if all(rate is ZERO for rate in rates):
             return ZERO
         if not isinstance(node.op, Output):
-            return _chain(node, _larger if one_sided else partial(apply, "where"), *rates)
+            return _chain(node, _larger if one_sided else _either, *rates)
         if (call := (node.op.network, node.args)) not in by_network:
             by_network[call] = output_rates(*call, rates, derivative)
         return by_network[call][node.op.place]
@@ -63,6 +62,11 @@ def _chain(node: Expr, larger: Callable[..., Expr], da: Expr, db: Expr = ZERO, d
 def _larger(lead: Expr, first: Expr, second: Expr) -> Expr:
     """The rate of a maximum whose first operand is ahead by `lead`."""
     return apply("where", lead, apply("where", -lead, apply("max", first, second), first), second)
+
+
+def _either(lead: Expr, first: Expr, second: Expr) -> Expr:
+    """The same, with either rate at a tie. A rate of 0 comes last, where tapes keep it exact."""
+    return apply("where", -lead, second, first) if first is ZERO else apply("where", lead, first, second)
 
 
 def _plus(a: Expr, b: Expr) -> Expr:

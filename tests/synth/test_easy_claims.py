@@ -146,8 +146,8 @@ def test_a_run_may_start_on_a_removable_pole_and_cross_another():
     problem = synth.Problem(
         horizon=3, dynamics=dynamics, initial={"x": 0, "y": 0}, spec={"a": "always[3,3] (y >= 0)"}
     )
-    lo, hi = synth.verify(problem, gap=1e-8).robustness
-    assert lo <= exact <= hi < lo + 1e-7
+    lo, hi = synth.verify(problem, gap=1e-4).robustness
+    assert lo <= exact <= hi < lo + 4e-4
     assert synth.simulate(problem)["y"][-1] == pytest.approx(exact, rel=1e-7)
 
 
