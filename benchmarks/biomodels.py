@@ -90,13 +90,19 @@ def bounded(path: Path, horizon: float, deadline: Deadline) -> tuple[str, str, i
     return "\n".join(lines) + "\n", requirement, len(ensemble.system.states)
 
 
+def is_web_page(path: Path) -> bool:
+    """In place of some models, the store holds the page that its download got."""
+    with path.open("rb") as file:
+        return b"<!doctype html" in file.read(200).lower()
+
+
 def models(given: argparse.Namespace) -> dict[str, Path]:
     """By name. The draw comes before `only`, so that one model of a draw can be run again."""
     paths = sorted([*given.folder.glob("*"), *given.folder.glob("*/*")])
     found = {
         path.stem if path.parent == given.folder else path.parent.name: path
         for path in paths
-        if path.suffix.lower() in MODEL_SUFFIXES
+        if path.suffix.lower() in MODEL_SUFFIXES and not is_web_page(path)
     }
     drawn = random.Random(given.seed).sample(sorted(found), min(given.draw or len(found), len(found)))
     return {key: found[key] for key in sorted(drawn) if not given.only or any(x in key for x in given.only)}

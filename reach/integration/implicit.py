@@ -20,7 +20,6 @@ from reach.core.monomials import Basis
 from reach.core.recording import Curve, record
 from reach.core.sets import Channels
 from reach.core.status import ENCLOSED, NO_SLOT, UNBOUNDED, is_exact_step
-from reach.expression import Expr
 from reach.integration.methods import TaylorMethod, implicit_cost
 from reach.integration.progress import after_attempt, is_unfinished
 from reach.integration.settings import Settings
@@ -57,13 +56,9 @@ class ImplicitMethod(TaylorMethod):
         return implicit_cost(self.program.tape, *self.basis[:2], self.order)
 
     def _forget(self) -> None:
-        """The last step no longer says anything about the next."""
+        """After a jump, a switch or a cut, the last step says nothing about the next."""
         self._centre, self._last_step = np.zeros((1, len(self.model.states))), 1.0
         self._balls = np.full((len(self.program.tape.kind), 2), np.nan)
-
-    def jump(self, assignments: dict[str, Expr]) -> Expr | None:
-        self._forget()
-        return super().jump(assignments)
 
     @quietly
     def advance(self, stretch: Stretch, progress: Progress) -> tuple[Progress, Vector, Stacks]:
@@ -71,7 +66,10 @@ class ImplicitMethod(TaylorMethod):
         if tape.outputs is not check.tape.outputs:
             self.work = check = self._new_work(tape)
             self._accuracy = Accuracy(check)
-        if check.tape is not tape:
+        if (
+            check.tape is not tape
+            or (abs(self._centre.sum(0) - self.polynomial[:, 0]) > 1e-9 * self.hints.peak).any()
+        ):
             check.tape = tape
             self._forget()
         room = min(_LONGEST_BATCH, 1 + int(_BATCH_WORK / self.cost))

@@ -55,13 +55,17 @@ def integrate(
         from reach.hybrid.branching import Branching
 
         run = Branching(outputs, cell, settings, end, deadline or Deadline(), enough).run
+    elif settings.parts and not (settings.clocks or relaxation(model)):
+        from reach.integration.parts import PartedIntegration
+
+        run = PartedIntegration(outputs, cell, settings, end, deadline or Deadline(), None, None).run
     else:
-        run = _Integration(outputs, cell, settings, end, deadline or Deadline(), enough, strides).run
-    with one_blas_thread() if network_weights(model) else nullcontext():
+        run = Integration(outputs, cell, settings, end, deadline or Deadline(), enough, strides).run
+    with one_blas_thread() if network_weights(model) or settings.method == "implicit" else nullcontext():
         return run()
 
 
-class _Integration:
+class Integration:
     def __init__(
         self,
         outputs: Outputs,
@@ -132,15 +136,22 @@ class _Integration:
         self.work += CALL_WORK + self.method.jump_cost
         return None if culprit is None else self._failure(Cause.UNDEFINED, culprit)
 
-    def _flow(self, start: Fraction, stop: Fraction) -> Failure | None:
+    def _stretch(self, start: Fraction, stop: Fraction) -> Stretch | None:
+        """Prepare the steps between two jumps, unless they are too close."""
         first, last = (time.numerator * (self.unit // time.denominator) for time in (start, stop))
-        settings, length, per_tick = self.settings, (last - first) / self.unit, (last - first) // TICKS
+        settings, length = self.settings, (last - first) / self.unit
         if length < SHORTEST_TIME / SHORTEST:
-            return self._failure(Cause.TOO_SHORT)
+            return None
         self.method.program = self.program.after(start)
         smooth, rough = (self.span / length / n for n in (settings.segments, settings.rough_segments))
         stops = self._listed_stops()
-        stretch = Stretch(length, settings.tolerance, smooth, rough, stops[-1] if len(stops) else 1.0, stops)
+        return Stretch(length, settings.tolerance, smooth, rough, stops[-1] if len(stops) else 1.0, stops)
+
+    def _flow(self, start: Fraction, stop: Fraction) -> Failure | None:
+        if not (stretch := self._stretch(start, stop)):
+            return self._failure(Cause.TOO_SHORT)
+        first, last = (time.numerator * (self.unit // time.denominator) for time in (start, stop))
+        length, stops, per_tick = stretch.length, stretch.stops, (last - first) // TICKS
         stride = 1.0 if len(stops) else max(self.step / length, 4 * SHORTEST)
         progress = Progress(0.0, stride, 0, 0, 0, 0, NO_SLOT)
         must_meet = bool(self.clocks) and (stop < self.end or stop in self.jumps or stop == 0)

@@ -11,7 +11,8 @@ from reach.errors import InputError
 class Settings:
     """`segments` and `rough_segments` are the fewest steps over the whole time, the second while a
     disturbance or a kink acts. `tolerance` is a step's relative error (for a box, its relative movement).
-    With `clocks`, each run keeps its own time (`clocks.py`).
+    With `clocks`, each run keeps its own time (`clocks.py`). With `parts`, a set that is lost is cut on
+    its way (`parts.py`).
     Work is counted from the size and number of steps, in units of roughly a second.
     """
 
@@ -24,14 +25,16 @@ class Settings:
     max_work: float = 20.0
     max_steps: int = 10**7
     clocks: bool = False
+    parts: bool = False
 
     def __post_init__(self) -> None:
         counts = [(self.degree, 1, MAX_DEGREE), (self.order, 2, 30)]
         counts += [(self.segments, 1, 10**8), (self.rough_segments, 1, 10**8), (self.max_steps, 1, 10**8)]
         known = self.method in ("taylor", "implicit", "linear", "box", "adjoint")
         known = known and isinstance(self.tolerance, float) and 0 < self.tolerance < 1
-        known = known and (
-            self.clocks is False or (self.clocks is True and self.method in ("taylor", "implicit", "linear"))
+        has_sets = self.method in ("taylor", "implicit", "linear")
+        known = known and all(
+            flag is False or (flag is True and has_sets) for flag in (self.clocks, self.parts)
         )
         if not (known and all(type(n) is int and least <= n <= most for n, least, most in counts)):
             raise InputError(f"These are not valid settings: {self}.")

@@ -32,6 +32,7 @@ from reach.model import conservation, signs
 from reach.model.ensemble import Ensemble
 from reach.model.linear import CONSTANT, Form, linearise
 from reach.model.rest import resting
+from reach.model.scheduled_sums import scheduled_sums
 from reach.model.stages import Stages, staged
 from reach.model.system import Range
 from reach.model.tape import Program, lower
@@ -69,6 +70,7 @@ class Model:
         self.limits = signs.invariant(ensemble)
         self._known_limits = {name(key): value for key, value in self.limits.items()}
         self.still = self._still_states()
+        self._sums: dict[Expr, Expr] = {}
         # The disturbances, and the other signals of which only a range is known.
         self.signals = dict(ensemble.system.disturbances)
         self._tails: dict[Expr, Expr] = {}
@@ -89,6 +91,7 @@ class Model:
         self.states = list(self.dynamics)
         start = start | {"t": number(ensemble.start)}
         self.start = {key: start[key] for key in self.states if key not in ensemble.ranges}
+        self._name_scheduled_sums(outputs)
         self._name_conserved_divisors()
         self._limit_by_conservation()
         self.invariant = Interval.stack(self.limits[key] for key in self.states)
@@ -103,7 +106,12 @@ class Model:
         return self._memory[key]
 
     def written_out(self, roots: Iterable[Expr]) -> list[Expr]:
-        return substitute(roots, self.still)
+        roots = substitute(roots, self.still)
+        return (
+            evaluate(roots, lambda node, *a: apply(node.op, *a) if a else node, self._sums)
+            if self._sums
+            else roots
+        )
 
     def smoothed(self, roots: Iterable[Expr]) -> list[Expr]:
         """Written out, and without removable poles. Each of those reads a new one of the `signals`."""
@@ -250,6 +258,22 @@ class Model:
     def at_start(self, value: Expr) -> Interval:
         ranges = {name(key): Interval.of(*span) for key, span in self.ensemble.ranges.items()}
         return enclose(substitute([value], self.start), self._known_limits | ranges)[0]
+
+    def _name_scheduled_sums(self, outputs: Sequence[Expr]) -> None:
+        """Make each a state, apart from its terms in the disturbances, and set it anew at every jump."""
+        inputs = self.ensemble.system.inputs
+        roots = [*self.dynamics.values(), *(value for event in self.events for value in event.values())]
+        if len(inputs) < 2 or self.is_hybrid or any(node.op in SWITCHES for node in walk(roots)):
+            return
+        for node in scheduled_sums(self.written_out(outputs), self.dynamics, inputs):
+            signals = [key for key in names(node) if key not in self.dynamics]
+            (own,), key = substitute([node], dict.fromkeys(signals, ZERO)), f"({node})"
+            self._sums[node] = sum((derivative([node], {w: ONE})[0] * name(w) for w in signals), name(key))
+            self.dynamics[key], self.limits[key] = derivative([own], self.dynamics)[0], EVERYTHING
+            self.start[key] = substitute([own], self.start)[0]
+            self._known_limits[name(key)], self.states = EVERYTHING, [*self.states, key]
+            for event in self.events:
+                event[key] = substitute([own], event)[0]
 
     def _name_conserved_divisors(self) -> None:
         """Make each conserved sum that is divided by a state of its own, so that a box cannot lose it."""

@@ -80,6 +80,10 @@ class Refinement(ABC, Generic[T]):
         """After a first trial with sets."""
         return not self._is_enough(piece)
 
+    def is_open(self, piece: Piece) -> bool:
+        """Whether the answer itself, and not just its width, depends on this cell."""
+        return piece.score == -math.inf
+
     def may_split(self, piece: Piece) -> bool:
         return True
 
@@ -155,7 +159,12 @@ class Refinement(ABC, Generic[T]):
         """Work on the piece itself and return it, or return its parts."""
         before = piece.score
         self.rescore(piece)  # a cell around it may have gained since it was chosen
-        if piece.score > before or self._try_implicit(piece) or self._try_clocks(piece):
+        if (
+            piece.score > before
+            or self._try_implicit(piece)
+            or self._try_clocks(piece)
+            or self._try_parts(piece)
+        ):
             return [piece]
         best, cut = self.best(piece), self._cut(piece)
         may_refine = best is not None and piece.level < MOST_LEVELS and not piece.refined
@@ -347,37 +356,40 @@ class Refinement(ABC, Generic[T]):
         return max(promise, key=promise.__getitem__)
 
     def _try_implicit(self, piece: Piece) -> bool:
-        """Implicit steps are dear, but keep errors far smaller. They get a turn on the whole cell once others
-        have cost as much, and are sharpened there before any cut.
-        """
-        subject, model = piece.subject, piece.subject.outputs.model
-        if piece.score > 0 or self.ceiling < 0 or not (subject.sets and strategy.suits_implicit(model)):
+        """Implicit steps are dear, but keep errors far smaller, so the whole cell gets a turn with them."""
+        subject = piece.subject
+        if not (self.is_open(piece) and subject.sets):
             return False
-        earlier = [trial for trial in subject.root.evidence if trial.settings.method == "implicit"]
-        settings = (
-            strategy.sharper_implicit(model, earlier[-1].settings)
-            if earlier
-            else strategy.first_implicit(model)
+        settings = strategy.due_implicit(
+            subject.outputs.model, subject.sets, subject.root.evidence, subject.spent
         )
-        if not settings or (
-            earlier and (earlier[-1].settings.clocks or strategy.ran_out(earlier[-1].failure))
-        ):
+        if not settings:
             return False
-        patience = 0.0 if subject.sets.method == "implicit" else 2 ** -min(len(piece.node.cell), 8) * 16
-        if subject.spent <= patience * strategy.implicit_work(model, settings):
-            return False
-        whole = piece if piece.node is subject.root else Piece(subject, subject.root)
-        self.rescore(whole)
+        whole = self._whole(piece)
         before = self.best(whole, box=False)
-        (after,) = self._try([(whole, replace(settings, max_work=min(settings.max_work, 5 + subject.spent)))])
-        if before and strategy.is_worth_more(
-            after, before, len(piece.node.cell), self.best(whole, box=False) is after
-        ):
+        (after,) = self._try([(whole, replace(settings, max_work=min(settings.max_work, 8 + subject.spent)))])
+        is_tighter = self.best(whole, box=False) is after and self._is_near(self.merit(whole, after))
+        if before and strategy.is_worth_more(after, before, len(piece.node.cell), is_tighter):
             subject.sets = settings
             for each in (piece, *self.pieces):
                 each.sets = settings if each.subject is subject and each.sets else each.sets
         self.reorder()
         return True
+
+    def _try_parts(self, piece: Piece) -> bool:
+        """Once cuts at the start have had their chance, try cuts on the way."""
+        subject, failed = piece.subject, self.best(piece, box=False)
+        if not (self.is_open(piece) and failed and strategy.blew_up(failed.failure)):
+            return False
+        if settings := strategy.due_parts(subject.outputs.model, subject.root.evidence, subject.spent):
+            self._try([(self._whole(piece), settings)])
+            self.reorder()
+        return bool(settings)
+
+    def _whole(self, piece: Piece) -> Piece:
+        whole = piece if piece.node is piece.subject.root else Piece(piece.subject, piece.subject.root)
+        self.rescore(whole)
+        return whole
 
     def _try(self, wanted: Sequence[tuple[Piece, Settings | None]]) -> list[T]:
         left = max(_LEAST_WORK, self.limit - self.work)

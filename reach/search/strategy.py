@@ -1,6 +1,7 @@
 """Guesses at the method, degree, steps and splits that will pay. Work is in seconds of one core, roughly."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Protocol
@@ -34,6 +35,8 @@ FEW_STATES, MOST_IMPLICIT_STATES = (
     250,
 )  # up to the first, linearised steps are far cheaper than implicit ones
 _FIRST_IMPLICIT_TERMS, _MOST_IMPLICIT_TERMS = 250, 2500  # of a polynomial
+_TYPICAL_STEPS, _MANY_RANGES = 200, 6  # with that many, cuts of a cell help little
+_FEWEST_PARTED, _BEFORE_PARTS, _PARTS_WORK = 3, 4.0, 25.0  # ranges, and work
 ADJOINT = Settings("adjoint", tolerance=0.012, rough_segments=512)
 _FEWEST_ADJOINT_STATES = 16
 BOX = Settings("box", tolerance=2e-3, segments=256, max_work=0.5)
@@ -82,10 +85,6 @@ def suits_boxes(model: Model) -> bool:
         and not model.is_hybrid
         and not (small and network_weights(model))
     )
-
-
-def suits_implicit(model: Model) -> bool:
-    return len(model.states) <= MOST_IMPLICIT_STATES and not (network_weights(model) or is_linear(model))
 
 
 def suits_clocks(model: Model) -> bool:
@@ -143,9 +142,37 @@ def sharper_implicit(model: Model, settings: Settings) -> Settings | None:
     return replace(settings, degree=degree - (not useful), order=settings.order + 1, tolerance=tolerance)
 
 
-def implicit_work(model: Model, settings: Settings) -> float:
-    """Of a typical trial."""
-    return 200 * implicit_cost(model.flow.tape, len(model.ensemble.ranges), settings.degree, settings.order)
+def due_implicit(model: Model, current: Settings, trials: Sequence[Trial], spent: float) -> Settings | None:
+    """The next implicit settings for a whole cell with these trials, if other work has cost enough."""
+    if len(model.states) > MOST_IMPLICIT_STATES or network_weights(model):
+        return None
+    if current.method != "implicit" and (is_linear(model) or model.is_hybrid):
+        return None
+    earlier = [
+        t for t in trials if t.settings.method == "implicit" and not (t.settings.clocks or t.settings.parts)
+    ]
+    settings = sharper_implicit(model, earlier[-1].settings) if earlier else first_implicit(model)
+    if not settings or (earlier and ran_out(earlier[-1].failure)):
+        return None
+    variables = len(model.ensemble.ranges)
+    typical = _TYPICAL_STEPS * implicit_cost(model.flow.tape, variables, settings.degree, settings.order)
+    patience = 0.25 if variables >= _MANY_RANGES or not variables else 8 if earlier else 2
+    if earlier and 0 < variables < _MANY_RANGES and not earlier[-1].failure:
+        return None
+    return settings if spent > patience * typical else None
+
+
+def due_parts(model: Model, trials: Sequence[Trial], spent: float) -> Settings | None:
+    """Settings for one trial in parts: the most promising so far, unless they are far dearer."""
+    if len(model.ensemble.ranges) < _FEWEST_PARTED or model.has_switches or network_weights(model):
+        return None
+    lost = [t for t in trials if blew_up(t.failure) and t.settings.method != "box" and not t.settings.clocks]
+    if spent < _BEFORE_PARTS or not lost or any(trial.settings.parts for trial in trials):
+        return None
+    best = max(lost, key=lambda trial: float(trial.reached) ** 3 / trial.work).settings
+    if best.degree < 3:
+        best = higher_degree(model, best) or sharper_implicit(model, best) or best
+    return replace(best, parts=True, segments=128, max_steps=Settings.max_steps, max_work=_PARTS_WORK)
 
 
 def higher_degree(model: Model, settings: Settings) -> Settings | None:
@@ -214,6 +241,8 @@ def promise(trial: Trial, end: Fraction, variables: int) -> float:
 
 def is_worth_more(new: Trial, old: Trial, variables: int, is_tighter: bool) -> bool:
     """Whether dearer settings should replace the old ones. Halving every range costs 2^variables."""
+    if old.failure and not new.failure and old.reached < new.reached / 2:
+        return True
     if new.failure:
         is_tighter = bool(old.failure) and new.reached > 1.1 * old.reached
     return is_tighter and new.work < 2 ** min(variables, 10) * old.work

@@ -155,6 +155,9 @@ class _Prover(Refinement[Reading]):
             return explained * slopes + (1 - explained) * widths, False
         return super().leverage(piece, trial)[0] + _FLAT * slopes, not flat
 
+    def is_open(self, piece: Piece) -> bool:
+        return not (piece.score > 0 or self.ceiling < 0)
+
     def is_finished(self) -> bool:
         lower, upper = min([self.next_score, *(piece.score for piece in self.exhausted)]), self.ceiling
         if not self.settled and (lower > 0 or upper < 0 or self.obstacle):
