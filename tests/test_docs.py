@@ -13,6 +13,7 @@ PAGES = [
     "certificates",
     "logic",
     "networks",
+    "neural",
     "neural-training",
     "python",
     "sbml",

@@ -84,7 +84,6 @@ class _Prover(Refinement[Reading]):
         self.widest = 0.0  # of the gaps since the verdict
         self.tried: set[tuple] = set()
         self.falsified: set[Case] = set()
-        self.glanced: set[Case] = set()  # by a brief search for violations
         self.obstacle: tuple[Run, Reading] | None = None  # a run that cannot be proved even alone
 
     def run(self, hints: list[tuple[str | None, Run]], pipe: Flowpipe | None) -> Outcome:
@@ -96,7 +95,10 @@ class _Prover(Refinement[Reading]):
             hinted = [run for scenario, run in hints if scenario == case.task.claim.scenario]
             self.falsified |= {case} if hinted else set()
             lowest = min(pieces, key=lambda piece: piece.score)
-            self._witness(lowest, hinted[:3] + self._guesses(lowest)[: 1 if hinted else 4])
+            # The enclosures of a controller that fails are often lost before they point to a bad corner.
+            is_lost = not (hinted or lowest.score > 0) and strategy.network_weights(case.task.model)
+            sampled = self._falsify(case, brief=True)[:1] if is_lost and case.task.ranges else []
+            self._witness(lowest, sampled or hinted[:3] + self._guesses(lowest)[: 1 if hinted else 4])
         self.refine([piece for pieces in groups for piece in pieces])
         outcome, worst = plan.conclude_search(self.cases), min(self.pieces, key=lambda piece: piece.score)
         why = worst.subject.owner, worst.weakest, self.best(worst), self.obstacle, self.deadline
@@ -188,10 +190,7 @@ class _Prover(Refinement[Reading]):
         """Look for a worse run before splitting, since it may settle the claim or lower the target."""
         first, upper = batch[0], self.ceiling
         case = first.subject.owner
-        if strategy.network_weights(case.task.model) and case not in self.glanced | self.falsified:
-            # The enclosures of a controller that fails are often lost before they point to a bad corner.
-            self._witness(first, self._falsify(case, brief=True)[:1])
-        elif self._wants_falsifier(first):
+        if self._wants_falsifier(first):
             self._witness(first, self._falsify(case))
         if (
             self.spent_on_runs
@@ -224,7 +223,7 @@ class _Prover(Refinement[Reading]):
     def _falsify(self, case: Case, brief: bool = False) -> list[Run]:
         from stlset.search.falsify import falsify
 
-        (self.glanced if brief else self.falsified).add(case)
+        self.falsified |= set() if brief else {case}
         self.work += _FALSIFYING * (0.1 if brief else 1)
         return [run for _, _, run in falsify(case.task.full, self.seed, self.deadline, brief)[:2]]
 
