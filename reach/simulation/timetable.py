@@ -94,6 +94,12 @@ def jump_times(ensemble: Ensemble, end: float) -> np.ndarray:
     return times[(times >= start) & (times <= end)]
 
 
+def has_own_instants(ensemble: Ensemble) -> bool:
+    """Whether runs may jump or switch at instants of their own, which no common grid can hold."""
+    deciding = [names(node) for node in decisions(ensemble.system.dynamics.values())]
+    return ensemble.equations.is_hybrid or any("t" in used and len(used) > 1 for used in deciding)
+
+
 def decided_by_time(ensemble: Ensemble) -> tuple[Expr, ...]:
     """The switches that all runs share."""
     return tuple(node for node in decisions(ensemble.system.dynamics.values()) if names(node) == ["t"])

@@ -1,6 +1,6 @@
 """The robustness of a batch of sampled runs, as `stlset.traces.sampled` defines it, without JAX.
 
-The ends of a window may be parameters, so that each run has its own.
+The ends of a window may be parameters, so that each run has its own. So may the times of its samples.
 """
 
 from collections.abc import Callable, Mapping
@@ -20,16 +20,26 @@ _EMPTY = 1e300  # the robustness over an empty window
 
 
 def batch_robustness(
-    formula: Formula, times: np.ndarray, signals: Mapping[str, np.ndarray], horizon: float, runs: int
+    formula: Formula,
+    times: np.ndarray,
+    signals: Mapping[str, np.ndarray],
+    horizon: float,
+    runs: int,
+    slack: float | None = None,
 ) -> np.ndarray:
-    """Each run's robustness at the first time, or NaN. Signals are (run, time), and parameters (run, 1)."""
-    return signal(formula, _Batch(times, signals, horizon, runs))(1)[:, 0]
+    """Each run's robustness at the first time, or NaN. Signals are (run, time), and parameters (run, 1).
+
+    `times` is flat, or (run, time). Those that differ by at most `slack` count as one.
+    """
+    slack = 1e-6 * np.diff(times).min(initial=1.0) if slack is None else slack
+    return signal(formula, _Batch(np.atleast_2d(times), signals, horizon, runs, slack))(1)[:, 0]
 
 
 class _Batch:
-    def __init__(self, times: np.ndarray, signals: Mapping[str, Any], horizon: float, runs: int) -> None:
-        self.times, self.signals, self.horizon, self.runs = times, signals, horizon, runs
-        self.slack = 1e-6 * np.diff(times).min(initial=1.0)
+    def __init__(
+        self, times: np.ndarray, signals: Mapping[str, Any], horizon: float, runs: int, slack: float
+    ) -> None:
+        self.times, self.signals, self.horizon, self.runs, self.slack = times, signals, horizon, runs, slack
 
     def leaf(self, formula: Formula) -> Lazy | None:
         if isinstance(formula, Predicate):
@@ -62,9 +72,10 @@ class _Batch:
     def past(self, operands: list[Lazy], span: Any) -> Lazy:
         @cache
         def values(stop: int) -> np.ndarray:
-            mirror = _Batch(-self.times[:stop][::-1], {}, -self.times[0], self.runs)
+            times, start = self.times[:, :stop], self.times[0, 0]
+            mirror = _Batch(-times[:, ::-1], {}, -start, self.runs, self.slack)
             mirrored: list[Lazy] = [partial(_first, operand(stop)[:, ::-1]) for operand in operands]
-            empty = self.times[:stop] + self.slack < self.times[0] + (span[0] if span else 0)
+            empty = times + self.slack < start + (span[0] if span else 0)
             found = future(mirror, mirrored, span)(stop)[:, ::-1]
             return np.where(empty, _EMPTY if len(operands) == 1 else -_EMPTY, found)
 
@@ -75,25 +86,28 @@ class _Batch:
         for i, end in enumerate(span or ()):
             window[:, i : i + 1] = end
         horizon = -np.inf if span else self.horizon
-        latest = max(self.times[stop - 1] + np.nanmax(window[:, 1], initial=0), horizon)
-        count = min(int(np.searchsorted(self.times, latest - self.slack)) + 1, len(self.times))
+        latest = max(self.times[:, stop - 1].max() + np.nanmax(window[:, 1], initial=0), horizon)
+        earliest = self.times.min(axis=0)
+        count = int(np.searchsorted(earliest, latest + self.slack, "right"))
+        count = min(count + (earliest[count - 1] < latest - self.slack or len(self.times) > 1), len(earliest))
         goals = np.require(goal(count), float, ["C", "W"])
         holds = np.require(hold(count), float, ["C", "W"]) if hold else np.full((1, count), np.inf)
         result = np.empty((self.runs, stop))
-        _until(
-            self.times[:count].copy(), holds, goals, window, horizon, self.slack, result, np.empty((count, 2))
-        )
+        times = self.times[:, :count].copy()
+        _until(times, holds, goals, window, horizon, self.slack, result, np.empty((count, 2)))
         result[~((window[:, 0] >= 0) & (window[:, 0] <= window[:, 1]))] = np.nan
         return result
 
     def _series(self, root: Expr) -> np.ndarray:
         known: dict[Expr, Any] = {}
-        shape = self.runs, len(self.times)
+        shape = self.runs, self.times.shape[1]
         for node in walk([root]):
             if node.op == "at":
                 series = np.broadcast_to(floats.values(node.args[:1], self.signals, known=known)[0], shape)
-                place = np.interp(float(node.args[1].value), self.times, np.arange(shape[1]))
-                below, above = series[:, [int(place)]], series[:, [int(np.ceil(place))]]
+                instant, places = float(node.args[1].value), np.arange(shape[1])
+                place = np.array([[np.interp(instant, times, places)] for times in self.times])
+                ends = np.floor(place), np.ceil(place)
+                below, above = (np.take_along_axis(series, end.astype(int), axis=1) for end in ends)
                 known[node] = below + place % 1 * (above - below)
         return np.broadcast_to(floats.values([root], self.signals, known=known)[0], shape)
 
@@ -129,7 +143,7 @@ def _place(times: Vector, i: int, time: float, slack: float) -> tuple[int, float
 
 @kernel
 def _until(
-    times: Vector,
+    clocks: Matrix,
     holds: Matrix,
     goals: Matrix,
     window: Matrix,
@@ -144,7 +158,7 @@ def _until(
     """
     nothing = (INFINITY, -INFINITY)
     for run in range(len(result)):
-        hold, goal = holds[min(run, len(holds) - 1)], goals[run]
+        times, hold, goal = clocks[min(run, len(clocks) - 1)], holds[min(run, len(holds) - 1)], goals[run]
         opens = closes = cut = reached = 0
         late = nothing
         for now in range(result.shape[1]):

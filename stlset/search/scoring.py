@@ -1,10 +1,11 @@
 """Sampled margins of many runs of a claim. They are only guesses."""
 
+import copy
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from reach.model.system import Range
 from reach.simulation.adaptive import Batch, Signals, Simulator
 from reach.simulation.grid import even_times, landmarks
 from reach.simulation.runs import RunSpace
+from reach.simulation.timetable import has_own_instants
 from stlset.claim import Claim
 from stlset.logic.formula import Formula, Predicate, Temporal, window_parameters
 from stlset.logic.semantics import duration
@@ -23,6 +25,7 @@ from stlset.search.forever import finite
 
 SAMPLES = 500
 MAX_STEPS = 20_000  # of one run, beside those that its jumps need
+CROSSINGS = 500  # of one run, at which it is sampled too
 
 
 class Watched(NamedTuple):
@@ -42,7 +45,8 @@ class Scores(NamedTuple):
 class Scorer:
     """Scores the part of `claim` that matters. `parameters` are the ranges of those that are still free.
 
-    Runs are points of `space`, and parameters are given as one value per run.
+    Runs are points of `space`, and parameters are given as one value per run. Margins are often decided where
+    a run jumps or switches, so one that `has_own_instants` is also sampled on both sides of each.
     """
 
     def __init__(
@@ -61,12 +65,18 @@ class Scorer:
         self.signals = [signal.value for signal in outputs.values()]
         roots = [*outputs, *watched.expressions]
         ensemble = claim.ensemble.influencing(roots)
-        self.simulator = Simulator(ensemble, roots)
+        self.simulator, self.has_own_instants = Simulator(ensemble, roots), has_own_instants(ensemble)
         end = _latest_end(claim, self.formulas, {key: (parameters or {})[key] for key in self.windows})
         self.space = RunSpace(ensemble, end, pieces)
         marks = [*self.space.switches, *watched.times, float(claim.horizon), *_instants(self.formulas)]
         self.landmarks = landmarks(ensemble, float(end), marks)
         self.times = even_times(self.landmarks, SAMPLES)
+
+    def sampling(self, times: np.ndarray) -> Self:
+        """The same scorer at other times, which hold its `landmarks`."""
+        other = copy.copy(self)
+        other.times = times
+        return other
 
     def run(self, point: np.ndarray) -> Run:
         """The run at a point, with the middle of every range and disturbance that cannot matter."""
@@ -80,22 +90,29 @@ class Scorer:
         space = self.space
         signals = Signals(space.switches, space.signals(points, space.switches).transpose(2, 0, 1))
         values, steps = {**parameters, **space.values(points)}, MAX_STEPS + 20 * len(self.landmarks)
-        return self.simulator(self.times, values, len(points), signals, self._tolerance, deadline, steps)
+        options = self._tolerance, deadline, steps, CROSSINGS * self.has_own_instants
+        return self.simulator(self.times, values, len(points), signals, *options)
 
     def scores(self, parameters: Mapping[str, Any], batch: Batch) -> Scores:
         """The scores of runs from `simulate`."""
-        margins = self.margins(parameters, batch.outputs)
+        margins = self.margins(parameters, batch.outputs, batch.limits)
         margins[~np.isfinite(batch.outputs[..., -1]).all(axis=1)] = np.nan
         return Scores(margins, self._picked(self.times, batch.outputs.T))
 
-    def margins(self, parameters: Mapping[str, Any], outputs: np.ndarray) -> np.ndarray:
-        """The (run, requirement) margins of (run, output, time) values."""
+    def margins(
+        self, parameters: Mapping[str, Any], outputs: np.ndarray, limits: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The (run, requirement) margins of (run, output, time) values, and of the `limits` of a `Batch`."""
         first, runs = int(np.searchsorted(self.times, 0)), len(outputs)
-        signals = {key: outputs[:, i, first:] for i, key in enumerate(self.signals)}
+        times, outputs = self.times[first:], outputs[:, : len(self.signals), first:]
+        slack = 1e-6 * np.diff(times).min(initial=1.0)
+        if limits is not None and limits.size:
+            times, outputs = _with_limits(times, outputs, limits, 4 * slack)
+        signals = {key: outputs[:, i] for i, key in enumerate(self.signals)}
         signals |= {key: np.broadcast_to(parameters[key], runs)[:, None] for key in self.windows}
         horizon, margins = float(self.claim.horizon), np.empty((runs, len(self.formulas)))
         for i, formula in enumerate(self.formulas):
-            margins[:, i] = batch_robustness(formula, self.times[first:], signals, horizon, runs)
+            margins[:, i] = batch_robustness(formula, times, signals, horizon, runs, slack)
         return margins
 
     def read_by(self, requirement: int) -> list[int]:
@@ -123,6 +140,24 @@ def on_outputs(formula: Formula, outputs: dict[Expr, Expr]) -> Formula:
         if node.op == "at" or any(arg in pinned for arg in node.args):
             pinned[node] = Expr(node.op, tuple(map(outer, node.args)))
     return Predicate(number(0), outer(formula.margin))
+
+
+def _with_limits(
+    times: np.ndarray, outputs: np.ndarray, limits: np.ndarray, lead: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's times and outputs with its limits among them. A left one comes this `lead` earlier."""
+    (runs, count, samples), places = outputs.shape, limits.shape[1]
+    instants, values = limits[..., 0], limits[..., 1 : 1 + count].swapaxes(1, 2)
+    # Places that are spare, undefined or before the start repeat the last sample.
+    spare = ~(instants > times[0]) | np.isnan(values).any(axis=1)
+    instants = np.where(spare, np.inf, instants)
+    values = np.concatenate([np.where(spare[:, None], outputs[..., -1:], values), outputs], axis=2)
+    times = np.broadcast_to(times, (runs, samples))
+    order = np.argsort(np.hstack([instants, times]), axis=1, kind="stable")
+    instants = np.minimum(instants - lead * (np.arange(places) % 2 == 0), times[:, -1:])
+    order += (places + samples) * np.arange(runs)[:, None]
+    merged = np.maximum.accumulate(np.hstack([instants, times]).ravel()[order], axis=1)
+    return merged, values.swapaxes(0, 1).reshape(count, order.size).take(order, axis=1).swapaxes(0, 1)
 
 
 def _latest_end(claim: Claim, formulas: list[Formula], windows: Mapping[str, Range]) -> Fraction:

@@ -1,5 +1,6 @@
 """A problem as something to optimise: the margins of all scenarios, and a cost if it has a goal."""
 
+import copy
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -48,8 +49,17 @@ class Objective:
                 self._data.append(_targets(table, columns))
         self.labels = [s.claim.label(key) for s in self.scorers for key in s.claim.requirements]
         self.has_goal = problem.minimize is not None or bool(problem.observations)
+        self.has_own_instants = any(scorer.has_own_instants for scorer in self.scorers)
         edges = np.cumsum([0, *(scorer.space.size for scorer in self.scorers)])
         self._parts = [slice(*ends) for ends in itertools.pairwise(edges)]
+
+    def sampling(self, grids: Sequence[Grid]) -> "Objective":
+        """The same objective, which measures at the times of these grids."""
+        other = copy.copy(self)
+        other.scorers = [
+            scorer.sampling(grid.times) for scorer, grid in zip(self.scorers, grids, strict=True)
+        ]
+        return other
 
     def draw_runs(self, random: np.random.Generator, count: int, boundary: float = 0.75) -> np.ndarray:
         return np.concatenate([s.space.draw(random, count, boundary) for s in self.scorers], axis=1)

@@ -10,6 +10,7 @@ from reach.deadline import Deadline
 from reach.simulation.adaptive import Batch
 from reach.simulation.grid import Grid
 from synth.loading import Problem
+from synth.solving.events import EventTrainer
 from synth.solving.methods import Method, Stage
 from synth.solving.objective import Objective
 from synth.solving.state import SearchState
@@ -37,17 +38,24 @@ class StagedTraining:
     @cached_property
     def trainer(self) -> Trainer:
         objective, state = self.objective, self.state
-        precise = state.refinements or any(grid.method == "implicit" for grid in state.grids)
-        trainer = Trainer(
-            partial(objective.score, state.grids),
-            self.space,
-            objective.draw_runs,
-            len(objective.labels),
-            self.method.settings,
-            [len(scorer.model.states) for scorer in objective.scorers],
-            np.float64 if precise else np.float32,
-        )
-        trainer.recipe = partial(_trainer_of, objective.problem, self.method, state.grids, state.refinements)
+        sizes = [len(scorer.simulator.ensemble.system.states) for scorer in objective.scorers]
+        if objective.has_own_instants:
+            sampled = objective.sampling(state.grids) if state.grids else objective
+            trainer: Trainer = EventTrainer(sampled, self.space, self.method.settings, sizes)
+        else:
+            precise = state.refinements or any(grid.method == "implicit" for grid in state.grids)
+            trainer = Trainer(
+                partial(objective.score, state.grids),
+                self.space,
+                objective.draw_runs,
+                len(objective.labels),
+                self.method.settings,
+                sizes,
+                np.float64 if precise else np.float32,
+            )
+            trainer.recipe = partial(
+                _trainer_of, objective.problem, self.method, state.grids, state.refinements
+            )
         if state.scales:
             trainer.scales, trainer.cost_scale = np.array(state.scales[:-1]), state.scales[-1]
         return trainer
@@ -187,12 +195,18 @@ class StagedTraining:
     def _affordable(self, stage: Stage) -> Stage:
         """The stage with fewer candidates, where they are dear, and with fewer epochs if it is also easy."""
         share, block = self.allowance, self.method.settings.block
+        shares = dict.fromkeys(("keep", "draws", "offspring"), share)
+        if isinstance(
+            self.trainer, EventTrainer
+        ):  # its slopes are dear, and only draws find which events fire
+            share, block = share / self.trainer.dearness, 4
+            shares |= {"keep": share, "offspring": share}
         if len(self.space.names) <= FEW and self.method.rounds > 1 and not self.objective.has_goal:
             epochs = min(stage.schedule.epochs, max(40, round(2 * share * stage.schedule.epochs)))
             stage = stage._replace(schedule=stage.schedule._replace(epochs=epochs))
-        counts = {key: getattr(stage, key) for key in ("keep", "draws", "offspring")}
+        counts = {key: getattr(stage, key) for key in shares}
         return stage._replace(
-            **{key: min(n, block * math.ceil(n * share / block)) for key, n in counts.items()}
+            **{key: min(n, block * math.ceil(n * shares[key] / block)) for key, n in counts.items()}
         )
 
 

@@ -148,6 +148,12 @@ class Trainer:
         points = self._draw_runs(random, candidates * runs, self.settings.boundary)
         return points.reshape(candidates, runs, points.shape[1])
 
+    def _fixed(
+        self, old: Population, runs: np.ndarray, random: np.random.Generator, is_learning: bool
+    ) -> Any:
+        """What `score` is given for each candidate in this epoch."""
+        return old.fixed
+
     def _epoch(
         self,
         old: Population,
@@ -158,7 +164,8 @@ class Trainer:
         memory = jax.tree.map(np.copy, old.memory) if self.settings.adversaries else old.memory
         if runs is None:
             runs = memory.batch(partial(self._draw, random), random, self.settings)
-        arguments = old.learned, old.optimizer, old.fixed, runs.astype(self._dtype), old.stopped
+        fixed = self._fixed(old, runs, random, is_learning=hyper.rate > 0)
+        arguments = old.learned, old.optimizer, fixed, runs.astype(self._dtype), old.stopped
         hyper = Hyperparameters(*(np.asarray(value, float) for value in hyper))
 
         def block(first: int) -> Any:

@@ -35,6 +35,7 @@ _BURST, _BURST_SHARE = 1000, 1e-4  # crossings accumulate if this many fall in t
 _PATIENCE = 15  # steps that stability holds back, before implicit ones are tried
 _TRIAL = 12  # implicit steps, before they must pay
 _RK4_STEPS = 2.5  # for the same error as one of our steps, at the tolerances of training
+_CROSSING_STEPS = 3.0  # of those, that cost as much as locating a crossing
 
 
 @kernel
@@ -92,10 +93,10 @@ def _begin(solver: Solver, job: Job) -> None:
     run.time = run.burst_time = memory[model.time] = job.pieces[0]
     run.tolerance, run.step, run.fault_time = job.tolerance, 1e-3 * (job.times[-1] - run.time), -INFINITY
     run.steps = run.sample = run.stop = run.piece = run.sliding = run.burst = run.burst_jumps = 0
-    run.logged = run.strain = 0
+    run.logged = run.limits = run.strain = 0
     run.effort, run.patience = 0.0, _PATIENCE
     run.begun = run.at_instant = True
-    run.implicit = run.has_slid = False
+    run.implicit = run.has_slid = run.crossed = False
     for i in range(job.given.shape[1]):
         memory[model.given + i] = job.given[run.number, i]
     execute(solver.code, memory, model.once_first, model.once_stop)
@@ -122,7 +123,7 @@ def _begin(solver: Solver, job: Job) -> None:
 def _end(solver: Solver, job: Job, status: int) -> None:
     run, outcome = solver.run[0], job.outcomes[solver.run[0].number]
     outcome.status, outcome.time, outcome.steps = status, run.time, run.steps
-    outcome.logged, outcome.has_slid = run.logged, run.has_slid
+    outcome.logged, outcome.limits, outcome.has_slid = run.logged, run.limits, run.has_slid
     for i in range(solver.model[0].moving):
         job.peaks[run.number, i] = solver.vectors[PEAK, i]
     run.begun = False
@@ -132,6 +133,7 @@ def _end(solver: Solver, job: Job, status: int) -> None:
 def _pass_instant(solver: Solver, job: Job) -> int:
     """Make the jumps of this instant and prepare the next step."""
     model, run, memory = solver.model[0], solver.run[0], solver.memory
+    _record_limit(solver, job)
     status = resolve_instant(solver, job)
     if status != FINE:
         return status
@@ -141,6 +143,7 @@ def _pass_instant(solver: Solver, job: Job) -> int:
         return FINE
     if model.surfaces:
         depart(solver)
+        _record_limit(solver, job)
     else:
         careful_rates(solver)
     for i in range(model.moving):
@@ -195,13 +198,13 @@ def _conclude(solver: Solver, job: Job) -> int:
     crossed, now = share != NONE, run.time + share * run.length
     if not crossed or (run.until == run.goal and run.until - now <= ROUNDING * abs(now)):
         share, now = 1.0, run.until
-    run.at_instant = crossed or now == run.goal
+    run.at_instant, run.crossed = crossed or now == run.goal, crossed
     effort = max(_RK4_STEPS * ratio, run.stiffness / 1.5)
     if run.dense:
         _record(solver, job, now - ROUNDING * abs(now), effort)
     move_to(solver, share)
     _take_state(solver)
-    run.time, run.effort = memory[model.time], run.effort + share * effort
+    run.time, run.effort = memory[model.time], run.effort + share * effort + _CROSSING_STEPS * crossed
     if not run.implicit:
         for i in range(model.moving):
             solver.vectors[RATES, i] = solver.stages[0, i]
@@ -246,6 +249,17 @@ def _choose_method(solver: Solver, job: Job) -> None:
         careful_rates(solver)
         for i in range(size):
             solver.vectors[RATES, i] = solver.memory[model.rates + i]
+
+
+@helper
+def _record_limit(solver: Solver, job: Job) -> None:
+    """The outputs on the side of a crossing that is in memory."""
+    model, run, memory = solver.model[0], solver.run[0], solver.memory
+    if run.crossed and run.limits < job.limits.shape[1]:
+        execute(solver.code, memory, model.outputs_first, model.outputs_stop)
+        for i in range(job.limits.shape[2]):
+            job.limits[run.number, run.limits, i] = memory[model.outputs + i - 1] if i else run.time
+        run.limits += 1
 
 
 @helper

@@ -45,10 +45,10 @@ TRANSITION = _record(
 RUN = _record(
     "time until length step goal tolerance error stiffness effort burst_time fault_time "
     "explicit_stiffness fastest factored contraction previous",
-    "number steps sample stop piece sliding burst burst_jumps logged strain patience",
-    "begun proposed dense at_instant implicit has_jacobian fresh_jacobian has_slid leaves",
+    "number steps sample stop piece sliding burst burst_jumps logged limits strain patience",
+    "begun proposed dense at_instant crossed implicit has_jacobian fresh_jacobian has_slid leaves",
 )
-OUTCOME = _record("time", "status steps logged", "has_slid")
+OUTCOME = _record("time", "status steps logged limits", "has_slid")
 
 
 Models = Annotated[np.ndarray, MODEL, 1]
@@ -148,5 +148,6 @@ class Job(NamedTuple):
     times: Vector
     outputs: Stack  # [run, output, time]
     efforts: Matrix  # [run, time]
+    limits: Stack  # [run, place, (time, *outputs)]: just before and after each crossing, while they fit
     outcomes: Outcomes
     log: Vector  # for each jump of an event: its time, its transition and the values that it sets

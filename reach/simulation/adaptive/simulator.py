@@ -31,13 +31,15 @@ class Batch(NamedTuple):
     """`outputs` is (run, output, time), and NaN from where a run stopped.
 
     `efforts` is (run, time): how many RK4 steps would have served up to then. A run's `status` is 0 if it
-    reached the end.
+    reached the end. `limits` is (run, place, 1 + output): the time and the outputs just before a crossing,
+    then just after it, and so on. Places that a run does not need are NaN.
     """
 
     outputs: np.ndarray
     efforts: np.ndarray
     status: np.ndarray
     steps: np.ndarray
+    limits: np.ndarray
 
     def take(self, runs: Any) -> "Batch":
         return Batch(*(part[runs] for part in self))
@@ -59,11 +61,21 @@ class Simulator:
         tolerance: float = 1e-7,
         deadline: Deadline | None = None,
         most_steps: int = MAX_STEPS,
+        crossings: int = 0,
     ) -> Batch:
-        """Simulate up to the last of the increasing `times`. `values` has each range and parameter."""
-        job = self.job(times, values, runs, signals, tolerance)._replace(most_steps=most_steps)
+        """Simulate up to the last of the increasing `times`. `values` has each range and parameter.
+
+        The limits at each run's first so many `crossings` are kept.
+        """
+        job = self.job(times, values, runs, signals, tolerance)
+        job = job._replace(
+            most_steps=most_steps, limits=np.empty((runs, 2 * crossings, 1 + len(self.outputs)))
+        )
         self.complete(job, deadline or Deadline())
-        return Batch(job.outputs, job.efforts, job.outcomes["status"].copy(), job.outcomes["steps"].copy())
+        status, steps, counts = (job.outcomes[key].copy() for key in ("status", "steps", "limits"))
+        used = np.arange(counts.max(initial=0)) < counts[:, None]
+        limits = np.where(used[..., None], job.limits[:, : used.shape[1]], np.nan)
+        return Batch(job.outputs, job.efforts, status, steps, limits)
 
     def job(
         self,
@@ -96,6 +108,7 @@ class Simulator:
             times=_snapped(times, np.union1d(stops, pieces[1:])),
             outputs=np.full((runs, len(self.outputs), len(times)), np.nan),
             efforts=np.full((runs, len(times)), np.nan),
+            limits=np.empty((runs, 0, 1 + len(self.outputs))),
             outcomes=_outcomes(runs),
             log=np.empty(0),
         )
@@ -121,12 +134,12 @@ class Simulator:
                 log=np.empty_like(job.log),
                 **{
                     key: getattr(job, key)[unsure]
-                    for key in ("given", "peaks", "levels", "outputs", "efforts")
+                    for key in ("given", "peaks", "levels", "outputs", "efforts", "limits")
                 },
             )
             self._spread(again, deadline)
             unsure = unsure[fine := again.outcomes["status"] == FINE]
-            for key in "scales", "peaks", "outputs", "efforts", "outcomes":
+            for key in "scales", "peaks", "outputs", "efforts", "limits", "outcomes":
                 getattr(job, key)[unsure] = getattr(again, key)[fine]
             logged = again.outcomes["logged"][0] * fine[0]
             job.log[:logged] = again.log[:logged]
