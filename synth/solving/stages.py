@@ -183,9 +183,11 @@ class StagedTraining:
 
     def _relative_speed(self) -> float:
         """The usual work of simulating a candidate, over this problem's."""
-        pairs = zip(self.objective.scorers, self.state.grids, strict=True)
-        work = [g.steps * (s.model.size + 10) * (10 if g.method == "implicit" else 1) for s, g in pairs]
-        return USUAL_WORK / sum(work)
+        work = 0
+        for scorer, grid in zip(self.objective.scorers, self.state.grids, strict=True):
+            program = scorer.simulator.program if self.objective.has_own_instants else scorer.model
+            work += grid.steps * (program.size + 10) * (10 if grid.method == "implicit" else 1)
+        return USUAL_WORK / work
 
     @property
     def allowance(self) -> float:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from reach.errors import InputError
 from reach.expression import TIME, Expr, evaluate, name, walk
 from reach.expression.layers import networks
 from reach.expression.poles import without_poles
@@ -21,6 +22,10 @@ StandIns = dict[str, Any]  # by a network's digest, a `jax.tree_util.Partial` to
 Surroundings = tuple[Array, Array, StandIns]  # the rows of the drivers and of the constants come first
 Field = Callable[[Array, Array, Surroundings], Array]  # of the states, the time and the surroundings
 _WIDE = 200  # weights in a layer, beyond which a library multiplies faster than a loop in a kernel
+_GUARDED = (
+    "Networks and arrays are trained on a fixed grid, which cannot follow an event that has 'when', or whose "
+    "time is a parameter or a range. Train them without that event, and then verify the whole problem."
+)
 
 
 class Timetable(NamedTuple):
@@ -45,6 +50,8 @@ class Model:
     """
 
     def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr], inline_up_to: float = 80) -> None:
+        if any(jump.condition for jump in ensemble.equations.transitions):
+            raise InputError(_GUARDED)
         self.ensemble, self.outputs = ensemble, list(outputs)
         system = ensemble.system
         self.states = system.states

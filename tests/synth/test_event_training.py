@@ -1,0 +1,157 @@
+import math
+
+import numpy as np
+import pytest
+
+import synth
+from reach.errors import InputError
+from synth.solving.events import EventTrainer
+from synth.solving.objective import Objective
+from synth.training import DEFAULT, ParameterSpace
+
+
+def tangent(values, run=(), **sections):
+    """The margins at these parameters, and their slopes as (requirement, parameter) and by the run."""
+    problem = synth.Problem(parameters={key: [x / 2, 2 * x] for key, x in values.items()}, **sections)
+    objective, space = Objective(problem), ParameterSpace(problem.parameters)
+    assert objective.has_own_instants
+    position = space.positions([values[key] for key in space.names])[None]
+    found = EventTrainer(objective, space, DEFAULT).tangent(
+        position, np.array([[run]], float), np.random.default_rng(0)
+    )
+    return found.margins[0, 0], found.by_parameter[0, 0], found.by_run[0, 0]
+
+
+def test_a_threshold_and_a_reset_move_the_crossing():
+    # x = x0*exp(-t) meets `low` at log(x0/low), where the clock stops, and then decays from `refill`.
+    margins, slopes, by_run = tangent(
+        {"low": 0.5, "refill": 3},
+        [0.5],
+        horizon=2,
+        initial={"x": [1, 3], "clock": 0},
+        dynamics={"x": "-x"},
+        start_mode="before",
+        modes={"before": {"dynamics": {"clock": "1"}}, "after": {}},
+        events=[{"from": "before", "when": "x <= low", "to": "after", "set": {"x": "refill"}}],
+        spec={"time": "always[2,2] (clock >= 0)", "end": "always[2,2] (x >= 0)", "least": "always (x >= 0)"},
+    )
+    end = 3 * 2 / 0.5 * math.exp(-2)
+    np.testing.assert_allclose(margins, [math.log(4), end, 0.5], rtol=1e-4)
+    np.testing.assert_allclose(slopes, [[-2, 0], [-end / 0.5, end / 3], [1, 0]], rtol=2e-3, atol=1e-6)
+    np.testing.assert_allclose(by_run[:, 0], [1, end, 0], rtol=2e-3, atol=1e-6)
+
+
+def test_a_period_moves_the_peaks_and_troughs():
+    margins, slopes, _ = tangent(
+        {"dose": 2, "period": 0.7},
+        horizon=2,
+        initial={"x": 0},
+        dynamics={"x": "-x"},
+        events=[{"every": "period", "set": {"x": "x + dose"}}],
+        spec={"peak": "always (x <= 0)", "trough": "always (x >= 0)"},
+    )
+    q = math.exp(-0.7)
+    np.testing.assert_allclose(margins, [-2 * (1 + q + q * q), 2 * q], rtol=1e-4)
+    np.testing.assert_allclose(slopes, [[-(1 + q + q * q), 2 * (q + 2 * q * q)], [q, -2 * q]], rtol=2e-3)
+
+
+def test_a_pulse_far_shorter_than_a_sample_is_seen_and_has_slopes():
+    margins, slopes, _ = tangent(
+        {"on": 3.3, "length": 1e-4},
+        horizon=10,
+        initial={"x": 0},
+        definitions={"u": "where(t - on, where(on + length - t, 1000, 0), 0)"},
+        dynamics={"x": "u - 0.1*x"},
+        spec={"left": "always[10,10] (x >= 0)", "height": "always (u <= 0)"},
+    )
+    left = 0.1 * math.exp(-0.67)
+    np.testing.assert_allclose(margins, [left, -1000], rtol=1e-4)
+    np.testing.assert_allclose(slopes[0], [0.1 * left, left / 1e-4], rtol=2e-3)
+
+
+def test_a_block_that_sticks_has_the_slope_of_its_resting_place():
+    # From 1 it swings to 2*friction - 1, and then to 1 - 4*friction, where it sticks.
+    margins, slopes, _ = tangent(
+        {"friction": 0.22},
+        horizon=10,
+        initial={"x": 1, "v": 0},
+        dynamics={"x": "v", "v": "-x - friction*sign(v)"},
+        spec={"rest": "always[8,10] (x >= 0)"},
+    )
+    np.testing.assert_allclose([margins[0], slopes[0, 0]], [0.12, -4], rtol=2e-3)
+
+
+def test_a_discrete_time_model_follows_its_branch():
+    margins, slopes, _ = tangent(
+        {"gain": 0.6},
+        horizon=2.5,
+        initial={"x": 2},
+        events=[{"every": 1, "set": {"x": "where(x - 1, gain*x, 3*x)"}}],
+        spec={"end": "always[2.5,2.5] (x >= 0)"},
+    )
+    np.testing.assert_allclose([margins[0], slopes[0, 0]], [6 * 0.36, 12 * 0.6], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "margin"),
+    [
+        ("always (x >= 0.9 -> eventually[0,0.2] (x <= 0.3))", 0.13),
+        ("eventually[0,2] (x >= 0)", 0.97),
+        ("always[1,2] (once[0,1] (x >= 0))", 0.97),
+        ("always[1.5,1.5] (x - at(x, 0.5) >= 0)", 0.03),
+    ],
+)
+def test_formulas_read_each_run_at_its_own_crossings(formula, margin):
+    problem = synth.Problem(
+        horizon=2,
+        initial={"x": 0},
+        parameters={"top": [0.6, 1]},
+        dynamics={"x": "1"},
+        events=[{"when": "x >= top", "set": {"x": "0"}}],
+        spec={"formula": formula},
+    )
+    measured = Objective(problem).measure(np.array([[0.97], [0.61]]), np.zeros((2, 1, 0)))
+    assert measured.margins[0, 0, 0] == pytest.approx(margin, abs=0.005 if "->" in formula else 1e-6)
+
+
+def test_a_count_that_fails_is_led_off_its_plateau():
+    sections = {
+        "horizon": 1,
+        "initial": {"x": 0, "n": 0},
+        "dynamics": {"x": "1"},
+        "events": [{"when": "x >= top", "set": {"x": "0", "n": "n + 1"}}],
+        "spec": {"few": "always (n <= 2.5)"},
+    }
+    problem = synth.Problem(parameters={"top": [0.05, 1]}, **sections)
+    space = ParameterSpace(problem.parameters)
+    positions = space.positions(np.full((32, 1), 0.22))
+    trainer = EventTrainer(Objective(problem), space, DEFAULT)
+    slopes = trainer.tangent(positions, np.zeros((32, 1, 0)), np.random.default_rng(0)).by_parameter
+    assert slopes.min() >= 0 and (slopes > 0).mean() > 0.3
+
+
+def test_a_bounce_is_learned_and_proved():
+    problem = synth.Problem(
+        horizon=2.2,
+        initial={"height": [4.9, 5], "speed": 0},
+        parameters={"bounce": [0.1, 1]},
+        dynamics={"height": "speed", "speed": "-10"},
+        events=[{"when": "height <= 0 and speed < 0", "set": {"speed": "-bounce*speed"}}],
+        spec={"high": "eventually[1.2,2.2] (height >= 3)", "low": "always[1.2,2.2] (height <= 3.435)"},
+    )
+    result = synth.solve(problem)
+    assert result.verdict == "proved" and result.robustness[0] > 0.17
+    assert result.values["bounce"] == pytest.approx(math.sqrt(6.435 / 9.9), abs=0.005)
+
+
+def test_a_network_on_a_plant_with_guards_is_refused():
+    problem = synth.Problem(
+        horizon=1,
+        initial={"x": [1, 2]},
+        dynamics={"x": "u"},
+        neural={"law": {"inputs": ["x"], "outputs": ["u"], "layers": [4]}},
+        events=[{"when": "x <= 0", "set": {"x": "1"}}],
+        spec={"low": "always (x <= 3)"},
+    )
+    with pytest.raises(InputError, match="cannot follow an event that has 'when'"):
+        synth.solve(problem)
