@@ -11,7 +11,9 @@ __all__, __getattr__, __dir__ = exports(
     {
         "reach.errors": "InputError",
         "synth.answers.enclosure": "Enclosure",
+        "synth.answers.exploration": "Exploration",
         "synth.answers.result": "Result",
+        "synth.calls.exploration": "explore",
         "synth.calls.monitoring": "monitor",
         "synth.calls.searches": "discover solve",
         "synth.calls.simulation": "simulate",

@@ -19,6 +19,7 @@ from reach.errors import InputError
 from reach.search.pool import spread
 from stlset.logic.text import parse_terse
 from stlset.outcome import Bounds, Outcome, Verdict
+from synth.answers.exploration import Exploration
 from synth.answers.result import Result
 from synth.calls.options import Progress
 from synth.calls.parameters import complete
@@ -35,25 +36,23 @@ KIND, FORMAT = "stlsynth certificate", 2
 _SLACK = 0.02  # by which stated bounds are widened, since another machine may take other steps
 _BATCH = 64  # jobs between two reports of progress
 _VERDICTS = Verdict.PROVED, Verdict.REFUTED, Verdict.INFEASIBLE
+_PAVED = "paved"
 _SHAPE = {"problem": dict, "parameters": dict, "requirements": dict, "attempts": list, "plan": dict}
 _ADVICE = "Save the certificate again with --certificate."
 
 
-def save(result: Result, path: str | Path) -> None:
-    """Write the proof of a result that is proved, refuted or infeasible."""
-    if result.verdict not in _VERDICTS or not result.outcome.plan:
+def save(result: Result | Exploration, path: str | Path) -> None:
+    """Write the proof of an exploration, or of a result that is proved, refuted or infeasible."""
+    steps = result.survey.plan if isinstance(result, Exploration) else result.outcome.plan
+    if result.verdict == Verdict.UNKNOWN or not steps:
         raise InputError(f"{path} is not written: the result holds no proof.")
     check_output(Path(path), "certificate", result.problem.files)
     numbers: dict[str, int] = {}
-    plan = _with_attempts(result.outcome.plan, lambda a: numbers.setdefault(json.dumps(a), len(numbers)))
+    plan = _with_attempts(steps, lambda a: numbers.setdefault(json.dumps(a), len(numbers)))
     record = {
         "kind": KIND,
         "format": FORMAT,
-        "verdict": str(result.verdict),
-        "robustness": _widened(result.robustness),
-        "requirements": {label: _widened(bounds) for label, bounds in result.requirements.items()},
-        "parameters": {} if result.verdict == Verdict.INFEASIBLE else result.parameters,
-        "tolerance": result.extras.get("tolerance"),
+        **_stated(result),
         "problem": _without_observations(result.problem.document),
         "attempts": list(map(json.loads, numbers)),
         "plan": plan,
@@ -67,7 +66,24 @@ def save(result: Result, path: str | Path) -> None:
     write_atomically(Path(path), f"{{\n{lines}\n}}\n".encode())
 
 
-def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progress = None) -> Result:
+def _stated(result: Result | Exploration) -> dict[str, Any]:
+    if isinstance(result, Exploration):
+        lower, upper = result.share
+        slack = _SLACK * (upper - lower) + 1e-9
+        share = [Decimal(f"{end:.10f}") for end in (max(lower - slack, 0), min(upper + slack, 1))]
+        return {"verdict": _PAVED, "share": share, "requirements": {}, "parameters": result.parameters}
+    return {
+        "verdict": str(result.verdict),
+        "robustness": _widened(result.robustness),
+        "requirements": {label: _widened(bounds) for label, bounds in result.requirements.items()},
+        "parameters": {} if result.verdict == Verdict.INFEASIBLE else result.parameters,
+        "tolerance": result.extras.get("tolerance"),
+    }
+
+
+def check(
+    path: str | Path, *, deadline: Deadline | None = None, progress: Progress = None
+) -> Result | Exploration:
     """Repeat a saved proof. The result is `unknown` unless the file's verdict and all its bounds follow."""
     source, deadline = Source(Path(path)), deadline or Deadline()
     if Path(path).suffix.lower() == ".toml" and not read_text(Path(path)).lstrip().startswith("{"):
@@ -75,6 +91,8 @@ def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progr
     record = read_record(Path(path))
     with source.locating():
         _check_shape(record)
+        if record["verdict"] == _PAVED:
+            return _check_paving(record, Problem(source, **_sections(record)), deadline, progress)
         verdict, share = Verdict(record["verdict"]), _share(record.get("tolerance"))
         stated = {None: record.get("robustness"), **record["requirements"]}
         bounds = {label: _bounds(ends) for label, ends in stated.items()}
@@ -112,6 +130,30 @@ def check(path: str | Path, *, deadline: Deadline | None = None, progress: Progr
     return Result(replace(outcome, warnings=warnings), values, problem, extras)
 
 
+def _check_paving(
+    record: Mapping[str, Any], problem: Problem, deadline: Deadline, progress: Progress
+) -> Exploration:
+    """It is `complete` only if the stated share follows."""
+    from stlset.core.paving import repeat
+    from stlset.exploring import surveyed
+    from synth.calls.exploration import population
+
+    if record["requirements"]:
+        raise InputError(f"A paving states no margins. {_ADVICE}")
+    (lower, upper), (fixed, claims, drawn) = (
+        _bounds(record.get("share")),
+        population(problem, record["parameters"]),
+    )
+    paving = repeat(claims, drawn, _plan(record), partial(_in_batches, progress), deadline)
+    found = Exploration(surveyed(claims, paving, deadline), 1.0, fixed, problem)
+    if lower <= found.survey.region.share[0] <= found.survey.region.share[1] <= upper:
+        return found
+    why = f"The certificate does not hold: it states a share in [{lower:g}, {upper:g}]. Explore it again."
+    if deadline.passed:
+        why = f"{deadline.cause} before the proof was repeated. Allow more time."
+    return replace(found, width=-1.0, why_wide=why)
+
+
 def _shortfalls(found: Outcome, verdict: Verdict, stated: Mapping[str | None, tuple]) -> Iterator[str]:
     if found.verdict != verdict:
         yield (
@@ -147,9 +189,10 @@ def _check_shape(record: Mapping[str, Any]) -> None:
     if record["format"] > FORMAT:
         raise InputError("A newer stlsynth wrote this certificate. Upgrade to check it.")
     damaged = [key for key, kind in _SHAPE.items() if not isinstance(record.get(key), kind)]
-    if damaged := damaged + ["verdict"] * (record.get("verdict") not in _VERDICTS):
+    if damaged := damaged + ["verdict"] * (record.get("verdict") not in (*_VERDICTS, _PAVED)):
         raise InputError(f"Its '{damaged[0]}' is missing or damaged. {_ADVICE}")
-    if strange := record.keys() - {"kind", "format", "verdict", "robustness", "tolerance", *_SHAPE}:
+    stated = {"share"} if record["verdict"] == _PAVED else {"robustness", "tolerance"}
+    if strange := record.keys() - {"kind", "format", "verdict", *stated, *_SHAPE}:
         raise InputError(f"It states {min(strange)!r}, which cannot be checked. {_ADVICE}")
     if _names_file(record["problem"], "neural", None, "file"):
         raise InputError(f"Its problem names an ONNX file in place of the weights. {_ADVICE}")

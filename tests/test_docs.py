@@ -16,6 +16,7 @@ PAGES = [
     "neural",
     "neural-training",
     "python",
+    "regions",
     "sbml",
     "switching",
     "synthesis",

@@ -34,7 +34,7 @@ Index = tuple[int, ...]
 
 
 class Axis(NamedTuple):
-    """`count` equal ranges from `lo` to `hi`. With `whole`, they are the integers from `lo` to `hi` instead."""
+    """`count` equal ranges from `lo` to `hi`. With `whole`, they are the integers between those instead."""
 
     lo: Fraction
     hi: Fraction

@@ -33,11 +33,11 @@ MAX_CUTS = 2_000  # on the way to one cell
 MAX_WORK = 10_000  # of one attempt
 MAX_PRODUCT = 500_000  # terms in a product of two polynomials
 MAX_PRODUCTS = 12_000_000  # the same, times the states
-_MISPLACED = "The search gave a cell the bounds of another. Please report this."
+MISPLACED = "The search gave a cell the bounds of another. Please report this."
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def reading() -> Iterator[None]:
     """A plan may come from a file. Only read in here, or our own faults would pass for the file's."""
     try:
         yield
@@ -66,20 +66,20 @@ def plain_run(run: Run) -> dict[str, Any]:
     }
 
 
-def _number(pair: Sequence[int]) -> Fraction:
+def number_of(pair: Sequence[int]) -> Fraction:
     numerator, denominator = pair
     if abs(numerator) > abs(denominator) * 10**308:
         raise InputError("The plan has a number beyond 1e308.")
     return Fraction(numerator, denominator)
 
 
-def _run(task: Task, data: Mapping[str, Any]) -> Run:
+def run_of(task: Task, data: Mapping[str, Any]) -> Run:
     """Only the claim's own names are read, so that a counterexample shows nothing that was not proved."""
     ensemble, signals = task.full.ensemble, {}
     for key in ensemble.system.disturbances:
         rows = data["disturbances"][key]
-        signals[key] = Steps([_number(time) for time, _ in rows], [_number(value) for _, value in rows])
-    return Run({key: _number(data["values"][key]) for key in ensemble.ranges}, signals)
+        signals[key] = Steps([number_of(time) for time, _ in rows], [number_of(value) for _, value in rows])
+    return Run({key: number_of(data["values"][key]) for key in ensemble.ranges}, signals)
 
 
 def _attempt(task: Task, data: dict[str, Any]) -> Attempt:
@@ -105,18 +105,18 @@ def _plain_invariant(found: Candidate) -> dict[str, Any]:
 
 def _invariant(data: Mapping[str, Any]) -> Candidate:
     axes = {
-        str(key): Axis(_number(lo), _number(hi), index(parts), bool(whole))
+        str(key): Axis(number_of(lo), number_of(hi), index(parts), bool(whole))
         for key, lo, hi, parts, whole in data["axes"]
     }
     boxes = frozenset(tuple(map(index, box)) for box in data["boxes"])
     if len(boxes) > MAX_BOXES or any(len(box) != len(axes) for box in boxes) or data["degree"] > 3:
         raise InputError("The plan's invariant set is too large, or its boxes do not fit its axes.")
     return Candidate(
-        _number(data["start"]), _number(data["period"]), axes, boxes, Settings(degree=data["degree"])
+        number_of(data["start"]), number_of(data["period"]), axes, boxes, Settings(degree=data["degree"])
     )
 
 
-def _leaf(task: Task, data: Mapping[str, Any]) -> tuple[Attempt, Array | None]:
+def leaf_of(task: Task, data: Mapping[str, Any]) -> tuple[Attempt, Array | None]:
     return _attempt(task, data["attempt"]), unpacked(data.get("steps"))
 
 
@@ -141,7 +141,7 @@ def plain_leaf(found: Evidence) -> dict[str, Any]:
 
 def covered(root: Node, whole: Cell) -> list[tuple[Node, Node]]:
     """Each node of a search, with the node that `check` makes from its cuts alone."""
-    again = _tree(whole, plain_tree(root, lambda node: {}))
+    again = tree_of(whole, plain_tree(root, lambda node: {}))
     return [(node, twin) for node, (twin, _) in zip(root.nodes(), again, strict=True)]
 
 
@@ -155,12 +155,12 @@ def conclude_search(cases: Sequence[Case]) -> Outcome:
         misplaced = [found for _, twin in pairs for found in twin.evidence if found.cell != twin.cell]
         misplaced += [w.evidence for w in case.witnesses if w.evidence.cell != case.task.cell_of(w.run)]
         if misplaced:
-            raise ArithmeticError(_MISPLACED)
+            raise ArithmeticError(MISPLACED)
         rebuilt.append(Case(case.task, pairs[0][1], case.witnesses))
     return replace(conclude(rebuilt), plan=_of_cases(rebuilt))
 
 
-def _tree(whole: Cell, cells: Sequence[Mapping[str, Any]]) -> list[tuple[Node, Mapping[str, Any]]]:
+def tree_of(whole: Cell, cells: Sequence[Mapping[str, Any]]) -> list[tuple[Node, Mapping[str, Any]]]:
     """Cells are made by cutting `whole`, never read, so those without parts cover it."""
     stack: list[tuple[Node, int]] = [(Node(whole), 0)]
     found = []
@@ -173,7 +173,7 @@ def _tree(whole: Cell, cells: Sequence[Mapping[str, Any]]) -> list[tuple[Node, M
             raise InputError(f"A cell of the plan lies below more than {MAX_CUTS:,} cuts.")
         if "cut" in data:
             key, at = data["cut"]
-            stack += [(part, depth + 1) for part in reversed(node.split(key, _number(at)))]
+            stack += [(part, depth + 1) for part in reversed(node.split(key, number_of(at)))]
     if stack:
         raise InputError("The plan's cells do not cover the whole set.")
     return found
@@ -213,7 +213,7 @@ def repeat(
 ) -> Outcome:
     """The outcome of a plan for claims whose parameters have values. `spread` maps a function over jobs."""
     claims = [claim for claim in claims if claim.requirements]
-    with _reading():
+    with reading():
         if len(claims) != len(plan["claims"]):
             raise InputError("The plan does not have one part for each scenario.")
         invariants = [
@@ -221,9 +221,9 @@ def repeat(
         ]
     tasks = [Task(replace(claim, invariant=each)) for claim, each in zip(claims, invariants, strict=True)]
     cases, cells, runs = [], [], []
-    with _reading():
+    with reading():
         for task, part in zip(tasks, plan["claims"], strict=True):
-            tree = _tree(task.ranges, part["cells"])
+            tree = tree_of(task.ranges, part["cells"])
             cases.append(case := Case(task, tree[0][0]))
             for node, data in tree:
                 listed = [*data.get("steps", ()), *[None] * len(data["attempts"])]
@@ -231,7 +231,7 @@ def repeat(
                     (task, node, _attempt(task, a), unpacked(s))
                     for a, s in zip(data["attempts"], listed, strict=False)
                 ]
-            runs += [(case, _run(task, data), *_leaf(task, data)) for data in part["runs"]]
+            runs += [(case, run_of(task, data), *leaf_of(task, data)) for data in part["runs"]]
     jobs = [(task, node.cell, *how, deadline) for task, node, *how in cells]
     jobs += [(*case.task.alone(run), *how, deadline) for case, run, *how in runs]
     results = iter(spread(evidence, jobs))
@@ -267,7 +267,7 @@ def conclude_infeasible(leaves: Sequence[tuple[Cell, Task, Run, Evidence]]) -> O
     worst: dict[str, float] = {}
     for box, task, run, found in leaves:
         if found.cell != failing_cell(task, box, run):
-            raise ArithmeticError(_MISPLACED)
+            raise ArithmeticError(MISPLACED)
         upper, key = min((hi, key) for key, (_, hi) in found.bounds.items())
         worst[task.claim.label(key)] = max(upper, worst.get(task.claim.label(key), upper))
     upper, names = max(worst.values()), [f"'{label}'" for label in sorted(worst)]
@@ -290,15 +290,15 @@ def repeat_infeasible(
 ) -> Outcome:
     tasks, leaves, jobs = dict(enumerate(parameter_tasks(claims, parameters))), [], []
     driven: dict[tuple, Task] = {}
-    with _reading():
-        for node, data in _tree(parameters, plan["boxes"]):
+    with reading():
+        for node, data in tree_of(parameters, plan["boxes"]):
             if not node.parts:
                 task = tasks[data["claim"]]
-                leaves.append((node.cell, task, run := _run(task, data)))
+                leaves.append((node.cell, task, run := run_of(task, data)))
                 key = task, *run.disturbances.items()
                 if key not in driven:
                     driven[key] = under_signals(task, run)
-                jobs.append((driven[key], failing_cell(task, node.cell, run), *_leaf(task, data), deadline))
+                jobs.append((driven[key], failing_cell(task, node.cell, run), *leaf_of(task, data), deadline))
     return conclude_infeasible(
         [(*leaf, found) for leaf, found in zip(leaves, spread(evidence, jobs), strict=True)]
     )

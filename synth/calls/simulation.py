@@ -47,7 +47,7 @@ def simulate(
     """
     if not (isinstance(points, Integral) and 2 <= points <= MAX_POINTS):
         raise InputError(f"The number of points must be an integer from 2 to {MAX_POINTS:,}.")
-    problem = with_trained(problem_of(problem), parameters)
+    problem = with_trained(problem_of(problem), parameters).at_medians()
     own, end = problem.scenario(scenario), horizon_of(horizon, problem.horizon)
     if end >= FOREVER:
         raise InputError("A simulation needs a finite horizon. Give one with --horizon.")

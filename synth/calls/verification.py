@@ -11,6 +11,7 @@ from typing import Any
 from reach.errors import InputError
 from reach.model.events import FOREVER
 from synth.answers.enclosure import Enclosure
+from synth.answers.exploration import Exploration
 from synth.answers.result import Result
 from synth.calls.options import Progress, TimeLimit, check_options, horizon_of, stopping
 from synth.calls.parameters import complete, with_trained
@@ -54,7 +55,9 @@ def verify(
     return replace(result, outcome=replace(result.outcome, warnings=[*result.outcome.warnings, *warnings]))
 
 
-def check(path: str | os.PathLike[str], *, time_limit: TimeLimit = None, progress: Progress = None) -> Result:
+def check(
+    path: str | os.PathLike[str], *, time_limit: TimeLimit = None, progress: Progress = None
+) -> Result | Exploration:
     """Repeat the proof in a certificate, without any search."""
     from synth import certificates
 

@@ -99,6 +99,30 @@ def _search(
 
 
 @app.command()
+@o.problem
+@o.parameters
+@o.settings("Fix one parameter. Repeat it for more; it overrides FILE.")
+@o.option("--width", shown="SHARE", default=0.01, help="Bound the share this closely.")
+@o.seed()
+@o.report
+@o.certificate
+@o.job
+def explore(
+    problem: Path, parameters: Path | None, settings: Sequence[str], width: float, seed: int, **options: Any
+) -> None:
+    """Prove which parameters work, and for what share of a population.
+
+    PROBLEM is a problem file (TOML). Parameters are drawn uniformly from their ranges.
+    """
+    jobs.run(
+        [problem, parameters],
+        lambda: [jobs.loaded(problem, parameters), jobs.given(parameters, settings)],
+        partial(synth.explore, width=width, seed=seed),
+        **options,
+    )
+
+
+@app.command()
 @click.argument("certificate", type=Path)
 @o.job
 def check(certificate: Path, **options: Any) -> None:
@@ -130,7 +154,7 @@ def reach(
     """
     jobs.run(
         [problem, parameters],
-        lambda: jobs.explored(problem, horizon, parameters, settings),
+        lambda: jobs.with_settings(problem, horizon, parameters, settings),
         partial(synth.reach, scenario=scenario, horizon=horizon, gap=gap),
         **options,
     )
@@ -162,7 +186,7 @@ def simulate(
 
     deadline, stop = deadline_of(time_limit), None
     with showing_progress(quiet):
-        loaded = jobs.explored(problem, options["horizon"], parameters, settings)
+        loaded = jobs.with_settings(problem, options["horizon"], parameters, settings, central=True)
         from reach.simulation.accurate import SimulationError
 
         try:

@@ -32,14 +32,15 @@ def loaded(path: Path, file: Path | None) -> Problem:
     return with_trained(synth.load(path), file)
 
 
-def explored(
-    path: Path, horizon: str | None, file: Path | None, settings: Sequence[str]
+def with_settings(
+    path: Path, horizon: str | None, file: Path | None, settings: Sequence[str], central: bool = False
 ) -> tuple[Problem, dict[str, Fraction]]:
     """A problem and its parameters, where --set may also change a constant or a start."""
     from synth.loading.models import MODEL_SUFFIXES
 
     bare = horizon is not None and path.suffix.lower() in MODEL_SUFFIXES
     problem = synth.load(path, horizon=horizon) if bare else loaded(path, file)
+    problem = problem.at_medians() if central else problem
     values, ensemble = given(file, settings), problem.scenario().ensemble
     changes = {
         section: {key: values.pop(key) for key in given(None, settings) if key in known}

@@ -43,6 +43,7 @@ time_limit = option(
     "--time-limit", shown="SECONDS", type=float, help="Stop then, with the best answer so far."
 )
 report = option("--report", shown="FILE.html", type=Path, help="Write one self-contained page with figures.")
+certificate = option("--certificate", shown="FILE", type=Path, help="Save the proof, for `stlsynth check`.")
 json = click.option("--json", is_flag=True, help="Print one JSON object instead of a report.")
 quiet = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 
@@ -54,7 +55,7 @@ job = together(
 )
 result_files = together(
     report,
-    option("--certificate", shown="FILE", type=Path, help="Save the proof, for `stlsynth check`."),
+    certificate,
     option("--export", shown="FILE.xml", type=Path, help="Write the model with its parameters as SBML."),
 )
 search = together(

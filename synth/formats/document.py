@@ -13,6 +13,7 @@ from typing import Any
 from reach.expression import Expr, evaluate, name, walk
 from reach.expression.conditions import Condition
 from reach.expression.network import Network
+from reach.model.distributions import Normal
 from reach.model.events import FOREVER, Event
 from reach.model.system import Steps
 from stlset.logic.printer import show
@@ -110,6 +111,8 @@ def _plain(value: Any) -> Any:
             return repr(value)
         case Steps():
             return _plain({"times": value.times, "values": value.values})
+        case Normal():
+            return _plain(value.fields)
         case Event():
             return _plain(value.written())
         case Network():

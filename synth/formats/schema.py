@@ -9,6 +9,7 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, expression
 from reach.expression.conditions import Condition, condition
+from reach.model.distributions import Normal
 from reach.model.events import FLAGS, Event
 from reach.model.modes import Mode
 from reach.model.system import Range, Steps, entry
@@ -124,7 +125,9 @@ def _range(value: Any, where: Where) -> Range:
     return Range.of([quantity(end) for end in value])
 
 
-def _value(value: Any, where: Where) -> Range | Expr:
+def _value(value: Any, where: Where) -> Range | Expr | Normal:
+    if isinstance(value, Normal) and where[0] in ("initial", "constants"):
+        return value
     return _range(value, where) if _is_list(value) else _expression(value)
 
 

@@ -9,6 +9,7 @@ from reach.expression import Expr, name
 from reach.expression.floats import nearest
 from reach.model.system import Range, System, entry
 from synth.formats import schema
+from synth.problem import drawn
 from synth.problem.sections import Sections, in_modes, in_terms_of, layers, mentioned, states
 
 MODEL_SUFFIXES = (".xml", ".sbml", ".ant")
@@ -17,7 +18,9 @@ _SIGNALS = ("disturbances", "inputs", "definitions")
 
 
 def inlined(own: Sections, folder: Path) -> Sections:
-    """The same problem with its `model` written out."""
+    """The same problem with its `model` written out, and its distributions recognised."""
+    if "model" not in own:
+        return drawn.with_distributions(own, {*mentioned(own), *states(own, own)})
     own = dict(own)
     with entry("model"):
         source = own.pop("model")
@@ -27,6 +30,7 @@ def inlined(own: Sections, folder: Path) -> Sections:
     stateful = set(states(model, model))
     known = {key for section in _MEANINGS for key in model.get(section, {})}
     used = known | mentioned([model, own])
+    own = drawn.with_distributions(own, used | stateful | {*states(own, own)})
     for section in _MEANINGS:
         for key in own.get(section, {}):
             if key in stateful and section != "dynamics":
@@ -99,6 +103,7 @@ def traced(function: Callable[..., Any], others: Mapping[str, Any]) -> System:
 def given_names(own: Sections) -> dict[str, Expr]:
     """The dict p of a JAX function f(t, x, p)."""
     keys = [*(key for section in _MEANINGS for key in own.get(section, {})), *in_modes(own, "definitions")]
+    keys += [key for section, key, _ in drawn.tables(own) if section == "constants"]
     return {key: name(key) for key in keys}
 
 
@@ -108,6 +113,8 @@ def _overrides(own: Sections) -> dict[str, Any]:
     parts = [*scenarios, *(layer.get("prepare", {}) for layer in [own, *scenarios])]
     varied = [key for layer in parts for section in ("initial", *_MEANINGS) for key in layer.get(section, {})]
     varied += [key for section in _MEANINGS if section != "constants" for key in own.get(section, {})]
+    varied += [key for _, key, _ in drawn.tables(own)]
+    varied += list(drawn.distributions(own))
     return own.get("initial", {}) | own.get("constants", {}) | dict.fromkeys([*varied, *_switched(own)])
 
 

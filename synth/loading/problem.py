@@ -18,6 +18,7 @@ from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
 from synth.loading import models
 from synth.loading.functions import Arrays, Function, Functions, has_functions
+from synth.problem import drawn
 from synth.problem.sections import Sections, defined_by_some, in_modes, layers
 from synth.problem.statement import Statement
 
@@ -55,7 +56,7 @@ class Problem(Statement):
             # The files that it is read from, which no output may replace.
             self.files = [path.absolute() for path in (self._source.path, *_named_files(own, folder)) if path]
             self.files += [path.absolute() for path in weights]
-            super().__init__(models.inlined(own, folder) if "model" in own else own, self._source.path)
+            super().__init__(models.inlined(own, folder), self._source.path)
             if isinstance(own.get("model"), str | Path):
                 self.model_file = models.location(own["model"], folder).absolute()
             self.observations: dict[str | None, Table] = self._observations(folder)
@@ -94,6 +95,10 @@ class Problem(Statement):
         copy = Problem(self._source, **old | sections | merged)
         copy.files += self.files
         return copy
+
+    def at_medians(self) -> Problem:
+        """A copy in which each value with a distribution is fixed at its median."""
+        return _rebuilt(self._source, drawn.at_medians(self.sections)) if self.distributions else self
 
     def with_networks(self, networks: Mapping[str, Network]) -> Problem:
         """A copy in which the neural networks of these names have these weights."""

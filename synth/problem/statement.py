@@ -9,9 +9,10 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, names, substitute
 from reach.expression.network import Network
+from reach.model.distributions import Normal
 from reach.model.system import Range, resolved
 from stlset.claim import Claim
-from synth.problem import neural
+from synth.problem import drawn, neural
 from synth.problem.claims import lowered
 from synth.problem.review import reviewed
 from synth.problem.scenario import Scenario
@@ -31,13 +32,24 @@ class Statement:
         self.minimize: Expr | None = sections.get("minimize")
         self._check_goal()
         self._scenarios, self._claims = (
-            ({}, []) if "network" in sections else lowered(neural.written_out(sections))
+            ({}, []) if "network" in sections else lowered(neural.written_out(drawn.as_parameters(sections)))
         )
         self.warnings: list[str] = self._unused() + reviewed(sections, self._claims)
 
     @property
     def claims(self) -> list[Claim]:
         """The problem itself, then each scenario, with parameters still free. Some require nothing."""
+        self.require_model()
+        self.require_ranges()
+        return self._claims
+
+    @property
+    def distributions(self) -> dict[str, Normal]:
+        return {key: normal for key, (_, normal) in drawn.distributions(self.sections).items()}
+
+    @property
+    def claims_of_a_draw(self) -> list[Claim]:
+        """The same, where each value with a distribution is one more free name: `drawn.draw_of` its own."""
         self.require_model()
         return self._claims
 
@@ -79,6 +91,13 @@ class Statement:
                 message = "The network is still to be found. Use `stlsynth discover`, or write [dynamics]."
                 raise InputError(message, ("network",))
 
+    def require_ranges(self) -> None:
+        """Refuse a problem whose runs are unbounded."""
+        for key, (section, _) in drawn.distributions(self.sections).items():
+            with self.locating():
+                message = f"'{key}' may take any value, so no proof covers every run. "
+                raise InputError(message + "Use `stlsynth explore`, or give a range.", (section, key))
+
     def require_weights(self) -> None:
         """Refuse a problem with a neural network that has no weights yet."""
         for key, section in self.sections.get("neural", {}).items():
@@ -113,6 +132,8 @@ def _check_complete(sections: Sections) -> None:
     if "horizon" not in sections:
         raise InputError("The horizon is missing. Say how long runs last, on the first line: horizon = 10.")
     if "network" in sections:
+        for key, (section, _) in drawn.distributions(sections).items():
+            raise InputError("A [network] takes ranges, and no distributions.", (section, key))
         for other in "dynamics", "parameters", "neural":
             if other in sections:
                 raise InputError(f"[network] takes the place of [{other}]. Keep one of them.", (other,))

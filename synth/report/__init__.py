@@ -15,6 +15,7 @@ __all__, __getattr__, __dir__ = exports(
         "synth.report.graph": "plot_graph",
         "synth.report.overview": "fragment",
         "synth.report.pages": "page",
+        "synth.report.region": "plot_influence plot_region",
         "synth.report.text": "summary",
     },
 )

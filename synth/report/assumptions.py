@@ -48,6 +48,8 @@ def _assumptions(layer: dict[str, Any]) -> Iterator[tuple[str, Element]]:
         return ", ".join(map(str, items[:12])) + ", …" * (len(items) > 12)
 
     def stated(key: str, value: Any) -> str:
+        if isinstance(value, dict) and "times" not in value:
+            return f"{key} with " + listed([f"{field} {size}" for field, size in value.items()])
         if isinstance(value, dict):
             steps = zip(value["values"], value["times"], strict=True)
             return f"{key} = " + listed([f"{level} from t = {time}" for level, time in steps])

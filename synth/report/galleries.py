@@ -18,8 +18,9 @@ from matplotlib.figure import Figure
 from reach.deadline import Deadline
 from reach.expression import name
 from synth.answers.enclosure import Enclosure
+from synth.answers.exploration import Exploration
 from synth.answers.result import Result
-from synth.report import figures, scenes, text
+from synth.report import figures, region, scenes, text
 from synth.report.assumptions import equation_section
 from synth.report.graph import plot_graph
 from synth.report.markup import tag
@@ -68,6 +69,8 @@ class Galleries:
     def of(self, answer: Answer) -> Iterator[Element]:
         if isinstance(answer, Result):
             return self._result(answer)
+        if isinstance(answer, Exploration):
+            return self._exploration(answer)
         return self._enclosure(answer) if isinstance(answer, Enclosure) else self._trace(answer)
 
     def runners_up(self, result: Result) -> Iterator[Element]:
@@ -79,6 +82,12 @@ class Galleries:
             yield tag("h3", "Sampled runs")
             yield from self._runs(other, with_tubes=False)
             yield from equation_section(other.problem, "h3")
+
+    def _exploration(self, found: Exploration) -> Iterator[Element]:
+        drawings = [Drawing(partial(region.plot_region, found), "The proved region", 3.8)] * bool(found.boxes)
+        drawings += [Drawing(partial(region.plot_influence, found), "Influences")] * bool(found.influence)
+        yield tag("h2", "The region")
+        yield from self._gallery(drawings)
 
     def _gallery(self, drawings: list[Drawing], most: int = MOST_FIGURES) -> Iterator[Element]:
         images = [drawing.image() for drawing in drawings[:most] if not self.deadline.passed]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element
 
 from synth.answers.enclosure import Enclosure
+from synth.answers.exploration import Exploration
 from synth.answers.result import Result
 from synth.formats.numbers import exact_text, outward
 from synth.report import text
@@ -16,7 +17,7 @@ from synth.report.markup import chips, html, table, tag
 if TYPE_CHECKING:
     from synth.answers.scored_trace import ScoredTrace
 
-    Answer = Result | Enclosure | ScoredTrace
+    Answer = Result | Enclosure | Exploration | ScoredTrace
 
 _STATUS = {
     "proved": "holds", "satisfied": "holds", "complete": "holds",
@@ -35,6 +36,12 @@ def fragment(answer: Answer) -> str:
 def overview(answer: Answer) -> Iterator[Element]:
     if isinstance(answer, Result):
         yield from result_overview(answer, "h2")
+    elif isinstance(answer, Exploration):
+        yield _verdict(answer.verdict, *text.exploration_meaning(answer))
+        yield from (tag("p.warning", warning) for warning in answer.warnings)
+        if box := text.best_box_rows(answer):
+            yield tag("h2", "A box that is proved throughout")
+            yield chips(f"{key} in {span}" for key, span in box)
     elif isinstance(answer, Enclosure):
         yield _verdict(answer.verdict, text.enclosure_meaning(answer))
         heading, *rows = text.enclosure_rows(answer)

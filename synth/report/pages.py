@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 
 from reach.deadline import Deadline
 from synth.answers.enclosure import Enclosure
+from synth.answers.exploration import Exploration
 from synth.answers.result import Result
 from synth.calls.options import TimeLimit, deadline_of
 from synth.formats.numbers import exact_text
@@ -30,7 +31,7 @@ def page(answer: Answer, seed: int = 0, time_limit: TimeLimit = None) -> str:
 
     The figures for which the time limit leaves no time are left out.
     """
-    path = answer.problem.path if isinstance(answer, Result | Enclosure) else answer.path
+    path = answer.problem.path if isinstance(answer, Result | Enclosure | Exploration) else answer.path
     title = path.name if path else "Problem"
     head = tag(
         "head",
@@ -63,11 +64,11 @@ def _body(answer: Answer, seed: int, deadline: Deadline) -> Iterator[Element]:
 def _assumptions(answer: Answer) -> Iterator[Element]:
     if isinstance(answer, Result):
         yield from model_sections(answer.problem, answer.outcome.left_out)
-    elif isinstance(answer, Enclosure):
+    elif isinstance(answer, Enclosure | Exploration):
         if answer.parameters:
             yield tag("h2", "Parameters")
             yield chips(f"{key} = {exact_text(value)}" for key, value in answer.parameters.items())
-        yield from model_sections(answer.problem, [])
+        yield from model_sections(answer.problem, answer.left_out if isinstance(answer, Exploration) else [])
     else:
         yield tag("h2", "What this assumes")
         after = "keep their last value" if answer.hold else "may do anything"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from stlset.outcome import Bounds, Verdict
 from synth.answers.enclosure import Enclosure
+from synth.answers.exploration import Exploration
 from synth.answers.result import Result
 from synth.formats.numbers import exact_text, outward
 
@@ -131,11 +132,13 @@ def _brief(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
-def summary(answer: Result | Enclosure | ScoredTrace) -> str:
+def summary(answer: Result | Enclosure | Exploration | ScoredTrace) -> str:
     """What a command prints, and so does `print(answer)`."""
     if isinstance(answer, Result):
         rivals = table(network_rows(answer)) if len(networks(answer)) > 1 else ""
         return _joined([result_summary(answer), rivals])
+    if isinstance(answer, Exploration):
+        return exploration_summary(answer)
     return enclosure_summary(answer) if isinstance(answer, Enclosure) else trace_summary(answer)
 
 
@@ -162,7 +165,8 @@ def _reached(enclosure: Enclosure) -> str:
 
 def enclosure_meaning(enclosure: Enclosure) -> str:
     if enclosure.lasting:
-        return f"Every run stays within these bounds for all time, and the final ones from t = {_reached(enclosure)}."
+        later = f"the final ones from t = {_reached(enclosure)}"
+        return f"Every run stays within these bounds for all time, and {later}."
     if enclosure.complete:
         return f"Every run stays within these bounds up to t = {_reached(enclosure)}."
     return f"The bounds hold only up to t = {_reached(enclosure)}. {enclosure.reason}"
@@ -181,6 +185,31 @@ def enclosure_rows(enclosure: Enclosure) -> list[tuple[str, str, str]]:
 def enclosure_summary(enclosure: Enclosure) -> str:
     headline = f"{enclosure.verdict}: {enclosure_meaning(enclosure)}"
     return _joined([headline, table(enclosure_rows(enclosure))])
+
+
+def exploration_meaning(found: Exploration) -> list[str]:
+    lines = [f"The share of draws for which every run holds is proved to lie in {outward(found.share)}."]
+    if sampled := found.sampled_share:
+        estimate = f"{sampled['estimate']:.3g}, or {outward(sampled['interval'], 3)} with 95% confidence"
+        lines.append(f"Sampled, not proved: {estimate}, from {sampled['draws']:,} draws.")
+    if found.left_out:
+        lines.append(f"Not covered, since no requirement depends on them: {', '.join(found.left_out)}.")
+    return [*lines, found.reason] if found.reason else lines
+
+
+def best_box_rows(found: Exploration) -> list[tuple[str, str]]:
+    return [
+        (key, f"[{exact_text(lo)}, {exact_text(hi)}]") for key, (lo, hi) in (found.best_box or {}).items()
+    ]
+
+
+def exploration_summary(found: Exploration) -> str:
+    blocks = [f"{found.verdict}: " + "\n".join(exploration_meaning(found))]
+    if rows := best_box_rows(found):
+        blocks.append(f"Proved throughout:\n{table([(key, 'in', span) for key, span in rows])}")
+    if rows := [(key, f"{size:.3g}") for key, size in found.influence.items()]:
+        blocks.append(f"Mean change of the margin when one value is drawn again, sampled:\n{table(rows)}")
+    return _joined([*blocks, _parameters(found.parameters), warnings_block(found.warnings)])
 
 
 def trace_meaning(scored: ScoredTrace) -> str:
