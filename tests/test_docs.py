@@ -30,11 +30,10 @@ def blocks(page, language):
 
 
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory):
+def environment():
     return os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "MPLBACKEND": "agg",
-        "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
     }
 
 
