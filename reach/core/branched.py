@@ -30,7 +30,8 @@ class Segments(NamedTuple):
     until: Array
 
     def chosen(self, places: Array) -> Segments:
-        return Segments(*(column[places] for column in self))
+        columns: list[Array] = list(self)
+        return Segments(*(column[places] for column in columns))
 
 
 @quietly
@@ -90,9 +91,10 @@ class BranchedTube(Tube):
         """The slices must be in order of time."""
         segments, scale = self.segments, unit // self.unit
         first, last = (np.searchsorted(starts, ticks * scale) for ticks in (segments.since, segments.until))
-        return _parts(
+        parts = _parts(
             segments, first, last, down((starts / unit).astype(float)), up((ends / unit).astype(float))
         )
+        return replace(parts, times=(segments.since[parts.segment], segments.until[parts.segment], self.unit))
 
 
 @quietly

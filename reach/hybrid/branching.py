@@ -33,8 +33,8 @@ from reach.integration.settings import Settings
 
 _MOST_BRANCHES = 48
 _CROWD = 12  # branches, from which they are merged wherever possible, and resets divide none
-_CASCADE_WORK = 3e-4
-_FIRST_LOOK = 0.1  # the work after which `enough` is first asked, and then at each fourfold
+_CASCADE_WORK, _TUBE_WORK = 5e-4, 2e-3
+_FIRST_LOOK = 0.4  # the work after which `enough` is first asked, and then at each fourfold
 _AT_ONCE, _SOON = 1e-6, 1e-2  # shares of the whole time
 
 
@@ -57,7 +57,7 @@ class Branching:
         self.start, self.end = model.ensemble.start, end
         self.timetable = model.remembered(("timetable", end), self._timetable)
         self.mover = Mover(self.automaton, outputs.channels, self.cell, settings)
-        self.chronicle = Chronicle(outputs, end)
+        self.chronicle = Chronicle(outputs, end, settings.segments)
         self.waiting: list[tuple[float, int, Branch]] = []
         self.finished: list[Branch] = []
         self.failed: list[tuple[Branch, Failure]] = []
@@ -190,7 +190,7 @@ class Branching:
         runs = Runs(box, lambda value: mover.bounds(points, value), branch.facts, old.counts, branch.time)
         passed = max(branch.passed, 0)
         is_timed = passed < len(self.timetable) and self.timetable[passed][0] == branch.time
-        cascade = Cascade(self.automaton, runs, old.armed, old.unresolved, len(self.waiting) < _CROWD)
+        cascade = Cascade(self.automaton, runs, old, len(self.waiting) < _CROWD)
         try:
             entry = cascade.entry(self.timetable[passed][1] if is_timed else (), is_first)
         except NoRun:
@@ -211,8 +211,8 @@ class Branching:
                 for signs in division.fates
             ]
         points = mover.jumped(points, entry.assignments)
-        changes = {"location": entry.location, "signs": entry.signs, "passed": passed + is_timed}
-        return [replace(branch, points=points, facts={}, **changes)]
+        branch = replace(branch, points=points, facts={}, passed=passed + is_timed)
+        return [replace(branch, location=entry.location, signs=entry.signs)]
 
     def _tube(self, failure: Failure | None) -> Tube:
         mover, unfinished = self.mover, [*(entry[-1] for entry in self.waiting), *(b for b, _ in self.failed)]
@@ -225,7 +225,7 @@ class Branching:
             min(map(self._reached, unfinished), default=self.end),
             failure,
             steps=mover.steps,
-            work=mover.work,
+            work=mover.work + _TUBE_WORK,
             variables=mover.variables,
             error=np.max([mover.error(branch.points) for branch in branches], axis=0),
             influence=mover.influence(),

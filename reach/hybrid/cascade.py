@@ -23,6 +23,7 @@ from reach.hybrid.surfaces import (
     Roots,
     decides,
     is_invariant,
+    level_of,
     oriented,
     reads,
     replaced,
@@ -37,7 +38,7 @@ class Location(NamedTuple):
     """Runs follow the `field` without a jump for as long as they stay in the `invariant`, up to `expiry`.
 
     `chains` has each surface to be watched and then some of its derivatives, and `steady` the signs that
-    cannot change before the expiry.
+    cannot change before the expiry. `counts` has the discrete states, and `armed` the guards last false.
     """
 
     field: Roots
@@ -126,20 +127,13 @@ class _Stage(Instant):
 
 
 class Cascade:
-    """`armed` has the guards that were last false. Unless `may_divide`, a reset is enclosed over both
-    branches of a switch on which runs differ.
+    """The runs come from the location `old`. Unless `may_divide`, a reset is enclosed over both branches of
+    a switch on which runs differ.
     """
 
-    def __init__(
-        self,
-        automaton: Automaton,
-        runs: Runs,
-        armed: Collection[int],
-        unresolved: Collection[Expr],
-        may_divide: bool,
-    ) -> None:
-        self.automaton, self.runs, self.armed, self.may_divide = automaton, runs, set(armed), may_divide
-        self.stage = _Stage(automaton, runs, {}, unresolved)
+    def __init__(self, automaton: Automaton, runs: Runs, old: Location, may_divide: bool) -> None:
+        self.automaton, self.runs, self.old, self.may_divide = automaton, runs, old, may_divide
+        self.stage, self.armed = _Stage(automaton, runs, {}, old.unresolved), set(old.armed)
 
     def entry(self, timed: Sequence[int], starting: bool) -> Entry:
         """Fire these timed transitions, and all that become due."""
@@ -219,8 +213,14 @@ class Cascade:
             ),
         )
         needed = {part.surface for part in regions.sides(invariant)} | field.unresolved
-        chains = tuple(self._chain(surface) for surface in watched if surface in needed)
-        signs = tuple(
+        watched = {surface: x for surface, x in watched.items() if surface in needed}
+        # The side of a plane that runs have just left makes bounds exact there, as a thermostat's are.
+        for surface, *_ in self.old.chains:
+            is_left = self.runs.facts.get(surface) == ON and surface not in steady and level_of(surface)
+            if is_left and reads(surface).isdisjoint(stage.values) and "t" not in reads(surface):
+                watched.setdefault(surface, stage.next_signs(surface))
+        chains = tuple(map(self._chain, watched))
+        first_signs = tuple(
             watched[value] if i == 0 else stage.after(value, field.rates, len(chain) - 1 - i)
             for chain in chains
             for i, value in enumerate(chain)
@@ -228,7 +228,7 @@ class Cascade:
         times = [time for s, x in steady.items() if x == BELOW and (time := time_of(s)) is not None]
         rest = stage.counts, frozenset(self.armed), field.sliding, field.unresolved
         location = Location(field.rates, invariant, chains, steady, min(times, default=None), *rest)
-        return Entry(stage.values, location, signs)
+        return Entry(stage.values, location, first_signs)
 
     def _chain(self, surface: Expr) -> Roots:
         """The surface and its rate, and more derivatives while they are needed to leave it."""

@@ -150,7 +150,7 @@ class Flight:
                     return fates
                 may_cross = False
             if not is_coarse:
-                return self._window(stride) if met else self._unresolved(passage)
+                return self._window(stride) if met else self._unresolved(steps, clear)
             longest, sharp_until = stride / _PARTS, steps.ends[clear]
 
     def _fates_after(self, steps: Steps, longest: float) -> list[Branch] | None:
@@ -298,7 +298,7 @@ class Flight:
             longest = min(3 * longest, room / _PARTS)
         if some_miss and not passages:
             self.course.require_progress(method, steps.progress, SHORTEST, 0.0)
-            return self._unresolved(steps.passages[0])
+            return self._unresolved(steps, 0)
         fates, states = [], np.concatenate(curves)
         for target in sorted({target for passage in passages for target in passage.met or ()}):
             own = [i for i, passage in enumerate(passages) if target in (passage.met or ())]
@@ -313,14 +313,15 @@ class Flight:
             fates.append(last.branch)
         return [fate for fate in fates if fate]
 
-    def _unresolved(self, passage: Passage) -> list[Branch]:
+    def _unresolved(self, steps: Steps, step: int) -> list[Branch]:
         """If we cannot tell how long runs slide, their switches are enclosed as signals from here on."""
         location = self.course.location
         if location.sliding:
             location = location._replace(unresolved=location.unresolved | location.sliding)
             return [replace(self.course.arrival(self.branch, self.here.signs), location=location)]
-        unclear = [self.watch.values[i] for i in self.watch.guarded if passage.signs[i] not in STRICT]
-        for surface in unclear:
-            if self.mover.bounds(self.branch.points, surface).undefined:
-                raise Stuck(Cause.UNDEFINED, surface)
+        for i in self.watch.guarded:
+            if steps.bounds.undefined[i, step]:
+                raise Stuck(Cause.UNDEFINED, self.watch.values[i])
+        signs = steps.passages[step].signs
+        unclear = [self.watch.values[i] for i in self.watch.guarded if signs[i] not in STRICT]
         raise Stuck(Cause.UNDECIDED, unclear[0] if unclear else "a guard")

@@ -15,14 +15,15 @@ from reach.arithmetic.rounding import quietly
 from reach.core.branched import BranchedTube, Segments, time_lines
 from reach.core.outputs import Outputs
 from reach.core.status import TICKS, Failure
-from reach.core.tube import flat_curves, merged
+from reach.core.tube import CENTRE, HI, LO, flat_curves, merged
 from reach.expression import ONE, Expr
 from reach.hybrid.cascade import Location
 from reach.hybrid.instant import Facts
 from reach.hybrid.surfaces import ABOVE, BELOW, level_of, remembered
 from reach.kernels import Stacks
 
-_MEMORY = 8_000_000  # numbers, past which each batch of steps is kept as one segment
+_WHOLE, _MEMORY = 500_000, 8_000_000  # numbers, past which short segments, and then all, are merged
+_DETAIL = 12  # segments that are kept of a channel's range, for each that the settings ask for
 _MOST_TICKS = 4096  # besides those at exact instants
 
 
@@ -47,10 +48,12 @@ def _ends(level: Expr) -> tuple[float, float]:
 
 
 class Chronicle:
-    """Makes the legs of one cell, and then its tube."""
+    """Makes the legs of one cell, and then its tube. With more `segments` it keeps more detail."""
 
-    def __init__(self, outputs: Outputs, end: Fraction) -> None:
+    def __init__(self, outputs: Outputs, end: Fraction, segments: int) -> None:
         self.end, self.past_end, self.size = end, float(Interval.of(end).hi), 0
+        self._detail = _DETAIL * segments
+        self._least, self._most = np.full((2, len(outputs.combinations) + 1), np.nan)
         self._channels = {combination: i for i, combination in enumerate(outputs.combinations)}
 
     def extended(
@@ -65,10 +68,20 @@ class Chronicle:
         if not len(curves):
             return history
         curves = curves[:, :, : len(self._channels) + 1].copy()
-        if self.size > _MEMORY:
-            curves = np.broadcast_to(merged(curves, np.zeros(1, int))[:, :1], curves[:1].shape).copy()
+        self._least = np.fmin(self._least, curves[:, 0, :, LO].min(0))
+        self._most = np.fmax(self._most, curves[:, 0, :, HI].max(0))
+        if self.size > _WHOLE and len(curves) > 1:
+            curves = merged(curves, np.zeros(1, int) if self.size > _MEMORY else self._groups(curves))
         self.size += curves.size
         return (Leg(history, curves, self._limits(location, sides), *between),)
+
+    @quietly
+    def _groups(self, curves: Stacks) -> Array:
+        """Where to start groups of segments within which no channel moves by much of its range so far."""
+        moved = abs(curves[:, -1, :, :CENTRE] - curves[:, 0, :, :CENTRE]).max(-1)
+        size = self._most - self._least + 1e-6 * abs(self._most) + 1e-100
+        travel = np.cumsum(np.minimum(np.nan_to_num(moved / size, nan=1).max(1) * self._detail, 1))
+        return np.unique(np.floor(travel), return_index=True)[1]
 
     def _limits(self, location: Location, sides: Facts) -> Array:
         limits = np.outer([-math.inf, math.inf], np.ones(len(self._channels)))
@@ -146,7 +159,8 @@ class Chronicle:
 
 
 def _legs(history: History) -> list[Leg]:
-    found, stack = {}, list(history)
+    found: dict[Leg, None] = {}
+    stack = list(history)
     while stack:
         if (leg := stack.pop()) not in found:
             found[leg] = None

@@ -25,6 +25,7 @@ from reach.hybrid.surfaces import (
     decides,
     each_of,
     is_invariant,
+    offset_of,
     on_side,
     oriented,
     reads,
@@ -88,6 +89,8 @@ class Runs:
         if signs & (signs - 1):
             signs &= int(signs_within(self.roughly(surface)))
         if signs & (signs - 1):
+            signs &= self._by_parallels(surface)
+        if signs & (signs - 1):
             bounds = self.bounds(surface)
             if bounds.undefined:
                 raise Stuck(Cause.UNDEFINED, surface)
@@ -95,6 +98,14 @@ class Runs:
         if signs & (signs - 1):
             rest, negative = oriented(restricted(surface, tuple(s for s, x in self.facts.items() if x == ON)))
             signs &= turned(self.facts.get(rest, ANY) & int(signs_within(self.roughly(rest))), negative)
+        return signs
+
+    def _by_parallels(self, surface: Expr) -> int:
+        (part, offset), signs = offset_of(surface), ANY
+        for other, known in self.facts.items():
+            if (found := offset_of(other))[0] is part:
+                signs &= ABOVE if offset > found[1] and not known & BELOW else ANY
+                signs &= BELOW if offset < found[1] and not known & ABOVE else ANY
         return signs
 
 

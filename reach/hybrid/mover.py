@@ -27,7 +27,7 @@ from reach.integration.methods import METHODS, TaylorMethod
 from reach.integration.settings import Settings
 from reach.kernels import Stacks, Vector
 
-_JUMP_WORK, _BATCH_WORK, _SETUP_WORK = 1e-4, 3e-4, 1e-3  # besides the kernels'
+_JUMP_WORK, _BATCH_WORK, _SETUP_WORK = 1e-4, 4e-4, 1e-3  # besides the kernels'
 _MOST_METHODS = 64
 
 

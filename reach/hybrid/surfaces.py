@@ -101,6 +101,15 @@ def level_of(surface: Expr) -> tuple[tuple[tuple[str, Expr], ...], Expr] | None:
     return tuple((term.value, c) for term, c in weights), -form.get(CONSTANT, ZERO)
 
 
+@remembered
+def offset_of(surface: Expr) -> tuple[Expr, Fraction]:
+    """The surface as a part that parallel ones share, plus a rational."""
+    form = terms_of(surface)
+    if not form.get(CONSTANT, ZERO).is_number:
+        return surface, Fraction(0)
+    return _sum({term: c for term, c in form.items() if term != CONSTANT}), form.get(CONSTANT, ZERO).value
+
+
 def time_of(surface: Expr) -> Fraction | None:
     """The T of a surface t = T, if it is rational."""
     level = level_of(surface) if reads(surface) == {"t"} else None
