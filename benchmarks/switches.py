@@ -31,9 +31,7 @@ def thermostat(switches: int) -> synth.Problem:
 
 def main() -> None:
     synth.verify(thermostat(10))
-    print(
-        "| Switches | Verdict | Seconds | Processor seconds | The same, in ms per switch |\n|---|---|---|---|---|"
-    )
+    print("| Switches | Verdict | Seconds | Processor seconds | ms per switch |\n|---|---|---|---|---|")
     for switches in 10, 100, 1000:
         start, used = time.perf_counter(), time.process_time()
         result = synth.verify(thermostat(switches))

@@ -56,9 +56,10 @@ class Automaton:
             return {GAP: -surface}, _scaled(field, name(GAP) / rate)
         # Intervals would overestimate this rate, so it becomes a state, and stands in for itself.
         level = level_of(surface)
-        if level and level[0][0][1] is ONE:
-            lead = self.states.index(level[0][0][0])
-            field = (*field[:lead], simplified(name(RATE) + field[lead] - rate), *field[lead + 1 :])
+        weights = [(self.states.index(key), weight) for key, weight in (level[0] if level else ())]
+        for lead, weight in [(i, w) for i, w in weights if w.is_number and field[i] is not ZERO][:1]:
+            own = simplified(field[lead] + (name(RATE) - rate) / weight)
+            field = (*field[:lead], own, *field[lead + 1 :])
         carried = (*field[:-1], self.rate(rate, field))
         return {GAP: -surface, RATE: rate}, _scaled(carried, name(GAP) / name(RATE))
 

@@ -104,14 +104,14 @@ class Branching:
         heapq.heappush(self.waiting, (time, next(self.order), branch))
 
     def _follow(self, branch: Branch) -> None:
+        if branch.time is None and self._reached(branch) > self.end:
+            self.finished.append(branch)
+            return
         flight = None
         try:
             self._check()
             if self._is_accumulating(branch, _AT_ONCE):
                 raise Stuck(Cause.ACCUMULATED)
-            if branch.time is None and self._reached(branch) > self.end:
-                self.finished.append(branch)
-                return
             if branch.signs is None:
                 fates = self._entries(branch)
             elif branch.time == self.end:

@@ -201,8 +201,11 @@ class Cascade:
             [*(part.surface for part in regions.sides(invariant)), *field.unresolved]
         ):
             signs = assumed.get(surface) or stage.next_signs(surface)
-            lasts = not automaton.is_rough(surface) and is_invariant(surface, automaton.states, field.rates)
-            if lasts or surface in field.sliding or (time_of(surface) is not None and signs in STRICT):
+            if (
+                self._lasts(surface)
+                or surface in field.sliding
+                or (time_of(surface) is not None and signs in STRICT)
+            ):
                 steady[surface] = signs
             else:
                 watched[surface] = signs
@@ -239,12 +242,18 @@ class Cascade:
             chain.append(self.automaton.rate(chain[-1], stage.field.rates))
         return tuple(chain)
 
+    def _lasts(self, surface: Expr) -> bool:
+        automaton = self.automaton
+        return not automaton.is_rough(surface) and is_invariant(
+            surface, automaton.states, self.stage.field.rates
+        )
+
     def _lasting_facts(self) -> Facts:
         """What is known of values that stand still: old facts that no jump has touched, and new literals."""
-        stage, automaton = self.stage, self.automaton
+        stage = self.stage
         facts = {s: x for s, x in self.runs.facts.items() if x != ANY and reads(s).isdisjoint(stage.values)}
         for key, value in stage.values.items():
             if value.is_number and key not in stage.counts:
                 facts[oriented(name(key) - value)[0]] = ON
-        lasting = [(s, x) for s, x in facts.items() if is_invariant(s, automaton.states, stage.field.rates)]
+        lasting = [(s, x) for s, x in facts.items() if self._lasts(s)]
         return dict(lasting[-_MOST_FACTS:]) | dict.fromkeys(stage.field.sliding, ON)

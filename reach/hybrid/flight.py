@@ -133,11 +133,7 @@ class Flight:
                 return []
             self.habit.duration = steps.ends[clear] * self.stretch.length
             at_start = self._at_starts(steps, slice(clear, clear + 1))
-            if (
-                met
-                and may_rush
-                and self._spreads(at_start, met, passage.signs, self.course.expires.lo) > _ABREAST
-            ):
+            if met and may_rush and self._is_drawn_out(at_start[:, 0], met, passage.signs, stride):
                 may_rush = False
                 if (fates := self._with_head_start(met)) is not None:
                     return fates
@@ -250,6 +246,22 @@ class Flight:
                 worst = np.where(away.lo > 0, math.nan, worst)
             worst = worst * np.where(gap.lo > 0, gap.hi / gap.lo, math.inf)
         return worst
+
+    @quietly
+    def _is_drawn_out(self, at_start: Interval, met: Sequence[int], signs: Signs, stride: float) -> bool:
+        """Whether runs are not abreast, and their rates differ or the last of them needs many more steps."""
+        if not self._spreads(at_start, met, signs, self.course.expires.lo) > _ABREAST:
+            return False
+        times = [
+            self.course.expires.lo - at_start.lo[i]
+            if i == EXPIRY
+            else at_start[i].magnitude / at_start[i + 1].magnitude
+            for i in met
+        ]
+        return (
+            self._variation(at_start, met, signs) > _ABREAST
+            or max(times) > _PARTS * stride * self.stretch.length
+        )
 
     def _head_start(self, met: Sequence[int], expiry: float) -> _Place | None:
         """An earlier place from which all runs approach these surfaces, as nearly abreast as can be.

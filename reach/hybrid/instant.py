@@ -70,9 +70,12 @@ class Runs:
     ) -> None:
         self.box, self.bounds, self.facts, self.counts, self.time = box, bounds, facts, counts, time
         self._signs: Facts = {}
+        self._boxed: dict[Expr, Interval] = {}
 
     def roughly(self, value: Expr) -> Interval:
-        return enclose([value], {name(key): self.box(key) for key in reads(value)})[0]
+        if value not in self._boxed:
+            (self._boxed[value],) = enclose([value], {name(key): self.box(key) for key in reads(value)})
+        return self._boxed[value]
 
     def signs(self, value: Expr) -> int:
         surface, negative = oriented(value)
