@@ -91,10 +91,9 @@ class BranchedTube(Tube):
         """The slices must be in order of time."""
         segments, scale = self.segments, unit // self.unit
         first, last = (np.searchsorted(starts, ticks * scale) for ticks in (segments.since, segments.until))
-        parts = _parts(
+        return _parts(
             segments, first, last, down((starts / unit).astype(float)), up((ends / unit).astype(float))
         )
-        return replace(parts, times=(segments.since[parts.segment], segments.until[parts.segment], self.unit))
 
 
 @quietly

@@ -36,7 +36,6 @@ class Outputs:
         self.model, self._hold_from = model, hold_from
         self._channels: dict[tuple, Expr] = {}
         self._pinned: dict[Expr, tuple[Expr, Fraction]] = {}
-        self._switches: dict[Expr, tuple[Fraction, bool]] = {}  # in time: when, and whether upwards
         self._states = set(model.states)
         forms = linearise(model.smoothed(expressions), self._variable, self._nonlinear)
         self.roots = [self._expression(form) for form in forms]
@@ -63,10 +62,6 @@ class Outputs:
         }
 
     @property
-    def switching_times(self) -> set[Fraction]:
-        return {time for time, _ in self._switches.values()}
-
-    @property
     def has_centred_parts(self) -> list[bool]:
         return [any(node in self._gradients for node in walk([root])) for root in self.roots]
 
@@ -82,8 +77,6 @@ class Outputs:
         values, affine = self._readings(tube, slices, centred and bool(self._gradients))
 
         def visit(node: Expr, *operands: Interval) -> Interval:
-            if node in self._switches and slices.times:
-                operands = (_exact_side(operands[0], *self._switches[node], *slices.times), *operands[1:])
             plain = enclose_node(node, *operands)
             is_centred = centred and node in self._gradients
             return plain.meet(self._centred(node, values, affine)) if is_centred else plain
@@ -198,10 +191,6 @@ class Outputs:
 
     def _nonlinear(self, node: Expr, *forms: Form) -> Form:
         operands = [self._expression(form) for form in forms]
-        slope, offset = forms[0].get("t", ZERO), forms[0].get(CONSTANT, ZERO)
-        is_timed = node.op in ("where", "sign") and forms[0].keys() <= {"t", CONSTANT}
-        if is_timed and slope.is_number and offset.is_number and slope.value:
-            self._switches[apply(node.op, *operands)] = -offset.value / slope.value, slope.value > 0
         if node.op != "at":
             return {apply(node.op, *operands): ONE}
         if not operands[1].is_number or operands[1].value < 0:
@@ -232,18 +221,6 @@ def _sum(form: Form, variable: Callable[[Any], Expr]) -> Expr:
 
     terms = [term(*entry) for entry in form.items()]
     return reduce(Expr.__add__, terms) if terms else ZERO
-
-
-def _exact_side(
-    value: Interval, time: Fraction, rises: bool, starts: Array, ends: Array, unit: int
-) -> Interval:
-    """Something with the signs of a multiple of t - time, on slices whose exact ticks may tell more."""
-    first, last = ((ticks * time.denominator - time.numerator * unit) for ticks in (starts, ends))
-    side = value if rises else -value
-    lo, hi = np.where(first > 0, 1.0, np.where(first == 0, 0.0, side.lo)), np.where(first >= 0, 1.0, side.hi)
-    before, at = (first < 0) & (last <= 0), (first == 0) & (last == 0)
-    side = Interval(-1.0).where(before, Interval(0.0).where(at, Interval(lo, hi)))
-    return side if rises else -side
 
 
 def _instant(tube: Tube, time: Fraction) -> Slices | None:

@@ -6,7 +6,7 @@ curves LO and HI, and within RADIUS of CENTRE + SLOPES @ e, where e is the run's
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -84,7 +84,7 @@ class Tube:
         length[length == 0] = 1
         begin, end = (((x - first) / length).astype(float) for x in (starts, ends))
         end = np.where(ends == first, 0.0, np.minimum(up(end), 1))
-        return Slices(self.curves, segment, np.maximum(down(begin), 0), end, times=(starts, ends, unit))
+        return Slices(self.curves, segment, np.maximum(down(begin), 0), end)
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,6 @@ class Slices:
     segment: Counts
     begin: Vector
     end: Vector
-    # The ticks from which and up to which each holds, and their unit.
-    times: tuple[Array, Array, int] | None = field(default=None, kw_only=True)
 
     def bounds(self) -> Interval:
         """Shaped [slice, channel]."""

@@ -197,12 +197,6 @@ def test_an_undefined_guard_or_reset_stops_the_enclosure():
         assert found.tube.reached <= 1
 
 
-def test_a_switch_in_time_is_exact_in_a_formula():
-    ensemble = Ensemble(System({"x": 0}, {"r": "where(t - 0.3, 1, 0)"}), {"x": 0})
-    outcome = verdict(ensemble, "always[0.3,1] (r >= 0.5) and always[0,0.29] (r <= 0.5)", 1)
-    assert outcome.robustness == pytest.approx((0.5, 0.5))
-
-
 def test_a_discrete_time_model_with_a_switch():
     step = Event({"x": "where(x - 1, x/2, x + 0.75)"}, every=1)
     found = pipe({}, {"x": (0.25 + 2**-8, 0.25 + 2**-7)}, 30, step)
