@@ -138,7 +138,7 @@ def image(matrix: MatrixBall, box: Interval, wide: Array) -> Image:
     narrow = radius.copy()
     narrow[wide] = 0
     error = matrix.error @ extent + sizes @ (narrow + extent * roundoff(len(mid)))
-    size, error = (padded(np.linalg.norm(x), 2 * sum(sizes.shape)) for x in (sizes @ extent, error))
+    size, error = (padded(float(np.linalg.norm(x)), 2 * sum(sizes.shape)) for x in (sizes @ extent, error))
     return Image(matrix.mid @ mid, matrix.mid[:, wide].multiply(radius[wide]).tocsc(), size, error)
 
 

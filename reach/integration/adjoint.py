@@ -88,7 +88,7 @@ class Adjoint:
         common = Fraction(math.gcd(*(int(time * unit) for time in times)), unit)
         # Where a response changes sign, its absolute value is overestimated by about angle^2/24.
         per_time = self.rate / math.sqrt(24 * settings.tolerance)
-        wanted = common * max(per_time, settings.rough_segments / (end - self.start))
+        wanted = common * max(per_time, settings.rough_segments / float(end - self.start))
         self.spacing = common / next((n for n in _ROUND_COUNTS if n >= wanted), _ROUND_COUNTS[-1])
         self.parts = int(np.clip(_STEP_ANGLE / (self.rate * self.spacing + 1e-9), 1, _MOST_PARTS))
         self.segments = int((end - self.start) / self.spacing) + 1  # the last gives the final instant
