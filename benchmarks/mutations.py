@@ -373,7 +373,23 @@ VERDICTS = [
         compiled=True,
     ),
 ]
-FAULTS = [*ROUNDING, *TAPE, *SERIES, *STEPS, *VERDICTS]
+ADJOINT = [
+    *faults(
+        "reach/core/adjoint",
+        "core/adjoint",
+        ("adjoint series without its rest", " + norms[..., -1] * _TAYLOR[-1]", ""),
+        ("adjoint cubics with too small an error", "(384 * parts**4)", "(384 * 50 * parts**4)"),
+        ("adjoint widths with signs", "np.abs(points, out=points).sum(2)", "abs(points.sum(2))"),
+        compiled=True,
+    ),
+    *faults(
+        "reach/core/growth",
+        "core/adjoint",
+        ("adjoint growth without the matrix's error", "(size + 2) + largest_sum(matrix.error)", "(size + 2)"),
+        compiled=True,
+    ),
+]
+FAULTS = [*ROUNDING, *TAPE, *SERIES, *STEPS, *ADJOINT, *VERDICTS]
 
 
 def _pytest(copy: Path, tests: str, compiled: bool) -> None:

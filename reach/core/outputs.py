@@ -29,10 +29,17 @@ _MOST_PIECES = 200_000  # over all slices
 class Outputs:
     """Each largest linear part of the expressions becomes a channel, which the engine bounds as a whole.
 
-    With `hold_from`, at() sees that instant in place of any later one.
+    With `hold_from`, at() sees that instant in place of any later one. The rows in `plain` get plain
+    intervals only, which are cheaper.
     """
 
-    def __init__(self, model: Model, expressions: Sequence[Expr], hold_from: Fraction | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        expressions: Sequence[Expr],
+        hold_from: Fraction | None = None,
+        plain: Container[int] = (),
+    ) -> None:
         self.model, self._hold_from = model, hold_from
         self._channels: dict[tuple, Expr] = {}
         self._pinned: dict[Expr, tuple[Expr, Fraction]] = {}
@@ -58,7 +65,7 @@ class Outputs:
         self._disturbances = {name(key): model.limits[key] for key in model.signals}
         self._gradients = {
             node: {key: derivative([node], {key: ONE})[0] for key in names(node)}
-            for node in self._dependent()
+            for node in self._dependent([root for row, root in enumerate(self.roots) if row not in plain])
         }
 
     @property
@@ -173,7 +180,7 @@ class Outputs:
         linear = Interval.around(centre, radius)
         return result + Interval(linear.lo.min(1), linear.hi.max(1))
 
-    def _dependent(self) -> list[Expr]:
+    def _dependent(self, roots: list[Expr]) -> list[Expr]:
         """The largest smooth parts that read channels more than once, where plain intervals lose."""
 
         def reads(node: Expr, *counts: float) -> float:
@@ -181,10 +188,10 @@ class Outputs:
             rough = total == math.inf or (total > 0 and node.op in _ROUGH)
             return math.inf if rough else min(total, 2)
 
-        nodes = walk(self.roots)
+        nodes = walk(roots)
         count = dict(zip(nodes, evaluate(nodes, reads), strict=True))
         below = [a for node in nodes if count[node] == math.inf for a in node.args]
-        return [node for node in dict.fromkeys([*self.roots, *below]) if count[node] == 2]
+        return [node for node in dict.fromkeys([*roots, *below]) if count[node] == 2]
 
     def _variable(self, key: str) -> str | Expr:
         return key if key in self._states else name(key)

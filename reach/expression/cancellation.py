@@ -26,7 +26,7 @@ def cancelled(root: Expr) -> Expr:
             case "neg":
                 return _sum({}, operands[0], -1)
             case "add" | "sub":
-                return _sum(*operands, 1 if node.op == "add" else -1)
+                return _sum(operands[0], operands[1], 1 if node.op == "add" else -1)
             case "mul" if len(operands[0]) * len(operands[1]) <= _MOST_TERMS:
                 return _product(*operands)
             case "div":

@@ -105,9 +105,8 @@ def _cancelled(factors: list[Factor]) -> Expr | None:
         if not partners or not (zero := _vanishing(factor)):
             continue
         parts = _factors(zero.root)
-        choices = [(zero.root, [])] + [
-            (x, parts[:k] + parts[k + 1 :]) for k, (x, e) in enumerate(parts) if e > 0
-        ]
+        choices: list[tuple[Expr, list[Factor]]] = [(zero.root, [])]
+        choices += [(x, parts[:k] + parts[k + 1 :]) for k, (x, e) in enumerate(parts) if e > 0]
         for j in partners:
             for part, others in choices:
                 if ratio := _ratio(part, factors[j][0]):
@@ -119,7 +118,8 @@ def _cancelled(factors: list[Factor]) -> Expr | None:
 
 def _factors(node: Expr) -> list[Factor]:
     """A quotient in a divisor stays whole, since 1/(1/x) is undefined where x is not."""
-    found, stack = [], [(node, 1)]
+    found: list[Factor] = []
+    stack = [(node, 1)]
     while stack:
         node, side = stack.pop()
         divides_twice = side < 0 and node.op == "div" and not (node.args[1].is_number and node.args[1].value)

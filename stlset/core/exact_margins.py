@@ -18,7 +18,10 @@ from stlset.logic.formula import Predicate
 
 
 class ExactMargins:
-    """`roots` are the given rows, then those that the arguments read. `times` must be on every grid."""
+    """`roots` are the given rows, then those that the arguments read, of which `rates` come last.
+
+    `times` must be on every grid.
+    """
 
     def __init__(
         self,
@@ -38,14 +41,15 @@ class ExactMargins:
         self._versions = {
             row: x for row in rows if (x := timetable.versions(roots[row], end, hold, self._row))
         }
-        limits = Limits(model, self._row)
+        first, limits = len(self.roots), Limits(model, self._row)
         # A margin of 0 helps only where it makes the formula hold.
         wanted = {
             key: f for key, f in sides.items() if (key[1] > 0) != f.strict and key[0] not in self._signs
         }
         self._limits = {
-            key: x for key, f in wanted.items() if (x := limits.argument(clamps_outside(f, key[1])))
+            key: found for key, f in wanted.items() if (found := limits.argument(clamps_outside(f, key[1])))
         }
+        self.rates = range(first, len(self.roots))
         self.times = {
             time for table in (*self._signs.values(), *self._versions.values()) for time in table.times
         }

@@ -110,7 +110,7 @@ class Task:
         self.exact = ExactMargins(self.model, self.roots, predicates, self.end, claim.hold)
         self.landmarks |= self.exact.times
         roots = [*self.exact.roots, *roots[len(self.roots) :]]
-        self.outputs = Outputs(self.model, roots, horizon if claim.hold else None)
+        self.outputs = Outputs(self.model, roots, horizon if claim.hold else None, self.exact.rates)
         self.standing = self.outputs.standing(self.end)[: len(self.exact.roots)]
         self.end = invariant.start if invariant else self.end
         if invariant and invariant.boxes and tail is None:
