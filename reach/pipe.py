@@ -14,7 +14,7 @@ import numpy as np
 from reach.arithmetic.interval import Array, Interval
 from reach.core.cells import Cell, Node
 from reach.core.outputs import Outputs
-from reach.core.status import Failure
+from reach.core.status import Cause, Failure
 from reach.core.tube import Tube
 from reach.core.windows import over_window
 from reach.errors import InputError
@@ -76,6 +76,17 @@ def all_outputs(ensemble: Ensemble, extra: Sequence[Expr] = ()) -> Outputs:
     return Outputs(Model(ensemble, roots), roots)
 
 
+def _reason(failure: Failure, runs: Ensemble) -> str:
+    advice = "See whether a simulation gets past there, or shorten the horizon."
+    if failure.cause is Cause.STOPPED:
+        advice = "More time may help."
+    elif failure.cause is Cause.OUT_OF_STEPS:
+        advice = "Shorten the horizon."
+    elif runs.ranges or runs.system.disturbances:
+        advice = "If simulations get past there, narrow the ranges or shorten the horizon."
+    return f"The enclosure stops: {failure}. {advice}"
+
+
 class Flowpipe:
     """Every run of `ensemble` exists and is enclosed from 0 to `reached`. If that is short of the horizon,
     `reason` says why, and `complete` is false.
@@ -88,10 +99,7 @@ class Flowpipe:
         furthest = [max(part.tubes, key=lambda tube: (tube.reached, not tube.failure)) for part in parts]
         first_to_fail = min(furthest, key=lambda tube: (tube.reached, not tube.failure))
         self.reached, self.complete = first_to_fail.reached, first_to_fail.failure is None
-        self.reason = first_to_fail.failure and (
-            f"The enclosure stops: {first_to_fail.failure}. Check the model there, narrow the ranges, "
-            "or shorten the horizon."
-        )
+        self.reason = first_to_fail.failure and _reason(first_to_fail.failure, self.ensemble)
         system = self.ensemble.system
         self._rows = {
             key: i for i, key in enumerate([*map(name, system.states), *system.definitions.values()])

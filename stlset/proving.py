@@ -12,6 +12,7 @@ from stlset.outcome import Outcome
 from stlset.search import infeasible, prover
 
 Progress = Callable[[str], None] | None
+BUDGET = prover.BUDGET  # the work at an effort of 1
 
 
 def prove(

@@ -1,15 +1,12 @@
-"""Why each margin is what it is, why a result is undecided, and whether it is vacuous."""
+"""Why each margin is what it is, and whether a result is vacuous."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from reach.deadline import Deadline
-from reach.model.ensemble import Run
 from stlset.core.proof import Case, best_evidence
 from stlset.logic.formula import Formula
 from stlset.outcome import Explanation
-from stlset.search import forever
 from stlset.search.reading import Reading
 
 
@@ -71,33 +68,3 @@ def vacuous(cases: Sequence[Case]) -> list[str]:
                 "Should it be under 'always'?"
             )
     return found
-
-
-def reason(
-    case: Case,
-    requirement: str,
-    reading: Reading | None,
-    obstacle: tuple[Run, Reading] | None,
-    deadline: Deadline,
-) -> str:
-    """What stopped the proof, where, and what to try."""
-    label = case.task.claim.label(requirement)
-    if deadline.passed:
-        return f"{deadline.cause} before '{label}' was decided. Allow more time."
-    if cause := forever.reason(case.task):
-        return cause
-    if obstacle:
-        run, alone = obstacle
-        values = ", ".join(f"{key} = {float(value):g}" for key, value in list(run.values.items())[:8])
-        which = f"the run with {values}" if values else "the run"
-        if alone.failure:
-            return f"Even {which} alone cannot be enclosed: {alone.failure}. Check the model there."
-        return f"The margin of {which} is too close to 0 to call. Leave some slack in the requirement."
-    if reading and reading.failure:
-        return f"'{label}' is undecided: {reading.failure}. Narrow the ranges, or shorten the horizon."
-    limit = reading and reading.limits[requirement]
-    where = f" at '{limit.predicate}', t = {limit.time:.6g}" if limit else ""
-    return (
-        f"'{label}' is undecided{where}: the bounds stayed too wide, and no run was found to break it. "
-        "Narrow the ranges, or leave more slack in the requirement."
-    )

@@ -25,7 +25,7 @@ from stlset.core import plan
 from stlset.core.proof import Case, Witness, lower_bound
 from stlset.core.task import Attempt
 from stlset.outcome import Outcome, Verdict
-from stlset.search import explain, forever
+from stlset.search import advice, explain, forever
 from stlset.search.reading import Reading, read
 from stlset.search.reuse import read_flowpipe
 from stlset.search.witnesses import enclose_run, guess
@@ -84,7 +84,7 @@ class _Prover(Refinement[Reading]):
         self.widest = 0.0  # of the gaps since the verdict
         self.tried: set[tuple] = set()
         self.falsified: set[Case] = set()
-        self.obstacle: tuple[Run, Reading] | None = None  # a run that cannot be proved even alone
+        self.obstacle: advice.Obstacle | None = None
 
     def run(self, hints: list[tuple[str | None, Run]], pipe: Flowpipe | None) -> Outcome:
         if any(case.task.claim.ensemble.may_be_empty for case in self.cases):
@@ -101,10 +101,10 @@ class _Prover(Refinement[Reading]):
             self._witness(lowest, sampled or hinted[:3] + self._guesses(lowest)[: 1 if hinted else 4])
         self.refine([piece for pieces in groups for piece in pieces])
         outcome, worst = plan.conclude_search(self.cases), min(self.pieces, key=lambda piece: piece.score)
-        why = worst.subject.owner, worst.weakest, self.best(worst), self.obstacle, self.deadline
+        why = self.cases, (worst.subject.owner, worst.weakest, self.best(worst)), self.obstacle, self.deadline
         return replace(
             outcome,
-            reason=explain.reason(*why) if outcome.verdict is Verdict.UNKNOWN else None,
+            reason=advice.reason(*why) if outcome.verdict is Verdict.UNKNOWN else None,
             warnings=explain.vacuous(self.cases),
             explanations=explain.explanations(self.cases),
             work=self.work,
@@ -175,7 +175,7 @@ class _Prover(Refinement[Reading]):
             self.limit = self.since + self.allowance * (_STILL_CLOSING if closing else 1)
         if self.progress:
             self.progress(self._state(lower))
-        endless = upper < 0 and self.obstacle is not None and bool(self.obstacle[1].failure)
+        endless = upper < 0 and self.obstacle is not None and bool(self.obstacle.reading.failure)
         closed = self.next_score > self.target or (self.settled and lower >= self.target)
         return closed or endless or self.work >= self.limit or self.deadline.passed
 
@@ -240,4 +240,4 @@ class _Prover(Refinement[Reading]):
             lo, hi = (min(bounds[side] for bounds in reading.bounds.values()) for side in (0, 1))
             self.ceiling = min(self.ceiling, hi)
             if not lo > 0 and (reading.failure or not hi < 0) and not strategy.ran_out(reading.failure):
-                self.obstacle = self.obstacle or (run, reading)
+                self.obstacle = self.obstacle or advice.Obstacle(case, run, reading)

@@ -7,7 +7,7 @@ from itertools import islice
 
 from reach.deadline import Deadline
 from stlset.outcome import Outcome, Verdict
-from stlset.proving import prove
+from stlset.proving import BUDGET, prove
 from synth.answers.result import Result
 from synth.networks.equations import ordinary_problem
 from synth.networks.ranking import Standing, preferred, standing
@@ -40,17 +40,20 @@ class NetworkProver:
         hopeful = [one for one in ranked if one.margin >= least]
         found: list[Result] = []
         for one in hopeful or ranked[:1]:
-            proved = any(result.verdict == Verdict.PROVED for result in found)
+            proved = next((result for result in found if result.verdict == Verdict.PROVED), None)
             if found and (self.deadline.passed or (proved and len(found) >= OFFERED)):
                 break
-            found.append(self._proof_of(one, runner_up=proved))
+            found.append(self._proof_of(one, leader=proved))
         return preferred(self.search.network.problem, found, _standing)[:OFFERED]
 
     @property
     def deadline(self) -> Deadline:
         return self.search.deadline
 
-    def _proof_of(self, one: Candidate, runner_up: bool) -> Result:
+    def _proof_of(self, one: Candidate, leader: Result | None) -> Result:
+        runner_up = leader is not None
+        # The runners-up together get no more work than the leader took, beyond a second or so.
+        effort = min((1 + leader.outcome.work) / (OFFERED * BUDGET), 1) if leader else 1.0
         search, edges = self.search, [str(edge) for edge in one.graph]
         problem = ordinary_problem(search.network, one.graph)
         space, values = (
@@ -70,7 +73,9 @@ class NetworkProver:
                 Verdict.UNKNOWN, everything, dict.fromkeys(search.graph_trainer.objective.labels, everything)
             )
         else:
-            outcome = prove(claims, gap=gap, seed=search.seed, deadline=self.deadline, progress=report)
+            outcome = prove(
+                claims, gap=gap, effort=effort, seed=search.seed, deadline=self.deadline, progress=report
+            )
         has_goal = search.graph_trainer.objective.has_goal
         goals = Objective(problem).goals(parameters) if has_goal else {}
         result = Result(replace(outcome, warnings=[*outcome.warnings, *warnings]), parameters, problem, goals)
@@ -102,7 +107,7 @@ class NetworkProver:
             return outcome
         if self.deadline.passed:
             reason = (
-                f"{self.deadline.cause} before a proof. This is the best network so far. Allow more time."
+                f"{self.deadline.cause} before a proof. This is the best network so far. More time may help."
             )
         elif outcome.verdict == Verdict.UNKNOWN and one.margin >= 0:
             reason = (

@@ -275,7 +275,7 @@ class SynthesisLoop:
 
     def _reason(self, outcome: Outcome, entry: Mapping[str, Any]) -> str:
         if self.deadline.passed:
-            more = "Run the same command to resume." if self.folder else "Allow more time."
+            more = "Run the same command to resume." if self.folder else "More time may help."
             return f"{self.deadline.cause} before a proof. These are the best parameters so far. {more}"
         if outcome.verdict == Verdict.UNKNOWN and not -math.inf < entry.get("sampled", 0) < 0:
             start = "These parameters met the requirements on every sampled run, but the proof stopped. "
