@@ -14,6 +14,7 @@ class Verdict(StrEnum):
     REFUTED = "refuted"
     INFEASIBLE = "infeasible"
     UNKNOWN = "unknown"
+    FITTED = "fitted"  # of a fit without requirements, so nothing is claimed
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ def _check_shape(record: Mapping[str, Any]) -> None:
         raise InputError(f"It states {min(strange)!r}, which cannot be checked. {_ADVICE}")
     if _names_file(record["problem"], "neural", None, "file"):
         raise InputError(f"Its problem names an ONNX file in place of the weights. {_ADVICE}")
-    if any(key.lower() == "model" for key in record["problem"]):
+    if any(key.lower() in ("model", "petab") for key in record["problem"]):
         raise InputError(f"Its problem names a model file in place of the equations. {_ADVICE}")
 
 

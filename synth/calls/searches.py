@@ -27,18 +27,28 @@ def solve(
 ) -> Result:
     """Find parameters and prove them. The folder `out` keeps the result, and lets a killed run resume.
 
+    A problem with measurements and no requirement is `fitted`.
     `start_from` gives parameters, as for `verify`, that are polished and tried before any search.
     """
     check_options(gap, seed)
     problem = problem_of(problem)
-    problem.require_spec()
+    has_weights = problem.trained_networks or problem.arrays
+    if has_weights or not problem.is_fit:
+        problem.require_spec()
     problem.require_model()
     problem = with_trained(problem, start_from)
     start = None if start_from is None else complete(problem, start_from)
     with stopping(time_limit) as deadline, problem.locating():
-        has_weights = problem.trained_networks or problem.arrays
-        search = import_module("synth.controllers" if has_weights else "synth.solving")
-        options: dict[str, Any] = {"seed": seed, "method": method, "gap": gap, "start": start}
+        options: dict[str, Any] = {"seed": seed, "gap": gap, "start": start}
+        if problem.study or not problem.has_spec:
+            if has_weights or str(method).lower() != "default":
+                raise InputError(
+                    "This fit is by least squares. It takes no other method, and trains no network."
+                )
+            search = import_module("synth.fitting.fit")
+        else:
+            search = import_module("synth.controllers" if has_weights else "synth.solving")
+            options["method"] = method
         return search.solve(
             problem, deadline=deadline, progress=progress, out=out, inputs=_files(start_from), **options
         )

@@ -22,7 +22,7 @@ class _InOrder(click.Group):
 @click.group(
     cls=_InOrder,
     epilog="\b\nStart with:\n  stlsynth example laub_loomis > problem.toml\n  stlsynth solve problem.toml\n\n"
-    "Exit codes: 0 proved, 1 refuted or infeasible, 2 bad input, 3 unknown.",
+    "Exit codes: 0 proved or fitted, 1 refuted or infeasible, 2 bad input, 3 unknown.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="stlsynth", message="stlsynth %(version)s")
@@ -33,9 +33,9 @@ def app() -> None:
 @app.command()
 @o.search
 def solve(**options: Any) -> None:
-    """Find parameters and prove them.
+    """Find parameters and prove them, or fit them to measurements.
 
-    PROBLEM is a problem file (TOML).
+    PROBLEM is a problem file (TOML), or a PEtab problem (YAML).
     """
     from synth.formats.run_folder import SOLVE_RESULTS
 

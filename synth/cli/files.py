@@ -70,6 +70,8 @@ class Files:
     def _why_not(self, kind: str, path: Path, answer: Any, deadline: Deadline) -> str | None:
         if kind == "export" and answer.problem.parameters.keys() - answer.parameters.keys():
             return "no parameters were found"
+        if kind == "certificate" and answer.verdict == "fitted":
+            return "there is no requirement to prove"
         if answer.verdict != "unknown":
             return None
         if kind == "certificate":

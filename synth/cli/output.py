@@ -16,7 +16,7 @@ class Exit(IntEnum):
 
 
 _CODES = {
-    "proved": Exit.YES, "satisfied": Exit.YES, "complete": Exit.YES,
+    "proved": Exit.YES, "satisfied": Exit.YES, "complete": Exit.YES, "fitted": Exit.YES,
     "refuted": Exit.NO, "violated": Exit.NO, "infeasible": Exit.NO,
     "unknown": Exit.UNKNOWN, "incomplete": Exit.UNKNOWN,
 }  # fmt: skip

@@ -38,6 +38,21 @@ def observed(source: Any, folder: Path, known: Collection[str], horizon: Fractio
     return {"time": table.pop("time")} | dict(sorted(table.items()))
 
 
+def weighted(table: Table) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Each measured column, and its weights: 1/sigma, or 0 in an empty cell.
+
+    The default sigma is the median of those given, or else the column's largest size.
+    """
+    found = {}
+    for key, column in table.items():
+        if key != "time" and not key.startswith("sigma_"):
+            values, sigma = np.nan_to_num(column), table.get(f"sigma_{key}", np.full(len(column), np.nan))
+            given = sigma[np.isfinite(sigma)]
+            usual = np.median(given) if given.size else np.abs(values).max() or 1
+            found[key] = values, np.isfinite(column) / np.where(np.isnan(sigma), usual, sigma)
+    return found
+
+
 def _allowed(known: Collection[str]) -> list[str]:
     return [prefix + key for prefix in ("", "sigma_", "sigma ") for key in known]
 

@@ -31,7 +31,7 @@ T = TypeVar("T")
 _log = logging.getLogger(__name__)
 _ELSEWHERE = "or choose another folder for --out."
 _DAMAGED = OSError, EOFError, ValueError, KeyError, IndexError, TypeError, zipfile.BadZipFile
-_VERDICTS = "proved", "infeasible"
+_VERDICTS = "proved", "infeasible", "fitted"
 
 
 @contextmanager
@@ -67,7 +67,7 @@ def solve_results(networks: Iterable[str]) -> tuple[str, ...]:
 
 
 def holds_verdict(path: Path) -> bool:
-    """Whether a folder has a result that is proved or infeasible."""
+    """Whether a folder has a result that is proved, infeasible or fitted."""
     return _stored_result(path).get("verdict") in _VERDICTS
 
 
@@ -116,6 +116,11 @@ class RunFolder:
                 self._set_aside_unless_own(name)
                 (self.path / name).unlink(missing_ok=True)
         return True
+
+    def save_solved(self, result: Any, cut_short: bool) -> None:
+        """Save a Result of `solve`, with its history."""
+        curves = to_json({"format": FORMAT} | result.history)
+        self.save_results({"history.json": curves, RESULT: result.to_json()}, cut_short)
 
     def write(self, name: str, content: bytes) -> None:
         old, new = self._digest_of(name), _digest(content)

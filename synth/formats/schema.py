@@ -225,7 +225,7 @@ def _spec(value: Any, where: Where) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, text in _table({"spec": value} if isinstance(value, str | Formula) else value, where).items():
         with entry(*where, key):
-            if key.lower() in ("horizon", "after_horizon", "minimize", "observations", "model"):
+            if key.lower() in ("horizon", "after_horizon", "minimize", "observations", "model", "petab"):
                 raise InputError(f"Move {key} to the top of the file, above the first [heading].")
             if not (isinstance(text, str | Formula) or (text is False and where[0] == "scenarios")):
                 raise InputError('A requirement is a formula in quotes, such as "always (x <= 1)".')
@@ -309,6 +309,7 @@ _PROBLEM: dict[str, Any] = {
     "horizon": lambda value, where: _duration(length_of_time(value), where),
     "after_horizon": _after_horizon,
     "model": _as_given,
+    "petab": _as_given,
     "minimize": _expression,
     "assume": _assume,
     "parameters": partial(_named, _range),

@@ -1,6 +1,6 @@
 """A problem on top of an imported model: its sections override the model's values by id."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,11 @@ def inlined(own: Sections, folder: Path) -> Sections:
     with entry("model"):
         source = own.pop("model")
         model = _read(source, folder, own)
+    return laid_over(model, own, is_open=isinstance(source, System))
+
+
+def laid_over(model: Sections, own: Sections, is_open: bool = False) -> Sections:
+    """The model's sections under the user's. Unless it `is_open`, they may add no name that nothing uses."""
     own = _prepared_with(own, model.pop("prepare", {}).get("inputs", {}))
     starts, constants = model.setdefault("initial", {}), model.get("constants", {})
     stateful = set(states(model, model))
@@ -36,11 +41,7 @@ def inlined(own: Sections, folder: Path) -> Sections:
             if key in stateful and section != "dynamics":
                 message = f"'{key}' changes with time in the model. Give its start under [initial]."
                 raise InputError(message, (section, key))
-            if (
-                key not in used
-                and section not in ("definitions", "dynamics")
-                and not isinstance(source, System)
-            ):
+            if key not in used and section not in ("definitions", "dynamics") and not is_open:
                 raise InputError(f"The model has no '{key}'.{suggestion(key, known)}", (section, key))
             if section == "dynamics" and key in constants:
                 starts[key] = constants[key]
@@ -128,16 +129,21 @@ def _read(model: Any, folder: Path, own: Sections) -> Sections:
         return schema.sections({part: getattr(model, part) for part in parts} | model.with_modes)
     if not isinstance(model, str | Path):
         raise InputError('Name an SBML or Antimony file, such as model = "cell.xml".')
+    try:
+        return translated(location(model, folder), own)[1]
+    except InputError as error:
+        raise InputError(str(error), ("model",)) from None
+
+
+def translated(path: Path, own: Sections, varied: Iterable[str] = ()) -> tuple[Any, Sections]:
+    """A model's equations and their sections, ready for the user's changes and for `varied` constants."""
     from synth.sbml.reader import read_equations
 
     moved = {*own.get("dynamics", {}), *_switched(own)} - in_modes(own, "definitions").keys()
     tables = [layer.get(s, {}) for layer in layers(own).values() for s in _SIGNALS]
     signals = {key for table in (*tables, in_modes(own, "definitions")) for key in table}
-    try:
-        equations = read_equations(location(model, folder), _overrides(own), moved, signals)
-        return schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
-    except InputError as error:
-        raise InputError(str(error), ("model",)) from None
+    equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), moved, signals)
+    return equations, schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
 
 
 def _fixed_species_as_constants(own: Sections, constants: dict[str, Any]) -> Sections:

@@ -18,7 +18,9 @@ from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
 from synth.loading import models
 from synth.loading.functions import Arrays, Function, Functions, has_functions
+from synth.petab import SUFFIXES as PETAB_SUFFIXES
 from synth.problem import drawn
+from synth.problem.measurements import Study
 from synth.problem.sections import Sections, defined_by_some, in_modes, layers
 from synth.problem.statement import Statement
 
@@ -56,7 +58,14 @@ class Problem(Statement):
             # The files that it is read from, which no output may replace.
             self.files = [path.absolute() for path in (self._source.path, *_named_files(own, folder)) if path]
             self.files += [path.absolute() for path in weights]
-            super().__init__(models.inlined(own, folder), self._source.path)
+            if "petab" in own:
+                from synth.loading import petab
+
+                whole, self.study, tables = petab.inlined(own, folder)
+                self.files += [path.absolute() for path in tables]
+            else:
+                whole = models.inlined(own, folder)
+            super().__init__(whole, self._source.path)
             if isinstance(own.get("model"), str | Path):
                 self.model_file = models.location(own["model"], folder).absolute()
             self.observations: dict[str | None, Table] = self._observations(folder)
@@ -127,7 +136,7 @@ class Problem(Statement):
         return f"<Problem{f' {self.path}' if self.path else ''}: horizon {float(self.horizon):g}; {counts}>"
 
     def __reduce__(self) -> tuple:
-        return _rebuilt, (self._source, self.sections)
+        return _rebuilt, (self._source, self.sections, self.study)
 
     def _observations(self, folder: Path) -> dict[str | None, Table]:
         tables = {}
@@ -149,8 +158,11 @@ def _named_files(sections: Sections, folder: Path) -> list[Path]:
     return [folder / str(name).replace("\\", "/") for name in names if isinstance(name, str | Path)]
 
 
-def _rebuilt(source: Source, sections: Sections) -> Problem:
-    return Problem(source, **sections)
+def _rebuilt(source: Source, sections: Sections, study: Study | None) -> Problem:
+    problem = Problem.__new__(Problem)
+    problem.study = study
+    Problem.__init__(problem, source, **sections)
+    return problem
 
 
 def problem_of(source: Problem | str | os.PathLike[str]) -> Problem:
@@ -159,7 +171,7 @@ def problem_of(source: Problem | str | os.PathLike[str]) -> Problem:
 
 
 def load(path: str | os.PathLike[str], **sections: Any) -> Problem:
-    """Read a problem file, or an SBML or Antimony model. Keywords replace sections, as in `horizon=50`."""
+    """Read a problem file, a PEtab problem or a model. Keywords replace sections, as in `horizon=50`."""
     path = Path(path)
     if path.suffix.lower() in models.MODEL_SUFFIXES:
         if "horizon" not in sections:
@@ -168,6 +180,8 @@ def load(path: str | os.PathLike[str], **sections: Any) -> Problem:
                 "`stlsynth init`, or give `simulate` or `reach` a --horizon."
             )
         return Problem(model=path, **sections)
+    if path.suffix.lower() in PETAB_SUFFIXES:
+        return Problem(Source(path), petab=path.name, **sections)
     source = Source(path, read_text(path))
     written = {key: value for key, value in source.toml().items() if key.lower() not in sections}
     return Problem(source, **written | sections)

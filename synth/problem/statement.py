@@ -14,6 +14,7 @@ from reach.model.system import Range, resolved
 from stlset.claim import Claim
 from synth.problem import drawn, neural
 from synth.problem.claims import lowered
+from synth.problem.measurements import Study
 from synth.problem.review import reviewed
 from synth.problem.scenario import Scenario
 from synth.problem.sections import Sections, layers, mentioned
@@ -23,6 +24,7 @@ class Statement:
     """Checked `sections` with the model written out, and their claims. `path` says where they came from."""
 
     model_file: Path | None = None  # the SBML or Antimony file that was written out
+    study: Study | None = None  # the measurements of a PEtab problem
 
     def __init__(self, sections: Sections, path: Path | None = None) -> None:
         _check_complete(sections)
@@ -74,11 +76,29 @@ class Statement:
         if scenario not in claims:
             hint = suggestion(str(scenario), filter(None, claims))
             raise InputError(f"There is no scenario '{scenario}'.{hint}")
+        if self.study and any(e.equilibrated and e.scenario == scenario for e in self.study.experiments):
+            raise InputError(
+                f"The condition '{scenario}' follows a pre-equilibration, which only a fit supports. "
+                "Write a scenario of your own, with a 'prepare' of some duration."
+            )
         return claims[scenario]
 
     def scenario(self, name: str | None = None) -> Scenario:
         """The runs of one scenario alone, without those that its requirements compare it with."""
         return self._scenarios[self.claim(name).scenario]
+
+    def unequilibrated(self, name: str | None) -> Scenario:
+        """As `scenario`, from the model's own start even where a fit takes a steady state."""
+        return self._scenarios[name]
+
+    @property
+    def has_spec(self) -> bool:
+        return any("spec" in layer for layer in layers(self.sections).values())
+
+    @property
+    def is_fit(self) -> bool:
+        """Whether it has measurements."""
+        return bool(self.study) or any("observations" in layer for layer in layers(self.sections).values())
 
     def locating(self) -> AbstractContextManager[None]:
         """A context in which a reader of files may add the place to input errors."""
@@ -108,13 +128,17 @@ class Statement:
 
     def require_spec(self) -> None:
         """Refuse a problem with nothing to prove."""
-        if not any("spec" in layer for layer in layers(self.sections).values()):
+        if not self.has_spec:
             with self.locating():
                 message = 'There is no requirement. Add one under [spec], such as safe = "always (x <= 1)".'
                 raise InputError(message, ("spec",))
 
     def _unused(self) -> list[str]:
-        used = mentioned(self.sections) if self.parameters else set()
+        used = (
+            mentioned([self.sections, self.study.expressions() if self.study else []])
+            if self.parameters
+            else set()
+        )
         return [f"The parameter '{key}' is not used anywhere." for key in self.parameters if key not in used]
 
     def _check_goal(self) -> None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     Answer = Result | Enclosure | Exploration | ScoredTrace
 
 _STATUS = {
-    "proved": "holds", "satisfied": "holds", "complete": "holds",
+    "proved": "holds", "satisfied": "holds", "complete": "holds", "fitted": "holds",
     "refuted": "fails", "violated": "fails", "infeasible": "fails",
 }  # fmt: skip
 
@@ -60,9 +60,8 @@ def _verdict(word: str, *sentences: str) -> Element:
 def result_overview(result: Result, heading: str) -> Iterator[Element]:
     """`heading` is the tag of its headings."""
     subject = "best margin of any parameters" if result.verdict == "infeasible" else "margin of the worst run"
-    yield _verdict(
-        result.verdict, text.meaning(result), f"The {subject} lies in {outward(result.robustness)}."
-    )
+    margin = [f"The {subject} lies in {outward(result.robustness)}."] * result.problem.has_spec
+    yield _verdict(result.verdict, text.meaning(result), *margin)
     yield from (tag("p.warning", warning) for warning in result.warnings)
     if rows := text.requirement_rows(result):
         claims = [] if result.problem.network else result.problem.claims

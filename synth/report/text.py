@@ -20,6 +20,7 @@ _MEANINGS = {
     Verdict.PROVED: "Every run meets every requirement.",
     Verdict.REFUTED: "At least one run breaks a requirement.",
     Verdict.INFEASIBLE: "No parameters in the ranges meet all the requirements.",
+    Verdict.FITTED: "This is the best fit that was found. There is no requirement, so nothing is proved.",
     Verdict.UNKNOWN: "Nothing is proved either way.",
 }
 _MOST_ROWS = 60
@@ -143,7 +144,8 @@ def summary(answer: Result | Enclosure | Exploration | ScoredTrace) -> str:
 
 
 def result_summary(result: Result) -> str:
-    blocks = [f"{result.verdict}: {meaning(result)}\nrobustness in {outward(result.robustness)}"]
+    margin = f"\nrobustness in {outward(result.robustness)}" * result.problem.has_spec
+    blocks = [f"{result.verdict}: {meaning(result)}{margin}"]
     if rows := requirement_rows(result):
         blocks.append(table([("requirement", "", "margin", "set by" * any(row[3] for row in rows)), *rows]))
     blocks.append(table(extra_rows(result)))

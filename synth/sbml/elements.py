@@ -96,6 +96,11 @@ class Elements:
         events = enumerate(model.getListOfEvents(), 1)
         self.triggers = [trigger for i, event in events if (trigger := self._trigger(event, i))]
 
+    @property
+    def ids(self) -> dict[str, Expr]:
+        """Our name for each id of the model."""
+        return self._scope
+
     def fresh(self, key: str) -> str:
         """The name itself if it is free, or else with underscores added."""
         while key in RESERVED or key in self._taken:

@@ -15,11 +15,11 @@ from reach.model.ensemble import Run
 from stlset.outcome import Outcome, Verdict
 from stlset.proving import prove, prove_infeasible
 from synth.answers.result import Result
-from synth.formats.numbers import to_json
-from synth.formats.run_folder import FORMAT, RESULT, SOLVE_RESULTS, RunFolder, opened
+from synth.fitting.fit import fit
+from synth.formats.run_folder import SOLVE_RESULTS, RunFolder, opened
 from synth.loading import Problem
 from synth.solving import checkpoint
-from synth.solving.methods import Method, method_of
+from synth.solving.methods import METHODS, Method, method_of
 from synth.solving.objective import Objective
 from synth.solving.selection import Finalist, choose
 from synth.solving.stages import StagedTraining
@@ -61,11 +61,14 @@ def solve(
     with opened(out, SOLVE_RESULTS, identity, [*problem.files, *inputs]) as folder:
         if folder and (saved := folder.resume(partial(checkpoint.restored, training.template))):
             training = StagedTraining(training.objective, chosen, saved, seed)
-        loop = SynthesisLoop(training, folder, gap, seed, deadline, progress)
-        result = loop.run(None if begin is None else training.space.positions(begin))
+        # Training takes over from a fit that cannot be proved, and only it has a checkpoint.
+        fits = problem.is_fit and chosen == METHODS["default"] and training.state is state
+        result = fit(problem, seed, gap, deadline, progress, start) if fits else None
+        if result is None or not (result.verdict == Verdict.PROVED or deadline.passed):
+            loop = SynthesisLoop(training, folder, gap, seed, deadline, progress)
+            result = loop.run(None if begin is None else training.space.positions(begin))
         if folder:
-            curves = to_json({"format": FORMAT} | result.history)
-            folder.save_results({"history.json": curves, RESULT: result.to_json()}, deadline.passed)
+            folder.save_solved(result, deadline.passed)
     return result
 
 

@@ -15,6 +15,8 @@ from reach.simulation.adaptive import Batch
 from reach.simulation.grid import Grid
 from stlset.claim import Claim
 from stlset.search.scoring import Scores, Watched
+from synth.fitting.misfit import Misfit
+from synth.formats.observations import weighted
 from synth.loading import Problem
 from synth.training.scoring import GridScorer
 
@@ -42,11 +44,14 @@ class Objective:
         self._data: list[tuple[np.ndarray, np.ndarray]] = []
         for claim in claims or problem.claims:
             table = problem.observations.get(claim.scenario, {"time": np.zeros(0)})
-            columns = [key for key in table if key != "time" and not key.startswith("sigma_")]
+            columns = weighted(table)
             if claim.requirements or columns:
                 watched = Watched(claim.ensemble.written_out(map(name, columns)), table["time"].tolist())
                 self.scorers.append(scorer(claim, problem.parameters, watched=watched))
-                self._data.append(_targets(table, columns))
+                targets, weights = np.reshape(
+                    list(columns.values()), (len(columns), 2, len(table["time"]))
+                ).transpose(1, 2, 0)
+                self._data.append((targets, weights))
         self.labels = [s.claim.label(key) for s in self.scorers for key in s.claim.requirements]
         self.has_goal = problem.minimize is not None or bool(problem.observations)
         self.has_own_instants = any(scorer.has_own_instants for scorer in self.scorers)
@@ -112,13 +117,8 @@ class Objective:
         return Measured(margins, cost, batches)
 
     def goals(self, parameters: Mapping[str, Any]) -> dict[str, float]:
-        """The value of `minimize`, and the mean squared distance from the observations, in sigmas."""
-        values = np.array([[float(value) for value in parameters.values()]])
-        price = self._price(values, np).item()
-        found = {} if self.problem.minimize is None else {"minimized": price}
-        if self.problem.observations:
-            found["misfit"] = self.measure(values, np.zeros((1, 1, self._parts[-1].stop))).cost.item() - price
-        return found
+        """The value of `minimize`, and the misfit of an accurate run."""
+        return Misfit(self.problem).goals(parameters)
 
     def _flattened(self, values: Any, runs: Any, xp: Any) -> tuple[dict[str, Any], Any]:
         count = runs.shape[0] * runs.shape[1]
@@ -141,15 +141,3 @@ class Objective:
                 central = score.watched.reshape(*targets.shape, len(values), -1)[..., 0]
                 cost += (((central - targets[..., None]) * weights[..., None]) ** 2).sum(axis=(0, 1)) / cells
         return cost
-
-
-def _targets(table: Mapping[str, np.ndarray], columns: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Observations and their weights, as (time, column). The default sigma is a column's largest size."""
-    targets, weights = np.zeros((2, len(table["time"]), len(columns)))
-    for i, key in enumerate(columns):
-        targets[:, i] = np.nan_to_num(table[key])
-        sigma = table.get(f"sigma_{key}", np.full(len(targets), np.nan))
-        given = sigma[np.isfinite(sigma)]
-        usual = np.median(given) if given.size else np.abs(targets[:, i]).max() or 1
-        weights[:, i] = np.isfinite(table[key]) / np.where(np.isnan(sigma), usual, sigma)
-    return targets, weights

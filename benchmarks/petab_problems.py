@@ -1,0 +1,131 @@
+"""Check the PEtab reader against public problems, and time fits.
+
+    python benchmarks/petab_problems.py suite petab_test_suite/petabtests/cases/v1.0.0/sbml
+    python benchmarks/petab_problems.py collection Benchmark-Models-PEtab/Benchmark-Models [NAME ...]
+    python benchmarks/petab_problems.py fits Benchmark-Models-PEtab/Benchmark-Models NAME ... [--seeds 3]
+
+`suite` compares the likelihood, chi-squared and simulations of each case of PEtab-dev/petab_test_suite with
+its solution. `collection` compares the likelihood at the nominal parameters with that which the petab package
+computes from the simulated data in Benchmarking-Initiative/Benchmark-Models-PEtab. `fits` hides the nominal
+parameters from the search.
+"""
+
+import argparse
+import sys
+import time
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import petab.v1 as petab
+import yaml
+
+import synth
+from synth.fitting.misfit import Misfit
+from synth.fitting.runs import full_accuracy
+
+
+def suite(folder: Path) -> bool:
+    passed = []
+    for solution in sorted(folder.glob("*/_*_solution.yaml")):
+        case, expected = solution.parent, yaml.safe_load(solution.read_text())
+        try:
+            problem = synth.load(case / f"_{case.name}.yaml")
+        except synth.InputError as error:
+            print(f"{case.name} refused: {error}")
+            continue
+        misfit, nominal = Misfit(problem), problem.study.nominal
+        values = np.array([[float(nominal[key]) for key in problem.parameters]])
+        terms, ours = misfit.terms(values, full_accuracy()), misfit.predictions(values, full_accuracy())[0, 0]
+        theirs = pd.read_csv(case / expected["simulation_files"][0], sep="\t")["simulation"]
+        errors = {
+            "llh": abs(misfit.goals(nominal)["misfit"] + expected["llh"]),
+            "chi2": abs(((terms.errors / terms.sigmas) ** 2).sum() - expected["chi2"]),
+            "simulations": abs(np.sort(ours) - np.sort(theirs)).max(),
+        }
+        passed.append(all(error <= expected[f"tol_{key}"] for key, error in errors.items()))
+        print(case.name, "passed" if passed[-1] else "FAILED", *(f"{k} {v:.0e}" for k, v in errors.items()))
+    print(f"{sum(passed)} passed, {len(passed) - sum(passed)} failed")
+    return all(passed)
+
+
+def reference(index: Path) -> float:
+    """NaN where there are no simulated data that match the measurements."""
+    files = [*index.parent.glob("simulatedData*.tsv"), *index.parent.glob("simulations.tsv")]
+    if not files:
+        return np.nan
+    problem = petab.Problem.from_yaml(index)
+    measured, simulated = problem.measurement_df, pd.read_csv(files[0], sep="\t")
+    simulated = simulated.rename(columns={"measurement": "simulation"})
+    keys = ["observableId", "simulationConditionId", "time"]
+    overrides = [key for key in ("observableParameters",) if key in simulated and key in measured]
+    if len(simulated) == len(measured) and (simulated[keys[:2]] == measured[keys[:2]]).all(axis=None):
+        column = simulated["simulation"]
+    else:
+        keys += [key for key in overrides if measured[key].notna().any()]
+        column = measured[keys].merge(simulated.drop_duplicates(keys), on=keys, how="left")["simulation"]
+    noises = petab.calculate.get_symbolic_noise_formulas(problem.observable_df)
+    total = 0.0
+    for (_, row), value in zip(measured.iterrows(), column, strict=True):
+        observable = problem.observable_df.loc[row["observableId"]].dropna()
+        sigma = petab.calculate.evaluate_noise_formula(row, noises, problem.parameter_df, value)
+        scale, noise = observable.get("observableTransformation", "lin"), observable.get("noiseDistribution")
+        total -= petab.calculate.calculate_single_llh(
+            row["measurement"], value, scale, noise or "normal", sigma
+        )
+    return total
+
+
+def collection(indices: list[Path]) -> None:
+    print("| Problem | Misfit | From its simulated data | Seconds |\n|---|---|---|---|")
+    for index in indices:
+        began = time.process_time()
+        try:
+            problem = synth.load(index)
+            misfit = f"{Misfit(problem).goals(problem.study.nominal)['misfit']:.3f}"
+        except synth.InputError as error:
+            misfit = f"refused: {error}"
+        seconds = time.process_time() - began
+        try:
+            expected = f"{reference(index):.3f}"
+        except (ValueError, KeyError, TypeError) as error:
+            expected = f"none ({type(error).__name__})"
+        print(f"| {index.stem} | {misfit} | {expected} | {seconds:.1f} |", flush=True)
+
+
+def fits(indices: list[Path], seeds: int) -> None:
+    print("| Problem | Seed | Nominal | Fitted | Starts at best | CPU seconds |\n|---|---|---|---|---|---|")
+    for index in indices:
+        problem = synth.load(index)
+        nominal = Misfit(problem).goals(problem.study.nominal)["misfit"]
+        problem.study = replace(problem.study, nominal={})
+        for seed in range(seeds):
+            began = time.process_time()
+            found = synth.solve(problem, seed=seed).extras
+            starts, seconds = f"{found['starts_at_best']} of {found['starts']}", time.process_time() - began
+            misfits = f"{nominal:.3f} | {found['misfit']:.3f}"
+            print(f"| {index.stem} | {seed} | {misfits} | {starts} | {seconds:.1f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("task", choices=["suite", "collection", "fits"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", help="the first letters of problems' names")
+    parser.add_argument("--seeds", type=int, default=1)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    if options.task == "suite":
+        sys.exit(not suite(options.folder))
+    indices = [
+        path
+        for path in sorted(options.folder.glob("*/*.yaml"))
+        if path.stem == path.parent.name and path.stem.startswith(tuple(options.names) or "")
+    ]
+    collection(indices) if options.task == "collection" else fits(indices, options.seeds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""A problem on top of a PEtab problem: its sections override those of the tables, and add requirements."""
+
+from functools import partial
+from pathlib import Path
+
+from reach.errors import InputError
+from reach.model.system import entry
+from synth.loading import models
+from synth.petab.files import Tables
+from synth.petab.lowering import Lowering
+from synth.problem.measurements import Study
+from synth.problem.sections import Sections, layers
+
+
+def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, list[Path]]:
+    """The same problem with its `petab` written out, the measurements, and the files that were read."""
+    own = dict(own)
+    source = own.pop("petab")
+    for key in "model", "observations", "network":
+        if any(key in layer for layer in layers(own).values()):
+            raise InputError(f"The PEtab problem takes the place of '{key}'. Keep one of them.", ("petab",))
+    with entry("petab"):
+        if not isinstance(source, str | Path):
+            raise InputError('Name the YAML file of a PEtab problem, such as petab = "problem.yaml".')
+        tables = Tables(models.location(source, folder))
+        lowering = Lowering(tables, partial(models.translated, tables.model, own))
+    sections = {"horizon": lowering.horizon} | models.laid_over(lowering.model, own)
+    # The model as its file has it is no experiment, so the requirements are about the conditions alone.
+    shared, scenarios = sections.pop("spec", {}), dict(lowering.scenarios)
+    for key, changes in sections.get("scenarios", {}).items():
+        old = scenarios.get(key, {})
+        scenarios[key] = old | changes | {part: old[part] | changes[part] for part in old.keys() & changes}
+    equilibrated = {each.scenario for each in lowering.study.experiments if each.equilibrated}
+    for key, layer in scenarios.items():
+        spec = {
+            k: f for k, f in (shared | layer.get("spec", {})).items() if f is not False or k not in shared
+        }
+        if spec and key in equilibrated:
+            raise InputError(
+                f"Requirements after pre-equilibration are not supported, and the condition '{key}' has one. "
+                "State them in a scenario of your own, with a 'prepare' of some duration.",
+                ("spec",) if shared else ("scenarios", key, "spec"),
+            )
+        scenarios[key] = {part: v for part, v in layer.items() if part != "spec"} | (
+            {"spec": spec} if spec else {}
+        )
+    sections["scenarios"] = scenarios
+    return {key: value for key, value in sections.items() if value != {}}, lowering.study, tables.files

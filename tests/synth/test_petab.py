@@ -1,0 +1,158 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import synth
+from synth.fitting.misfit import Misfit
+
+MODEL = "A -> B; k1*A; B -> A; k2*B; A = 1; B = 0; k1 = 1; k2 = 1"
+INDEX = """format_version: 1
+parameter_file: parameters.tsv
+problems:
+- {sbml_files: [model.ant], condition_files: [conditions.tsv], observable_files: [observables.tsv],
+   measurement_files: [measurements.tsv]}
+"""
+MEASURED = "observableId|simulationConditionId|time|measurement"
+ESTIMATED = "parameterId|parameterScale|lowerBound|upperBound|nominalValue|estimate"
+OBSERVED = "observableId|observableFormula|noiseFormula"
+TABLES = {
+    "parameters": f"{ESTIMATED}\nk2|log10|1e-3|1e3|0.5|1\nsd|log10|1e-5|1e2|0.2|1",
+    "conditions": "conditionId|k1|A|B\nslow|0.3||\nfast|2|NaN|4",
+    "observables": f"{OBSERVED}\nseen|A|sd",
+    "measurements": f"{MEASURED}\nseen|slow|1|0.8\nseen|fast|2|0.9",
+}
+
+
+def written(folder, index=INDEX, encoding="utf-8", **tables):
+    (folder / "model.ant").write_text(MODEL)
+    for key, text in (TABLES | tables).items():
+        (folder / f"{key}.tsv").write_text(text.replace("|", "\t") + "\n", encoding)
+    (folder / "problem.yaml").write_text(index)
+    return folder / "problem.yaml"
+
+
+def level(time, k1, k2=0.5, a=1, b=0):
+    rest = (a + b) * k2 / (k1 + k2)
+    return rest + (a - rest) * np.exp(-(k1 + k2) * time)
+
+
+def nominal_misfit(path):
+    problem = synth.load(path)
+    return Misfit(problem).goals(problem.study.nominal)["misfit"]
+
+
+USUAL = -stats.norm.logpdf([0.8, 0.9], [level(1, 0.3), level(2, 2, b=4)], 0.2).sum()
+
+
+def test_conditions_set_constants_and_starts(tmp_path):
+    assert nominal_misfit(written(tmp_path)) == pytest.approx(USUAL, abs=1e-9)
+    spaced = {key: text.replace("|", " |").replace("\n", "\r\n") + "\r\n" for key, text in TABLES.items()}
+    assert nominal_misfit(written(tmp_path, encoding="utf-16", **spaced)) == pytest.approx(USUAL, abs=1e-9)
+    problem = pickle.loads(pickle.dumps(synth.load(tmp_path / "problem.yaml")))
+    assert (
+        Misfit(problem).goals({"k2": 0.5, "sd": 0.2})["misfit"] == pytest.approx(USUAL)
+        and not problem.warnings
+    )
+
+
+def test_pre_equilibration_and_steady_states(tmp_path):
+    rows = f"{MEASURED}|preequilibrationConditionId\n"
+    rows += "seen|fast|2|0.9|slow\nseen|fast|inf|1|slow\nseen|slow|inf|0.5|"
+    rest = level(math.inf, 0.3)
+    expected = [level(2, 2, a=rest, b=4), level(math.inf, 2, a=rest, b=4), rest]
+    path = written(tmp_path, measurements=rows)
+    assert nominal_misfit(path) == pytest.approx(
+        -stats.norm.logpdf([0.9, 1, 0.5], expected, 0.2).sum(), abs=1e-6
+    )
+    with pytest.raises(synth.InputError, match="pre-equilibration"):
+        synth.load(path, spec={"low": "always (A <= 2)"})
+    with pytest.raises(synth.InputError, match="pre-equilibration"):
+        synth.simulate(path, {"k2": 1, "sd": 1}, scenario="fast")
+
+
+def test_a_slow_approach_is_no_steady_state(tmp_path):
+    tables = {"conditions": "conditionId|k1\nslow|1e-7", "measurements": f"{MEASURED}\nseen|slow|inf|0.5"}
+    misfit = Misfit(synth.load(written(tmp_path, **tables)))
+    assert misfit.goals({"k2": 1e-7, "sd": 1})["misfit"] == pytest.approx(-stats.norm.logpdf(0), abs=1e-9)
+
+
+def test_scales_noises_and_placeholders(tmp_path):
+    observables = (
+        f"{OBSERVED}|observableTransformation|noiseDistribution\n"
+        "a|observableParameter1_a*A + observableParameter2_a|noiseParameter1_a|log10|\n"
+        "b|log(8, 2)*A**2 + time|0.1*b|log|laplace"
+    )
+    rows = f"{MEASURED}|observableParameters|noiseParameters\n"
+    rows += "a|slow|1|2|2;k2|sd\na|slow|1|3|3; 0|0.4\nb|slow|1|2.5||"
+    a = level(1, 0.3)
+    b = 3 * a**2 + 1
+    expected = stats.lognorm.logpdf(
+        [2, 3], np.array([0.2, 0.4]) * math.log(10), scale=[2 * a + 0.5, 3 * a]
+    ).sum()
+    expected += stats.loglaplace.logpdf(2.5, 1 / (0.1 * b), scale=b)
+    assert nominal_misfit(written(tmp_path, observables=observables, measurements=rows)) == pytest.approx(
+        -expected
+    )
+
+
+def noisy(folder, **tables):
+    """Pairs of measurements 0.01 above and below the run with k2 = 0.8."""
+    rows = [f"seen|slow|{t}|{level(t, 0.3, 0.8) + error}" for t in (0.5, 1, 2, 4) for error in (0.01, -0.01)]
+    return written(folder, measurements="\n".join([MEASURED, *rows]), **tables)
+
+
+def test_a_fit_estimates_the_noise(tmp_path):
+    result = synth.solve(noisy(tmp_path))
+    assert (result.verdict, result.values) == ("fitted", {"k2": 0.8, "sd": 0.01})
+    assert result.extras["misfit"] == pytest.approx(-8 * stats.norm.logpdf(0.01, 0, 0.01))
+    assert "seen" in synth.report.page(result)
+
+
+def test_a_prior_moves_the_fit_and_is_no_part_of_the_misfit(tmp_path):
+    parameters = f"{ESTIMATED}|objectivePriorType|objectivePriorParameters\n"
+    parameters += "k2|log10|1e-3|1e3||1|parameterScaleNormal|0;1e-6\nsd|lin|||0.1|0||"
+    result, times = synth.solve(noisy(tmp_path, parameters=parameters)), np.array([0.5, 1, 2, 4])
+    data = level(times, 0.3, 0.8) + np.array([[0.01], [-0.01]])
+    assert result.values == {"k2": 1}
+    assert result.extras["misfit"] == pytest.approx(-stats.norm.logpdf(data, level(times, 0.3, 1), 0.1).sum())
+
+
+def test_requirements_are_added_and_their_certificate_stands_alone(tmp_path):
+    noisy(tmp_path)
+    (tmp_path / "more.toml").write_text('petab = "problem.yaml"\nspec.high = "always (seen >= 0.75)"')
+    result = synth.solve(tmp_path / "more.toml")
+    assert result.verdict == "proved" and list(result.requirements) == ["slow.high"]
+    assert 0.75 < level(4, 0.3, result.values["k2"]) < 0.751
+    with pytest.raises(synth.InputError):
+        synth.certificates.save(result, tmp_path / "measurements.tsv")
+    synth.certificates.save(result, tmp_path / "proof.json")
+    (tmp_path / "problem.yaml").unlink()
+    assert synth.check(tmp_path / "proof.json").verdict == "proved"
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"index": INDEX.replace(": 1", ": 2.0.0")}, "format 2.0.0 is not supported"),
+        ({"index": INDEX.replace("[model.ant]", "[model.ant, model.ant]")}, "Several models"),
+        ({"index": INDEX.replace("parameters.tsv", "file://parameters.tsv")}, "only files are read"),
+        ({"index": "a: [1"}, "not YAML"),
+        ({"index": "format_version: 1"}, "not a PEtab problem"),
+        ({"observables": f"{OBSERVED}\nseen|__import__('os')|1"}, "line 2, observableFormula: Unexpected"),
+        ({"observables": f"{OBSERVED}\nseen|9^9^9^9|1"}, "too large"),
+        ({"observables": f"{OBSERVED}\nseen|AA|1"}, "'AA' is not defined"),
+        ({"observables": f"{OBSERVED}\nseen|A|noiseParameter1_seen"}, "line 2, noiseParameters"),
+        ({"observables": f"{OBSERVED}|noiseDistribution\nseen|A|1|poisson"}, "'poisson' is not supported"),
+        ({"conditions": "conditionId|kk1\nslow|1\nfast|2"}, "The model has no 'kk1'"),
+        ({"conditions": "conditionId|k1\nslow|1"}, "'fast' is not in the condition table"),
+        ({"measurements": f"{MEASURED}\nseen|slow|1|0,8"}, "measurements.tsv, line 2, measurement"),
+        ({"measurements": MEASURED.replace("|", ",")}, "with tabs"),
+        ({"parameters": f"{ESTIMATED}\nsd|lin|0|inf|1|1"}, "'inf' is not a finite number"),
+    ],
+)
+def test_what_is_wrong_or_left_out_is_refused_by_name(tmp_path, changes, words):
+    with pytest.raises(synth.InputError, match=words):
+        synth.load(written(tmp_path, **changes))
