@@ -99,11 +99,13 @@ def examine(name: str, seed: int, effort: float) -> Row:
         outcome = prove(claims, gap=gap, effort=effort, seed=seed)
         clocked = lower_with_clocks(claims[0]) if int(name.partition("/")[2]) % 4 == 3 else -math.inf
         backwards = lower_by_adjoint(claims[0])
+        implicit = lower_by_implicit_steps(claims[0]) if int(name.partition("/")[2]) % 4 == 2 else -math.inf
     except Exception:
         return row | {"verdict": "crash", "faults": [traceback.format_exc()]}
     row |= {"verdict": str(outcome.verdict), "robustness": outcome.robustness, "reason": outcome.reason}
     found = faults(case, outcome, least, error) + ["clocks overstate the margin"] * (clocked > least + error)
     found += ["the adjoint method overstates the margin"] * (backwards > least + error)
+    found += ["implicit steps overstate the margin"] * (implicit > least + error)
     return row | {"seconds": time.process_time() - start, "clocked": clocked, "faults": found}
 
 
@@ -116,6 +118,17 @@ def lower_with_clocks(claim: Any) -> float:
     settings = replace(strategy.first_taylor(task.model), clocks=True, max_work=0.3)
     signals = task.signals(task.ranges, Attempt(settings))
     return min(signals.bounds(key)[0] for key in task.formulas)
+
+
+def lower_by_implicit_steps(claim: Any) -> float:
+    """The search keeps them, and parts, for stiffer and larger systems than these."""
+    from reach.search import strategy
+    from stlset.core.task import Attempt, Task
+
+    task = Task(claim)
+    settings = replace(strategy.first_implicit(task.model), rough_segments=64, max_work=0.4)
+    found = [task.signals(task.ranges, Attempt(replace(settings, parts=parts))) for parts in (False, True)]
+    return max(min(signals.bounds(key)[0] for key in task.formulas) for signals in found)
 
 
 def lower_by_adjoint(claim: Any) -> float:

@@ -210,8 +210,8 @@ class Integration:
         # Starting again would cost more than a few times the steps, if those will do.
         steps = self.settings.max_steps * (4 if done > 1 / 3 else 1) + 4 * len(self.times)
         share = max(self.work / self.settings.max_work, self.steps / steps)
-        # Boxes and implicit steps speed up once they settle, so their speed does not predict the rest.
-        predictable = self.settings.method not in ("box", "implicit")
+        # Boxes and steps for stiff systems speed up once they settle, so their early speed predicts nothing.
+        predictable = self.settings.method == "taylor" or (self.settings.method == "linear" and self.work > 1)
         if share >= 1 or (share > max(0.05, 20 * done) and predictable):
             return self._failure(Cause.OUT_OF_STEPS, f"{self.steps:,}")
         if self.enough and self.work >= self.next_look and self.listed is None:

@@ -306,7 +306,9 @@ class Refinement(ABC, Generic[T]):
     def _settle_method(self, piece: Piece, first: Settings, trial: T) -> None:
         if trial.failure and not self._is_enough(piece):
             first = self._method_after_failure(piece, first, trial)
-        piece.subject.sets = piece.sets = replace(first, max_steps=Settings.max_steps)
+        piece.subject.sets = piece.sets = replace(
+            first, max_steps=Settings.max_steps, max_work=Settings.max_work
+        )
 
     def _should_leave_adjoint(self, piece: Piece) -> bool:
         """Its errors are absolute, so forward steps may resolve a signal that is far below the rest."""

@@ -17,7 +17,8 @@ from synth.solving.state import SearchState
 from synth.training import ParameterSpace, Population, Trainer
 from synth.training.breeding import offspring
 
-PILOTS = 128  # accurate runs, from which the first grid is chosen
+PILOTS, FEWEST_PILOTS = 128, 16  # accurate runs, from which the first grid is chosen
+PILOT_STATES = 64  # of all scenarios, beyond which there are fewer pilots
 RESERVE = 16
 FEW, MANY = 3, 10  # parameters: random draws cover a few well, and many need the whole budget
 USUAL_WORK = 30_000  # steps times nodes of the equations, beyond which stages shrink
@@ -66,13 +67,15 @@ class StagedTraining:
     def begin(self, start: np.ndarray | None) -> None:
         """Choose grids that suit the better half of some random candidates, or else the given start."""
         random = self.random()
-        positions = self.space.draw(random, PILOTS)
+        states = sum(len(scorer.simulator.program.moving) for scorer in self.objective.scorers)
+        count = max(FEWEST_PILOTS, PILOTS * PILOT_STATES // max(states, PILOT_STATES))
+        positions = self.space.draw(random, count)
         if start is not None:
             positions = np.clip(start + 0.05 * (positions - start), self.space.low, self.space.high)
-        runs = self.objective.draw_runs(random, PILOTS)[:, None]
+        runs = self.objective.draw_runs(random, count)[:, None]
         pilots = self.objective.measure(self.space.values(positions), runs)
         margins = pilots.margins.min(axis=(1, 2))
-        self._fit_grids(pilots.batches, margins >= np.sort(margins)[PILOTS // 2], share=0.7)
+        self._fit_grids(pilots.batches, margins >= np.sort(margins)[count // 2], share=0.7)
         if start is not None:
             positions[0] = start
             self.state.pool = self._numbered(

@@ -155,3 +155,9 @@ def test_a_tube_ends_before_a_run_does():
     found = enclosure(filled(POLYNOMIAL, c=1, g=-1), (0.9, 1.1), 1, 1, replace(IMPLICIT, max_work=0.2))
     assert found.tube.failure and 0.5 < found.tube.reached < 1 / 1.1
     assert_solved_by(found, lambda t, x, y: (x / (1 - x * t), np.exp(-t)))
+
+
+def test_a_stiff_system_that_switches_on_its_state():
+    system = System({"x": "1e5*(y - x)", "y": "-y"}, events=[Event({"y": "1"}, when="y <= 0.5")])
+    lo, hi = Enclosure(Ensemble(system, {"x": 1, "y": (0.99, 1)}), 1, IMPLICIT).final()
+    assert lo < 1.00001 * 1.98 / math.e < 1.00001 * 2 / math.e < hi and hi - lo < 0.02
