@@ -2,26 +2,23 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from reach.errors import InputError, suggestion
 from reach.expression import expression, name, names
-from reach.lazy import exports
 from reach.model.ensemble import Ensemble
 from reach.simulation.adaptive import Signals, Simulator
 
-# Only these need JAX.
-__all__, __getattr__, __dir__ = exports(
-    __name__,
-    {
-        "reach.simulation.differentiable.fixed": "simulate_on_grid",
-        "reach.simulation.differentiable.model": "Model",
-        "reach.simulation.grid": "Grid",
-    },
-)
-__all__ += ["simulate_many"]
+_WITH_JAX = {"simulate_on_grid": "differentiable.fixed", "Model": "differentiable.model", "Grid": "grid"}
+
+
+def __getattr__(key: str) -> Any:
+    if key not in _WITH_JAX:
+        raise AttributeError(f"module '{__name__}' has no attribute '{key}'")
+    return getattr(import_module(f"reach.simulation.{_WITH_JAX[key]}"), key)
 
 
 def simulate_many(

@@ -1,0 +1,13 @@
+from synth.report.figures import plot_margins as plot_margins
+from synth.report.figures import plot_modes as plot_modes
+from synth.report.figures import plot_robustness as plot_robustness
+from synth.report.figures import plot_runs as plot_runs
+from synth.report.figures import plot_trace as plot_trace
+from synth.report.figures import plot_training as plot_training
+from synth.report.figures import plot_truth as plot_truth
+from synth.report.graph import plot_graph as plot_graph
+from synth.report.overview import fragment as fragment
+from synth.report.pages import page as page
+from synth.report.region import plot_influence as plot_influence
+from synth.report.region import plot_region as plot_region
+from synth.report.text import summary as summary
