@@ -107,7 +107,8 @@ class Problem(Statement):
 
     def at_medians(self) -> Problem:
         """A copy in which each value with a distribution is fixed at its median."""
-        return _rebuilt(self._source, drawn.at_medians(self.sections)) if self.distributions else self
+        central = drawn.at_medians(self.sections)
+        return _rebuilt(self._source, central, self.study) if self.distributions else self
 
     def with_networks(self, networks: Mapping[str, Network]) -> Problem:
         """A copy in which the neural networks of these names have these weights."""
