@@ -26,7 +26,7 @@ from stlset.core.leaves import Use, uses
 from stlset.logic.formula import Always, Eventually, Past, Temporal
 from stlset.logic.semantics import span
 from stlset.outcome import Bounds, Outcome, Verdict
-from stlset.search.forever import finite
+from stlset.search.forever import finite, finite_whole
 from stlset.traces.recorded.ranges import Ends, ranges
 from stlset.traces.sliced import SlicedRun
 
@@ -71,15 +71,14 @@ def cross_checked(claims: Sequence[Claim], outcome: Outcome, deadline: Deadline 
     claims, grace = [claim for claim in claims if claim.requirements], _Grace(deadline)
     # An endless claim is simulated for a stretch. Where it only asks for more, that stretch cannot do worse.
     endless = [claim for claim in claims if claim.is_endless]
-    comparable, claims = all(map(_only_asks_for_more, endless)), list(map(finite, claims))
     if outcome.verdict == Verdict.PROVED and outcome.left_out:
-        failures = (_failure_of_whole(claim, grace) for claim in claims)
+        failures = (_failure_of_whole(finite_whole(claim), grace) for claim in claims)
         if reason := next(filter(None, failures), None):
             if grace.passed:
                 reason = f"{grace.cause} before the states that are left out were simulated. Allow more time."
             return replace(outcome, verdict=Verdict.UNKNOWN, reason=reason)
-    if comparable and not grace.passed:
-        expectations = _expectations(claims, outcome)
+    if all(map(_only_asks_for_more, endless)) and not grace.passed:
+        expectations = _expectations(list(map(finite, claims)), outcome)
         _compare(map(_from_below, expectations) if endless else expectations, grace)
     return outcome
 

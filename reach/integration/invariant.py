@@ -25,7 +25,7 @@ from reach.expression.conditions import AllOf, Comparison
 from reach.integration.integrate import integrate
 from reach.integration.settings import Settings
 from reach.model.ensemble import Ensemble
-from reach.model.events import Transition
+from reach.model.events import MAX_JUMPS, Transition
 from reach.model.prepared import Model
 from reach.model.system import Range, Steps
 
@@ -149,6 +149,7 @@ class PeriodMap:
             and start >= last_change(ensemble)
             and period > 0
             and not any(time % every for every in periods(ensemble) for time in (start, period))
+            and all(period / every <= MAX_JUMPS for every in periods(ensemble))
             and list(candidate.axes) == moving_states(ensemble)
             and all(
                 axis.lo < axis.hi and axis.parts > 0 for axis in candidate.axes.values() if not axis.whole

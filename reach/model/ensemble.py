@@ -78,6 +78,8 @@ class Ensemble:
         starts |= resolved(formulas, "initial")
         self.initial: dict[str, Range | Expr] = {key: starts[key] for key in system.states}
         for key, value in formulas.items():
+            if any(node.op == "at" for node in walk([value])):
+                raise InputError("at() belongs in a requirement, not in a start.", ("initial", key))
             if moving := set(names(value)) & {"t", *system.inputs, *system.disturbances}:
                 raise InputError(f"A start cannot depend on '{min(moving)}'. Give a value.", ("initial", key))
         self.assume = assume and assume.rewritten(self._at_the_start)

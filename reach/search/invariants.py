@@ -39,6 +39,7 @@ _RUNS, _SAMPLES = 12, 2049
 _GROWTH, _ROUNDS = 0.1, 8  # by which one box is widened beyond its image, and how often
 _PARTS, _MOST_BOXES = (5, 12, 40), 2000  # of a grid's axes, and of the whole grid
 _GRID_WORK = 3.0
+_MOST_LOCATIONS = 100  # values of the modes and counters together, each of which needs a model of its own
 
 
 def _sampled(ensemble: Ensemble, simulator: Simulator, end: Fraction) -> tuple[np.ndarray, int]:
@@ -99,9 +100,12 @@ def candidates(
         ensemble, roots, start, deadline, 1e-3 * np.ptp(runs, axis=(0, 2)) + 1e-9 * abs(late).max(0) + 1e-30
     )
     seen = reduce(Interval.hull, needed, Interval(late.min(0), late.max(0)))
+    counted = [key in ensemble.equations.discrete for key in keys]
+    if np.prod((seen.hi - seen.lo + 1)[counted]) > _MOST_LOCATIONS:
+        return
     if box := search.one_box(seen):
         yield box
-    continuous = len(keys) - len(set(keys) & set(ensemble.equations.discrete))
+    continuous = len(keys) - sum(counted)
     for parts in (parts for parts in _PARTS if parts**continuous <= _MOST_BOXES):
         if grid := search.grid(seen, late, needed, parts):
             yield grid

@@ -28,6 +28,15 @@ def finite(claim: Claim, parameters: Mapping[str, Range] | None = None) -> Claim
     return claim.ending_at(2 * _stretch(middle) if claim.requirements else Fraction(1))
 
 
+def finite_whole(claim: Claim) -> Claim:
+    """The same, but long enough for the states that no requirement reads to settle too, or to fail."""
+    if claim.last_read < FOREVER:
+        return claim
+    from reach.search.invariants import settling_time
+
+    return claim.ending_at(2 * settling_time(claim.ensemble, _stretch(claim)))
+
+
 def prepared(claim: Claim, deadline: Deadline) -> Task:
     """The task of a claim. An endless one gets the invariant set that does best for its central run."""
     if claim.last_read < FOREVER:

@@ -2,10 +2,13 @@
 
 import json
 import math
+from fractions import Fraction
 
 import pytest
 
 import synth
+from reach.deadline import Deadline
+from reach.search.invariants import candidates
 
 SPRING = {"horizon": math.inf, "initial": {"x": [0.9, 1], "v": 0}, "dynamics": {"x": "v", "v": "-x - v"}}
 DOSED = {"horizon": "inf", "initial": {"x": 0}, "constants": {"k": [0.9, 1.1]}, "dynamics": {"x": "-k*x"}}
@@ -104,3 +107,14 @@ def test_a_counterexample_whose_constants_make_two_predicates_one(tmp_path):
     assert result.verdict == "refuted" and result.robustness[0] <= -4 <= result.robustness[1]
     synth.certificates.save(result, tmp_path / "proof.json")
     assert synth.check(tmp_path / "proof.json").verdict == "refuted"
+
+
+@pytest.mark.parametrize(("rate", "verdict"), [("y^2", "unknown"), ("y", "proved"), ("1", "proved")])
+def test_a_state_that_is_left_out_may_not_blow_up_late(rate, verdict):
+    changes = {"initial": {"x": 1, "y": 0.001}, "dynamics": {"x": "-x", "y": rate}}
+    assert synth.verify(synth.Problem(**DECAY | changes, spec="always (x <= 2)")).verdict == verdict
+
+
+def test_a_counter_without_end_is_given_up():
+    counted = synth.Problem(horizon="inf", initial={"n": 0}, events=[{"every": 1, "set": {"n": "n + 1"}}])
+    assert not list(candidates(counted.claim().ensemble, [], Fraction(4096), Deadline()))

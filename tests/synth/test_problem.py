@@ -268,3 +268,8 @@ def test_the_examples_in_the_manual_work(load):
     assert len(problems) == 3 and not any(problem.warnings for problem in problems)
     exec(re.search("```python\n(.*?)```", manual, re.DOTALL)[1], scope := {})
     assert scope["run"]["x"][-1] == pytest.approx(1.5 * np.exp(-10))
+
+
+def test_a_start_cannot_look_ahead():
+    with pytest.raises(synth.InputError, match=r"initial\.y: at\(\) belongs in a requirement"):
+        synth.Problem(horizon=2, initial={"x": 0, "y": "at(x, 1)"}, dynamics={"x": "1", "y": "0"})
