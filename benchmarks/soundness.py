@@ -26,6 +26,7 @@ from typing import Any
 import numpy as np
 import soundness_reference as reference
 from soundness_cases import END, FAMILIES, Case, draw_system, with_formula
+from soundness_forms import FORMS
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -87,16 +88,17 @@ def _from_plan(run: Row) -> reference.Run:
 
 def examine(name: str, seed: int, effort: float) -> Row:
     import synth
-    from stlset.search.prover import prove
+    from stlset import prove
 
     case, least, error, size = draw(name, seed)
     row: Row = {"case": name, "margin": least, "share": abs(least) / size, "formula": str(case.formula)}
-    start = time.process_time()
+    form, start = FORMS[int(name.partition("/")[2]) % len(FORMS)], time.process_time()
+    row["form"] = form.__name__.replace("_", " ")
     try:
         # Every other case goes on to tighten its bounds, which gives an error less room to hide in.
         gap = 0.1 if int(name.partition("/")[2]) % 2 else math.inf
+        outcome = prove(synth.Problem(**form(case)).claims, gap=gap, effort=effort, seed=seed)
         claims = synth.Problem(**case.sections()).claims
-        outcome = prove(claims, gap=gap, effort=effort, seed=seed)
         clocked = lower_with_clocks(claims[0]) if int(name.partition("/")[2]) % 4 == 3 else -math.inf
         backwards = lower_by_adjoint(claims[0])
         implicit = lower_by_implicit_steps(claims[0]) if int(name.partition("/")[2]) % 4 == 2 else -math.inf
@@ -162,6 +164,8 @@ def summary(rows: list[Row]) -> str:
     for pushed in False, True:
         kept = [row for row in rows if FAMILIES[row["case"].partition("/")[0]].disturbed == pushed]
         groups["with a disturbance" if pushed else "without a disturbance"] = kept
+    for form in dict.fromkeys(row["form"] for row in rows):
+        groups[f"written {form}"] = [row for row in rows if row["form"] == form]
     lines = ["| Cases | Count | Proved | Refuted | Unknown | Wrong or crashed |", "|---|---|---|---|---|---|"]
     for title, group in groups.items():
         count = Counter(row["verdict"] for row in group)
