@@ -17,7 +17,7 @@ from reach.core.sets import Channels
 from reach.core.tube import Slices, Tube
 from reach.errors import InputError
 from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name, names, substitute, walk
-from reach.model.existence import runs_exist
+from reach.model.existence import falling_limits, runs_exist
 from reach.model.linear import CONSTANT, Form, linearise
 from reach.model.prepared import Model
 
@@ -98,7 +98,10 @@ class Outputs:
 
     def standing(self, end: Fraction) -> Interval:
         """Bounds from the model's limits alone, for all times up to `end`. NaN unless they give the sign."""
-        values = {key: self._limits[i] for i, key in enumerate(self._channels.values())} | self._disturbances
+        read = dict.fromkeys(key for channel in self._channels for key, _ in channel)
+        limits = {name(k): v for k, v in (self.model.limits | falling_limits(self.model, read)).items()}
+        bounds = enclose((_sum(dict(channel), name) for channel in self._channels), limits)
+        values = dict(zip(self._channels.values(), bounds, strict=True)) | self._disturbances
         values |= {key: values[source] for key, (source, _) in self._pinned.items()}
         found = Interval.stack(enclose(self.roots, values))
         signed = (found.lo >= 0) | (found.hi <= 0)

@@ -2,19 +2,27 @@
 
 Runs never leave the model's limits, a box that may be unbounded. Suppose that everything is defined on it,
 and that no state's rate towards an open side exceeds C (1 + |x|). Then |x| grows at most exponentially.
+The rate of a sum of nonnegative states may stand in for that of one of them, which the sum bounds. If
+such a rate is bounded, so is the state up to any finite time, and it then counts as a constant.
 """
 
 import math
+from collections.abc import Container, Hashable, Iterable
 from fractions import Fraction
-from functools import reduce
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 from reach.arithmetic import ends
 from reach.arithmetic.ends import Ends
 from reach.arithmetic.interval import Interval, enclose
-from reach.expression import name
+from reach.expression import ZERO, name
+from reach.model.conservation import covering_sum
+from reach.model.linear import CONSTANT, Form
 from reach.model.prepared import Model
 from reach.model.tape import LINEAR, NOISE, POWER, RELU, STEP, Tape
+
+_MOST_FALLING = 8  # states for which a falling sum is sought
+_MOST_STAGES, _MOST_STAGED = 3, 40  # rounds in which states are shown to be bounded, and states in each
 
 
 class _Growth(NamedTuple):
@@ -85,15 +93,80 @@ def runs_exist(model: Model, end: Fraction) -> bool:
     jumps = enclose(assigned, {name(key): value for key, value in limits.items()})
     if any(x.undefined for x in jumps) or not all(model.at_start(x).finite for x in model.start.values()):
         return False
-    tape, box = model.flow.tape, [(float(limits[key].lo), float(limits[key].hi)) for key in model.states]
-    slots = [_Growth.of(span, 1.0, 1.0) for span in box]
+    bounded: set[str] = set()
+    rates = _nonnegative_rates(model)
+    for _ in range(_MOST_STAGES):
+        if not (slots := _slots(model, limits, bounded)):
+            return False
+        if _grow_linearly(model, limits, slots):
+            return True
+        unbounded = [key for key in rates if limits[key].hi == math.inf and key not in bounded]
+        is_steady = partial(_is_within, model, slots, 0)
+        found = {key for key in unbounded[:_MOST_STAGED] if covering_sum(key, rates, is_steady)}
+        if not found:
+            break
+        bounded |= found
+    return False
+
+
+def _grow_linearly(model: Model, limits: dict[str, Interval], slots: list[_Growth]) -> bool:
+    rates, is_slow = _nonnegative_rates(model), partial(_is_within, model, slots, 1)
+    for key, slot in zip(model.states, model.flow.tape.outputs, strict=True):
+        rate, limit = slots[slot], limits[key]
+        if ends.is_undefined(rate.value) or not (limit.lo > -math.inf or rate.down <= 1):
+            return False
+        if not (limit.hi < math.inf or rate.up <= 1 or covering_sum(key, rates, is_slow)):
+            return False
+    return True
+
+
+def _is_within(model: Model, slots: list[_Growth], degree: int, term: Hashable, gained: bool) -> bool:
+    growth = _term(model, slots, term)
+    return (growth.up if gained else growth.down) <= degree
+
+
+def falling_limits(model: Model, states: Iterable[str]) -> dict[str, Interval]:
+    """Limits of some states, while runs exist: no term of a sum that never rises can exceed its start."""
+    jumping = {key for event in model.events for key in event}
+    rates = {key: rate for key, rate in _nonnegative_rates(model).items() if key not in jumping}
+    wanted = [key for key in states if key in rates]
+    if model.is_hybrid or not 0 < len(wanted) <= _MOST_FALLING or not (slots := _slots(model, model.limits)):
+        return {}
+
+    def is_loss(term: Hashable, gained: bool) -> bool:
+        lo, hi = _term(model, slots, term).value
+        return hi <= 0 if gained else lo >= 0
+
+    found = {}
+    for key in wanted:
+        if weights := covering_sum(key, rates, is_loss):
+            total = model.at_start(
+                sum((weight * name(str(other)) for other, weight in weights.items()), ZERO)
+            )
+            found[key] = model.limits[key].meet(Interval(0.0, (total / weights[key]).hi))
+    return found
+
+
+def _slots(model: Model, limits: dict[str, Interval], bounded: Container[str] = ()) -> list[_Growth] | None:
+    """The growth of each slot of the flow within the limits, unless one may be undefined there."""
+    tape, slots = model.flow.tape, []
+    for key in model.states:
+        degree = 0.0 if key in bounded else 1.0
+        slots.append(_Growth.of((float(limits[key].lo), float(limits[key].hi)), degree, degree))
     for slot in range(tape.variables, len(tape.kind)):
         slots.append(_growth(tape, slot, slots))
         if tape.needed[slot] and ends.is_undefined(slots[slot].value):
-            return False
-    return all(
-        (hi < math.inf or rate.up <= 1)
-        and (lo > -math.inf or rate.down <= 1)
-        and not ends.is_undefined(rate.value)
-        for (lo, hi), rate in zip(box, (slots[slot] for slot in tape.outputs), strict=True)
-    )
+            return None
+    return slots
+
+
+def _term(model: Model, slots: list[_Growth], term: Any) -> _Growth:
+    return _Growth.of((1.0, 1.0)) if term == CONSTANT else slots[model.flow.places[term]]
+
+
+def _nonnegative_rates(model: Model) -> dict[str, Form]:
+    return {
+        key: form
+        for key, form in zip(model.states, model.flow.forms, strict=True)
+        if model.limits[key].lo >= 0
+    }

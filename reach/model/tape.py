@@ -61,6 +61,7 @@ class Program(NamedTuple):
     sources: list[Expr | None]
     switches: dict[int, tuple[Fraction, bool]]
     kinds: frozenset[str]  # of the nodes that are not linear
+    places: dict[int, int]  # the slot of each term of the forms
 
     def after(self, time: Fraction) -> Program:
         """The program from just after `time` until the next switch, in which each switch is a constant."""
@@ -123,7 +124,7 @@ class _Packing:
                 self.rows[at] = self.rows[at]._replace(second=second)
         sources = [row.node.source if row.node else None for row in self.rows]
         kinds = frozenset(node.kind for node in nodes.values() if not node.dense)
-        return Program(self._tape(results, sources), outputs, sources, self._switches(), kinds)
+        return Program(self._tape(results, sources), outputs, sources, self._switches(), kinds, self.place)
 
     def _slot(self, form: Form) -> int:
         terms = [term for term in form if term != CONSTANT]

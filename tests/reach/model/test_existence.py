@@ -5,7 +5,7 @@ from fractions import Fraction
 import pytest
 
 from reach import Ensemble, Event, System
-from reach.model.existence import runs_exist
+from reach.model.existence import falling_limits, runs_exist
 from reach.model.prepared import Model
 
 
@@ -59,3 +59,22 @@ def test_jumps_and_starts_must_be_defined():
     assert not exist({"x": "-x"}, events=[Event({"x": "log(x - 1)"}, at=[1])])
     system = System({"x": "-x", "y": "0"})
     assert not runs_exist(Model(Ensemble(system, {"x": "abs(1/y)", "y": (-1, 1)})), Fraction(1))
+
+
+def test_a_ligand_that_is_only_bound_and_used_up_keeps_below_its_start():
+    binding = "(3*a*r - c)"
+    dynamics = {"a": f"-{binding}", "r": f"1 - {binding}", "c": f"{binding} - c*p", "p": "c*p + 2*c"}
+    start = {"a": (1, 2), "r": 5, "c": 0.5, "p": 1}
+    model = Model(Ensemble(System(dynamics), start))
+    limits = falling_limits(model, dynamics)
+    assert limits.keys() == {"a", "c"} and 2.5 <= limits["a"].hi < 2.5 + 1e-12
+    assert runs_exist(model, Fraction(10))
+    for changed in {"p": "c*p + p^2"}, {"p": "2*c*p", "c": f"{binding} + c*p"}:
+        assert not runs_exist(Model(Ensemble(System(dynamics | changed), start)), Fraction(10))
+    dosed = System(dynamics, events=[Event({"c": "c + 1"}, at=[1])])
+    assert not falling_limits(Model(Ensemble(dosed, start)), dynamics)
+
+
+def test_a_state_that_is_made_at_a_bounded_rate_counts_as_a_constant():
+    assert exist({"x": "1 - x*y", "y": "x*y + x*z", "z": "x*z"})
+    assert not exist({"x": "1 + y", "y": "x*y"})
