@@ -9,7 +9,7 @@ from synth.loading import models
 from synth.petab.files import Tables
 from synth.petab.lowering import Lowering
 from synth.problem.measurements import Study
-from synth.problem.sections import Sections, layers
+from synth.problem.sections import Sections, layers, mentioned
 
 
 def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, list[Path]]:
@@ -41,6 +41,13 @@ def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, list[Path]]:
                 "State them in a scenario of your own, with a 'prepare' of some duration.",
                 ("spec",) if shared else ("scenarios", key, "spec"),
             )
+        for label, formula in spec.items():
+            if read := equilibrated & {word.partition(".")[0] for word in mentioned(formula) if "." in word}:
+                raise InputError(
+                    f"The condition '{min(read)}' follows a pre-equilibration, which only a fit supports. "
+                    "Compare with a scenario of your own, with a 'prepare' of some duration.",
+                    ("scenarios", key, "spec", label) if label in layer.get("spec", {}) else ("spec", label),
+                )
         scenarios[key] = {part: v for part, v in layer.items() if part != "spec"} | (
             {"spec": spec} if spec else {}
         )

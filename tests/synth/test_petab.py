@@ -71,6 +71,8 @@ def test_pre_equilibration_and_steady_states(tmp_path):
         synth.load(path, spec={"low": "always (A <= 2)"})
     with pytest.raises(synth.InputError, match="pre-equilibration"):
         synth.simulate(path, {"k2": 1, "sd": 1}, scenario="fast")
+    with pytest.raises(synth.InputError, match="'fast' follows a pre-equilibration"):
+        synth.load(path, scenarios={"own": {"spec": {"close": "always (fast.A <= A + 1)"}}})
 
 
 def test_a_slow_approach_is_no_steady_state(tmp_path):
