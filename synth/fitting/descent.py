@@ -18,8 +18,8 @@ MOST_ENTRIES = 5_000_000  # of the sensitivities that are held at once
 _LENGTHS = np.array([0.3, 1, 3])  # in radii
 _LONGEST, _SHORTEST = 3.0, 1e-9  # radii
 _DIFFERENCE = 3e-5
-_MEMORY = 6  # steps over which progress is judged
-_CATCHING_UP = 30  # a start is dropped if it needs more such stretches to reach the best
+_MEMORY = 8  # steps over which progress is judged
+_CATCHING_UP = 60  # a start is dropped if it needs more such stretches to reach the best
 
 
 class Cost(Protocol):

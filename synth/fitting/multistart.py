@@ -16,7 +16,7 @@ STARTS, DRAWS = 24, 8  # in a round, and the draws from which each start is the 
 MAX_ROUNDS, MAX_STEPS = 40, 200
 AGREEMENT = 3  # starts that must have reached the best cost
 PATIENCE = 2, 12  # rounds without a gain that end the search: with that agreement, and without
-BUDGET = 4e9  # of `Effort.work`, after which no round begins
+BUDGET = 5e9  # of `Effort.work`, after which no round begins
 TOLERANCE = 1e-6
 
 
@@ -62,18 +62,17 @@ class Multistart:
             return False
         idle = sum(cost <= costs[-1] + self._same(costs[-1]) for cost in costs) - 1
         # More parameters leave room for more optima.
-        patience = PATIENCE[0] + len(self.box.low) // 3 if self.agreeing >= AGREEMENT else PATIENCE[1]
+        patience = max(PATIENCE[0], len(self.box.low) // 4) if self.agreeing >= AGREEMENT else PATIENCE[1]
         return idle >= patience or self.state.work >= BUDGET
 
     def finished(self) -> Points:
         """The best optimum, after a descent at full accuracy."""
         starts = self.state.optima.best(4)
-        if self.deadline.passed:
-            return starts.best(1)
         effort = full_accuracy(self.deadline)
         effort.most_steps = 30 * self.state.most_steps
         best = scored(self.cost, starts, effort).best(1)
-        return descended(self.cost, self.box, best, effort, steps=40, finishing=True, report=self._say)
+        best = descended(self.cost, self.box, best, effort, steps=40, finishing=True, report=self._say)
+        return starts.best(1) if self.deadline.passed else best
 
     def rounded(self, best: Points) -> dict[str, Fraction]:
         """The shortest decimals, of four digits or more, that fit as well."""

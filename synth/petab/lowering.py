@@ -51,6 +51,12 @@ class Lowering:
         self._priors: list[Series] = []
         for key, row in tables.parameters.items():
             self._parameter(self._ids[key].value, row)
+        given = {key for section in self.model.values() if isinstance(section, dict) for key in section}
+        for row in conditions.values():
+            for column in columns:
+                if column not in row.cells and self._ids[column].value not in given:
+                    with row.blamed(column):
+                        raise InputError("The cell is empty, and the model has no such value. Fill it in.")
         self.scenarios = {key: self._scenario(row) for key, row in conditions.items()}
         self._observables: dict[str, tuple[Expr, Expr]] = {}
         self.study = Study(self._experiments(), self._priors, self._nominal)

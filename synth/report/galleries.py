@@ -20,7 +20,7 @@ from reach.expression import name
 from synth.answers.enclosure import Enclosure
 from synth.answers.exploration import Exploration
 from synth.answers.result import Result
-from synth.report import figures, region, scenes, text
+from synth.report import figures, measurements, region, scenes, text
 from synth.report.assumptions import equation_section
 from synth.report.graph import plot_graph
 from synth.report.markup import tag
@@ -141,7 +141,21 @@ class Galleries:
             others = " The other networks are at the end of the page." * has_others
             yield tag("p.note", f"An arrow activates, and a bar inhibits.{others}")
             yield from self._graph(result)
-        if problem.network is None and problem.parameters.keys() <= result.parameters.keys():
+        has_values = problem.network is None and problem.parameters.keys() <= result.parameters.keys()
+        if has_values and problem.study:
+            yield tag("h2", "Measurements")
+            yield tag(
+                "p.note",
+                "Dots are measurements, and dashes are their predictions. Each condition has a colour.",
+            )
+            compared = measurements.by_observable(result, self.deadline)
+            yield from self._gallery(
+                [
+                    Drawing(partial(measurements.draw, parts), f"The fit of {key}")
+                    for key, parts in compared.items()
+                ]
+            )
+        if has_values and (problem.has_spec or problem.observations):
             yield tag("h2", "Runs")
             red = " The red line is the counterexample." if result.counterexample else ""
             dots = " Dots are measurements." if problem.observations else ""

@@ -115,6 +115,12 @@ def test_minimize_is_added_to_the_misfit():
     assert (result.extras["minimized"], result.extras["misfit"]) == pytest.approx((2.5, 0.25), abs=1e-3)
 
 
+def test_without_parameters_the_misfit_is_that_of_the_model():
+    problem = synth.Problem(**DECAY | {"parameters": {}}, constants={"k": 0.7, "dose": 2})
+    expected = np.mean((np.exp(-0.7 * (TIMES - 0.5)) / 3) ** 2)
+    assert synth.solve(problem).extras["misfit"] == pytest.approx(expected)
+
+
 def test_a_model_that_always_blows_up_is_not_fitted():
     result = synth.solve(synth.Problem(**DECAY | {"dynamics": {"x": "(1 + k)*(1 + x^2) + 0*dose"}}))
     assert result.verdict == "unknown" and "finite prediction" in result.reason

@@ -70,6 +70,8 @@ def test_pre_equilibration_and_steady_states(tmp_path):
     with pytest.raises(synth.InputError, match="pre-equilibration"):
         synth.load(path, spec={"low": "always (A <= 2)"})
     with pytest.raises(synth.InputError, match="pre-equilibration"):
+        synth.load(path, scenarios={"slow": {"spec": {"above": "always (A >= fast.A)"}}})
+    with pytest.raises(synth.InputError, match="pre-equilibration"):
         synth.simulate(path, {"k2": 1, "sd": 1}, scenario="fast")
     with pytest.raises(synth.InputError, match="'fast' follows a pre-equilibration"):
         synth.load(path, scenarios={"own": {"spec": {"close": "always (fast.A <= A + 1)"}}})
@@ -110,7 +112,7 @@ def test_a_fit_estimates_the_noise(tmp_path):
     result = synth.solve(noisy(tmp_path))
     assert (result.verdict, result.values) == ("fitted", {"k2": 0.8, "sd": 0.01})
     assert result.extras["misfit"] == pytest.approx(-8 * stats.norm.logpdf(0.01, 0, 0.01))
-    assert "seen" in synth.report.page(result)
+    assert "The fit of seen" in synth.report.page(result)
 
 
 def test_a_prior_moves_the_fit_and_is_no_part_of_the_misfit(tmp_path):
@@ -149,6 +151,7 @@ def test_requirements_are_added_and_their_certificate_stands_alone(tmp_path):
         ({"observables": f"{OBSERVED}\nseen|A|noiseParameter1_seen"}, "line 2, noiseParameters"),
         ({"observables": f"{OBSERVED}|noiseDistribution\nseen|A|1|poisson"}, "'poisson' is not supported"),
         ({"conditions": "conditionId|kk1\nslow|1\nfast|2"}, "The model has no 'kk1'"),
+        ({"conditions": "conditionId|gain\nslow|1\nfast|"}, "line 3, gain: The cell is empty"),
         ({"conditions": "conditionId|k1\nslow|1"}, "'fast' is not in the condition table"),
         ({"measurements": f"{MEASURED}\nseen|slow|1|0,8"}, "measurements.tsv, line 2, measurement"),
         ({"measurements": MEASURED.replace("|", ",")}, "with tabs"),
