@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array, lax
 
+from reach.expression import names
+from stlset.search.scoring import Scorer
 from synth.solving.objective import Objective
 from synth.training import ParameterSpace, Population, Settings, Trainer
 
 NUDGE = 1e-4  # of a range
 LEAPS = 0.01, 0.3  # of a range, between which the way off a plateau is sought
+CLEARANCE = 0.005  # of a range, that is kept from where a count or a mode fails
 MOST_GROUPS = 8  # of the coordinates of a run, that are nudged in one epoch
 
 
@@ -41,7 +44,8 @@ class EventTrainer(Trainer):
     ) -> None:
         labels = len(objective.labels)
         super().__init__(self._linear, space, objective.draw_runs, labels, settings, state_counts, np.float64)
-        self.objective = objective
+        self.objective, self.clearance = objective, CLEARANCE
+        self._stepwise = np.array([each for scorer in objective.scorers for each in _stepwise(scorer)], bool)
         groups = [scorer.space.groups(MOST_GROUPS) for scorer in objective.scorers]
         firsts = np.cumsum([0, *(each.max(initial=-1) + 1 for each in groups)])
         joined = np.concatenate([first + each for first, each in zip(firsts, groups, strict=False)])
@@ -91,7 +95,25 @@ class EventTrainer(Trainer):
     def _fixed(
         self, old: Population, runs: np.ndarray, random: np.random.Generator, is_learning: bool
     ) -> Any:
-        return self.tangent(old.learned.position, runs, random, is_learning)
+        tangent = self.tangent(old.learned.position, runs, random, is_learning)
+        if is_learning and self._stepwise.any():
+            self._keep_clear(tangent, old.learned.position, runs, random)
+        return tangent
+
+    def _keep_clear(
+        self, tangent: Tangent, positions: np.ndarray, runs: np.ndarray, random: np.random.Generator
+    ) -> None:
+        """Let a count or a mode fail already near its edge, where runs graze a guard and proofs are hard."""
+        space = self.space
+        move = self.clearance * (space.high - space.low) * random.choice([-1, 1], positions.shape)
+        for moved in np.clip([positions + move, positions - move], space.low, space.high):
+            after, _ = self._measured(moved, runs)
+            fails = self._stepwise & (tangent.margins > 0) & (after < 0) & np.isfinite(after)
+            steps = space.values(moved) - space.values(positions)
+            tangent.by_parameter[fails] = _slopes(tangent.margins, after[..., None], steps[:, None, None])[
+                fails
+            ]
+            tangent.margins[fails] = after[fails]
 
     def _linear(self, values: Array, tangent: Tangent, runs: Array, residuals: Any = ()) -> Any:
         values, runs = values - lax.stop_gradient(values), runs - lax.stop_gradient(runs)
@@ -135,6 +157,14 @@ class EventTrainer(Trainer):
         slopes = _slopes(margins, after, steps[:, :, None]) @ groups
         slopes[:, : bool(self.objective.problem.observations)] = 0  # the first run stays the central one
         return slopes
+
+
+def _stepwise(scorer: Scorer) -> list[bool]:
+    """Whether each requirement reads a signal that only jumps change."""
+    program = scorer.simulator.program
+    used = [set(names(output)) for output in scorer.simulator.outputs]
+    jumps = [each.isdisjoint(program.moving) and not each.isdisjoint(program.states) for each in used]
+    return [any(jumps[i] for i in scorer.read_by(place)) for place in range(len(scorer.formulas))]
 
 
 def _slopes(before: np.ndarray, after: np.ndarray, steps: np.ndarray) -> np.ndarray:

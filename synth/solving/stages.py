@@ -10,7 +10,7 @@ from reach.deadline import Deadline
 from reach.simulation.adaptive import Batch
 from reach.simulation.grid import Grid
 from synth.loading import Problem
-from synth.solving.events import EventTrainer
+from synth.solving.events import CLEARANCE, EventTrainer
 from synth.solving.methods import Method, Stage
 from synth.solving.objective import Objective
 from synth.solving.state import SearchState
@@ -109,6 +109,8 @@ class StagedTraining:
         schedule = stage.schedule._replace(
             barrier_weight=tuple(state.barrier_weight * np.array(stage.schedule.barrier_weight))
         )
+        if isinstance(trainer, EventTrainer):
+            trainer.clearance = min(CLEARANCE * state.barrier_weight, 0.1)
         trained, curves = trainer.train(pool, random, schedule, deadline)
         state.pool = trained
         state.curves.append((trained.ids, curves))

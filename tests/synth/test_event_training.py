@@ -130,6 +130,20 @@ def test_a_count_that_fails_is_led_off_its_plateau():
     assert slopes.min() >= 0 and (slopes > 0).mean() > 0.3
 
 
+def test_a_goal_stops_short_of_one_more_jump():
+    problem = synth.Problem(
+        horizon=1,
+        minimize="top",
+        initial={"x": [0, 0.05], "n": 0},
+        parameters={"top": [0.05, 1]},
+        dynamics={"x": "1"},
+        events=[{"when": "x >= top", "set": {"x": "0", "n": "n + 1"}}],
+        spec={"few": "always (n <= 2.5)"},
+    )
+    result = synth.solve(problem)
+    assert result.verdict == "proved" and 0.352 < result.values["top"] < 0.365
+
+
 def test_a_bounce_is_learned_and_proved():
     problem = synth.Problem(
         horizon=2.2,
