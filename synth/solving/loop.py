@@ -154,7 +154,10 @@ class SynthesisLoop:
             return FALLBACKS[hard - 1]
         # Easier neighbours are untrained. Once attacks have kept breaking them, the trained ones get a turn.
         tie = self.method.tie if steps.count("attack") < 3 else 0
-        thin = self.training.objective.has_goal and len(steps) + 1 < self.method.rounds
+        objective = self.training.objective
+        if objective.has_own_instants and not objective.has_goal:
+            tie = 0  # the guess at a proof's work cannot see a graze, so a short proof tries the best first
+        thin = (objective.has_goal or objective.has_own_instants) and len(steps) + 1 < self.method.rounds
         return tie, THIN_EFFORT if thin else 1.0
 
     def _no_easier(self, finalist: Finalist) -> bool:
