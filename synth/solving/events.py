@@ -123,9 +123,15 @@ class EventTrainer(Trainer):
         return (margins, cost) if self.objective.has_goal else margins
 
     def _measured(self, positions: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        distinct = runs if runs.shape[2] else runs[:, :1]
-        measured = self.objective.measure(self.space.values(positions), distinct)
-        return measured.margins.repeat(runs.shape[1] // distinct.shape[1], axis=1), measured.cost
+        """Candidates and runs gather in corners, and each distinct pair is simulated once."""
+        values, (count, each, size) = self.space.values(positions), runs.shape
+        if size and self.objective.problem.observations:  # which need a candidate's runs together
+            return self.objective.measure(values, runs)[:2]
+        pairs = np.hstack([values.repeat(each, axis=0), runs.reshape(count * each, size)])
+        pairs, back = np.unique(pairs, axis=0, return_inverse=True)
+        values, points = np.hsplit(pairs, [values.shape[1]])
+        measured, back = self.objective.measure(values, points[:, None]), back.reshape(count, each)
+        return measured.margins[back, 0], measured.cost[back[:, 0]]
 
     def _by_parameter(
         self, positions: np.ndarray, runs: np.ndarray, margins: np.ndarray, cost: np.ndarray, shares: Any

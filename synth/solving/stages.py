@@ -203,9 +203,8 @@ class StagedTraining:
         """The stage with fewer candidates, where they are dear, and with fewer epochs if it is also easy."""
         share, block = self.allowance, self.method.settings.block
         shares = dict.fromkeys(("keep", "draws", "offspring"), share)
-        if isinstance(
-            self.trainer, EventTrainer
-        ):  # its slopes are dear, and only draws find which events fire
+        if isinstance(self.trainer, EventTrainer):
+            # Its slopes are dear, and only draws find which events fire.
             share, block = share / self.trainer.dearness, 4
             shares |= {"keep": share, "offspring": share}
         if len(self.space.names) <= FEW and self.method.rounds > 1 and not self.objective.has_goal:
