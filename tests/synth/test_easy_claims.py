@@ -144,10 +144,10 @@ def test_a_run_may_start_on_a_removable_pole_and_cross_another():
     dynamics = {"x": "1", "y": "x/(1 - exp(-x)) - (x - 1)/(exp(x - 1) - 1)"}
     exact = float(mpmath.quad(lambda x: x / (1 - mpmath.exp(-x)) - (x - 1) / mpmath.expm1(x - 1), [0, 1, 3]))
     problem = synth.Problem(
-        horizon=3, dynamics=dynamics, initial={"x": 0, "y": 0}, spec={"a": "always[3,3] (y >= 0)"}
+        horizon=3, dynamics=dynamics, initial={"x": 0, "y": 0}, spec={"a": "always[3,3] (y >= 1)"}
     )
     lo, hi = synth.verify(problem, gap=1e-4).robustness
-    assert lo <= exact <= hi < lo + 4e-4
+    assert lo <= exact - 1 <= hi < lo + 4e-4
     assert synth.simulate(problem)["y"][-1] == pytest.approx(exact, rel=1e-7)
 
 
