@@ -24,7 +24,7 @@ def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, list[Path]]:
             raise InputError('Name the YAML file of a PEtab problem, such as petab = "problem.yaml".')
         tables = Tables(models.location(source, folder))
         lowering = Lowering(tables, partial(models.translated, tables.model, own))
-    sections = {"horizon": lowering.horizon} | models.laid_over(lowering.model, own)
+    sections: Sections = {"horizon": lowering.horizon} | models.laid_over(lowering.model, own)
     # The model as its file has it is no experiment, so the requirements are about the conditions alone.
     shared, scenarios = sections.pop("spec", {}), dict(lowering.scenarios)
     for key, changes in sections.get("scenarios", {}).items():
@@ -42,7 +42,8 @@ def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, list[Path]]:
                 ("spec",) if shared else ("scenarios", key, "spec"),
             )
         for label, formula in spec.items():
-            if read := equilibrated & {word.partition(".")[0] for word in mentioned(formula) if "." in word}:
+            prefixes = {word.partition(".")[0] for word in mentioned(formula) if "." in word}
+            if read := prefixes.intersection(equilibrated):
                 raise InputError(
                     f"The condition '{min(read)}' follows a pre-equilibration, which only a fit supports. "
                     "Compare with a scenario of your own, with a 'prepare' of some duration.",
