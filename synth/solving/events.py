@@ -81,7 +81,7 @@ class EventTrainer(Trainer):
         # Whether an event fires has no slope, so a count or a mode can fail on a plateau. Leaps see its edge.
         flat = (margins[own] < 0) & ~by_parameter[own].any(axis=2)
         if (stuck := flat.any(axis=1) & np.isfinite(margins).all(axis=(1, 2))).any():
-            leaps = np.exp(random.uniform(*np.log(LEAPS), positions.shape))
+            leaps = LEAPS[0] * (LEAPS[1] / LEAPS[0]) ** random.random(positions.shape)
             leaps *= random.choice([-1, 1], positions.shape)
             by_parameter[stuck], _ = self._by_parameter(
                 *(x[stuck] for x in (positions, runs, margins, cost, leaps))

@@ -122,6 +122,7 @@ def _evaluated(
     for batch in measured.batches:
         steps += np.nan_to_num(np.fmax.reduce(batch.efforts, axis=1)).reshape(len(ids), -1).max(axis=1)
         outputs = batch.outputs.T.reshape(*batch.outputs.shape[:0:-1], len(ids), -1)[..., -5:]
+        outputs = np.where(np.abs(outputs) > 1e299, 0, outputs)  # the truth of mode() is no distance
         ahead, behind = outputs[..., :2] - outputs[..., 4:], outputs[..., 2:4] - outputs[..., 4:]
         drift += (np.abs(ahead + behind) + 0.1 * np.abs(ahead - behind)).mean(axis=(0, 1, 3))
     difficulty = np.nan_to_num(np.log(steps * drift), nan=np.inf)
