@@ -65,7 +65,10 @@ class Scorer:
         self.signals = [signal.value for signal in outputs.values()]
         roots = [*outputs, *watched.expressions]
         ensemble = claim.ensemble.influencing(roots)
-        self.simulator, self.has_own_instants = Simulator(ensemble, roots), has_own_instants(ensemble)
+        self.simulator = Simulator(
+            ensemble, roots, [key for key in names(*roots) if key in (parameters or ())]
+        )
+        self.has_own_instants = has_own_instants(ensemble)
         end = _latest_end(claim, self.formulas, {key: (parameters or {})[key] for key in self.windows})
         self.space = RunSpace(ensemble, end, pieces)
         marks = [*self.space.switches, *watched.times, float(claim.horizon), *_instants(self.formulas)]

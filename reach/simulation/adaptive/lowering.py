@@ -26,17 +26,18 @@ _LOWEST = number(-(10**308))
 class Program:
     """`states` has the `moving` ones first, and `transitions` the events before the inputs.
 
-    `given` names the ranges and parameters that a run needs. The `outputs` must be written out.
+    `given` names the ranges and parameters that a run needs. The `outputs` must be written out, and may read
+    further `parameters`.
     """
 
-    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr]) -> None:
+    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr], parameters: Sequence[str] = ()) -> None:
         self.equations = equations = ensemble.equations
         self.moving = _loneliest_first(
             {k: rate for k, rate in equations.dynamics.items() if rate is not ZERO}
         )
         self.states = self.moving + [key for key, rate in equations.dynamics.items() if rate is ZERO]
         self.transitions = sorted(equations.transitions, key=lambda jump: jump.event is None)
-        self.given = list(dict.fromkeys([*ensemble.ranges, *ensemble.parameters]))
+        self.given = list(dict.fromkeys([*ensemble.ranges, *ensemble.parameters, *parameters]))
         events = [jump for jump in self.transitions if jump.event is not None]
 
         surfaces = Surfaces([*self.moving, "t"])

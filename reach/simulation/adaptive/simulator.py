@@ -48,9 +48,9 @@ class Batch(NamedTuple):
 class Simulator:
     """Runs of an ensemble, with free parameters or none, and written-out outputs. It is thread-safe."""
 
-    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr]) -> None:
+    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr], parameters: Sequence[str] = ()) -> None:
         self.ensemble, self.outputs = ensemble, list(outputs)
-        self.program = Program(ensemble, self.outputs)
+        self.program = Program(ensemble, self.outputs, parameters)
 
     def __call__(
         self,
