@@ -26,7 +26,7 @@ from stlset.core.leaves import Use, uses
 from stlset.logic.formula import Always, Eventually, Past, Temporal
 from stlset.logic.semantics import span
 from stlset.outcome import Bounds, Outcome, Verdict
-from stlset.search.forever import finite, finite_whole
+from stlset.stretches import finite, finite_whole
 from stlset.traces.recorded.ranges import Ends, ranges
 from stlset.traces.sliced import SlicedRun
 

@@ -1,40 +1,15 @@
-"""Claims for all time: a finite stretch to sample, and an invariant set to prove the rest."""
+"""Claims for all time: an invariant set proves what lies after a finite stretch."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from fractions import Fraction
 
 from reach.deadline import Deadline
 from reach.integration.invariant import Candidate, obstacle
 from reach.model.events import FOREVER
-from reach.model.system import Range
 from reach.search import strategy
 from stlset.claim import Claim
 from stlset.core.plan import evidence
 from stlset.core.task import Attempt, Task
-
-
-def _stretch(claim: Claim) -> Fraction:
-    from reach.search.invariants import settling_time
-
-    return settling_time(claim.reduced().ensemble, claim.ending_at(Fraction(0)).last_read)
-
-
-def finite(claim: Claim, parameters: Mapping[str, Range] | None = None) -> Claim:
-    """The claim itself, or if it is endless, its first stretch. Free parameters count as in their middle."""
-    if not claim.is_endless:
-        return claim
-    middle = claim.bind({key: span.middle for key, span in (parameters or {}).items()})
-    return claim.ending_at(2 * _stretch(middle) if claim.requirements else Fraction(1))
-
-
-def finite_whole(claim: Claim) -> Claim:
-    """The same, but long enough for the states that no requirement reads to settle too, or to fail."""
-    if claim.last_read < FOREVER:
-        return claim
-    from reach.search.invariants import settling_time
-
-    return claim.ending_at(2 * settling_time(claim.ensemble, _stretch(claim)))
+from stlset.stretches import first_stretch
 
 
 def prepared(claim: Claim, deadline: Deadline) -> Task:
@@ -43,7 +18,7 @@ def prepared(claim: Claim, deadline: Deadline) -> Task:
         return Task(claim)
     from reach.search.invariants import candidates
 
-    start = _stretch(claim)
+    start = first_stretch(claim)
     best, margin = Task(replace(claim, invariant=Candidate(start))), -float("inf")
     run = claim.ensemble.central_run()
     for candidate in candidates(best.claim.ensemble, best.roots, start, deadline):

@@ -21,7 +21,7 @@ from stlset.claim import Claim
 from stlset.logic.formula import Formula, Predicate, Temporal, window_parameters
 from stlset.logic.semantics import duration
 from stlset.search.batch_robustness import batch_robustness
-from stlset.search.forever import finite
+from stlset.stretches import finite
 
 SAMPLES = 500
 MAX_STEPS = 20_000  # of one run, beside those that its jumps need

@@ -78,7 +78,7 @@ class Result(Answer):
         example = self.counterexample
         if not (example and self.problem.scenario(example.scenario).ensemble.system.events):
             return []
-        from stlset.search.forever import finite
+        from stlset.stretches import finite
 
         # Under a tolerance, the run gives the parameters values of its own.
         values = {key: example.run.values.get(key, value) for key, value in self.parameters.items()}

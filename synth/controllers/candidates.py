@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from stlset.claim import Claim
-from stlset.search.forever import finite
+from stlset.stretches import finite
 from synth.controllers.arrays import TrainableArrays
 from synth.controllers.curriculum import Curriculum
 from synth.controllers.scoring import NetworkObjective

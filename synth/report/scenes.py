@@ -18,7 +18,7 @@ from reach.expression.functions import SWITCHES
 from reach.model.ensemble import Ensemble, Run
 from reach.model.system import Range, Steps
 from reach.simulation.accurate import SimulationError, Trajectory, trajectory
-from stlset.search.forever import finite
+from stlset.stretches import finite
 from synth.answers.enclosure import Enclosure, possible_modes
 from synth.answers.result import Result
 from synth.problem.tolerance import tolerance_box
