@@ -32,12 +32,12 @@ def figure(path: Path) -> None:
 
     import synth
     from reach.simulation.batched import simulate_many
-    from synth.report import plot_runs
+    from synth.report import plot_margins
     from synth.report.axes import BLUE, GREEN, RED, axes
 
     result = synth.solve(FERRY)
     page = Figure(figsize=(9, 2.5), layout="constrained")
-    river, clearance = page.subplots(1, 2, width_ratios=[2, 1])
+    river, margins = page.subplots(1, 2, width_ratios=[2.6, 1])
     ensemble, random = result.problem.claim().ensemble, np.random.default_rng(0)
     draws = {key: random.uniform(float(lo), float(hi), 40) for key, (lo, hi) in ensemble.ranges.items()}
     runs = simulate_many(ensemble, np.linspace(0, float(result.problem.horizon), 300), draws)
@@ -47,8 +47,7 @@ def figure(path: Path) -> None:
     river.add_patch(Rectangle(DOCK[:2], *DOCK[2:], fill=False, color=GREEN))
     axes(river, "across", "Sampled runs under the trained network")
     river.set(xlim=(-0.3, 7.5), ylim=(-1.2, 1.2), aspect="equal", ylabel="along")
-    plot_runs(result, "second_buoy", clearance)
-    axes(clearance, "time", f"Distance to a buoy: {result.verdict}").set_ylim(0, 3)
+    axes(plot_margins(result, margins), "margin", f"On all runs: {result.verdict}")
     page.savefig(path, dpi=100)
 
 
