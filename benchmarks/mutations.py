@@ -350,8 +350,8 @@ VERDICTS = [
         ("cells missing from a plan", "    if stack:\n        raise", "    if False:\n        raise"),
         (
             "scenario missing from a plan",
-            'len(tasks) != len(plan["claims"])',
-            'not (tasks := tasks[: len(plan["claims"])])',
+            'len(claims) != len(plan["claims"])',
+            'not (claims := claims[: len(plan["claims"])])',
         ),
         (
             "evidence given to the whole set",
