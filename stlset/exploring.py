@@ -18,6 +18,8 @@ from stlset.search.largest_box import largest_box
 from stlset.search.paving import bulk, pave
 from stlset.search.population import Sample, sample
 
+_MOST_PROBABLE = 8  # proved boxes in which the states that are left out are simulated
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -58,6 +60,18 @@ def explore(
     return replace(surveyed(claims, paving, deadline), sample=sampled, plan=paving.plain())
 
 
+def _simulated_boxes(region: Region, best: Cell | None, leaves_out: bool) -> list[Cell]:
+    """The best box. States that are left out may blow up elsewhere, so then also other proved ones."""
+    proved = [box for box, verdict in region.boxes if verdict == Verdict.PROVED and leaves_out]
+    proved.sort(key=lambda box: -probability(region.drawn, box))
+    boxes = ([] if best is None else [best]) + proved[:_MOST_PROBABLE]
+    for key in region.drawn if proved else ():
+        lowest = min(proved, key=lambda box: box[key].lo)
+        highest = max(proved, key=lambda box: box[key].hi)
+        boxes += [box for box in (lowest, highest) if box not in boxes]
+    return boxes
+
+
 def surveyed(claims: Sequence[Claim], paving: Paving, deadline: Deadline) -> Survey:
     """What the paving proves, unless simulation objects. Raises Contradiction if a run disagrees."""
     region = paving.concluded()
@@ -69,8 +83,8 @@ def surveyed(claims: Sequence[Claim], paving: Paving, deadline: Deadline) -> Sur
     proved = Outcome(
         Verdict.PROVED, (0.0, math.inf), dict.fromkeys(labels, (0.0, math.inf)), left_out=left_out
     )
-    if best is not None:
-        checked = cross_checked([claim.bind(best) for claim in claims], proved, deadline)
+    for simulated in _simulated_boxes(region, best, bool(left_out)):
+        checked = cross_checked([claim.bind(simulated) for claim in claims], proved, deadline)
         if checked.verdict != Verdict.PROVED:
             boxes = [(box, Verdict.UNKNOWN if v == Verdict.PROVED else v) for box, v in region.boxes]
             return Survey(Region(region.drawn, boxes), reason=checked.reason)

@@ -48,7 +48,8 @@ class Exploration(Answer):
 
     @property
     def reason(self) -> str | None:
-        return None if self.verdict == "complete" else self.survey.reason or self.why_wide
+        reason = None if self.verdict == "complete" else self.survey.reason or self.why_wide
+        return reason and shown(reason)
 
     @property
     def sampled_share(self) -> dict[str, Any] | None:

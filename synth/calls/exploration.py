@@ -18,7 +18,7 @@ from synth.calls.options import Progress, TimeLimit, check_options, stopping
 from synth.calls.parameters import complete, with_trained
 from synth.formats.parameters import flattened, read_parameters
 from synth.loading import Problem, problem_of
-from synth.problem.drawn import draw_of
+from synth.problem.drawn import draw_of, require_read
 
 
 def explore(
@@ -75,6 +75,7 @@ def population(
     fixed = {key: value for key, value in values.items() if key not in drawn}
     drawn |= {draw_of(key): normal for key, normal in problem.distributions.items()}
     with problem.locating():
+        require_read(problem.sections)
         if not drawn:
             raise InputError(
                 "Nothing is left to draw. Add a range under [parameters] or a distribution, "

@@ -42,6 +42,15 @@ def with_distributions(own: Sections, used: Collection[str]) -> Sections:
     return own
 
 
+def require_read(problem: Sections) -> None:
+    """Refuse a table that has the form of a distribution, but was left as dotted ids that nothing uses."""
+    constants, used = problem.get("constants", {}), mentioned(problem)
+    for _, key, fields in tables({"constants": {k: v for k, v in constants.items() if "." in k}}):
+        if used.isdisjoint(fields.values()) and any(fields.keys() == set(form) for form in FIELDS.values()):
+            cause = "has another meaning already. Keep one" if key in used else "is not used. Check its name"
+            raise InputError(f"'{key}' has a distribution, but {cause}.", ("constants", min(fields.values())))
+
+
 def _distribution(values: dict[str, Any], where: tuple[str, str]) -> Normal | Expr:
     logarithmic = "median" in values
     numeric = all(isinstance(value, Expr) and value.is_number for value in values.values())
@@ -64,8 +73,9 @@ def draw_of(key: str) -> str:
     return key + _SUFFIX
 
 
-def shown(key: str) -> str:
-    return key.removesuffix(_SUFFIX)
+def shown(text: str) -> str:
+    """A name or a message, with the user's own name for each drawn value."""
+    return text.replace(_SUFFIX, "")
 
 
 def at_medians(problem: Sections) -> Sections:

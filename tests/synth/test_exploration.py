@@ -163,3 +163,21 @@ def test_probabilities_are_lower_bounds_and_tight():
             lo, hi = (mpmath.ncdf((mpmath.log(x / m) if logarithmic else x - m) / s) for x in (lo, hi))
             found = normal.probability(span)
             assert 0 <= hi - lo - mpmath.mpf(found.numerator) / found.denominator <= 1e-11
+
+
+@pytest.mark.parametrize(
+    "key, words", [("k", "another meaning"), ("x", "another meaning"), ("kk", "is not used")]
+)
+def test_a_distribution_is_never_ignored(key, words):
+    with pytest.raises(synth.InputError, match=words):
+        synth.explore(synth.Problem(**RAMP | FREE, constants={key: NORMAL["k"]}))
+
+
+def test_a_state_that_is_left_out_may_not_blow_up_beside_the_best_box():
+    apart = {
+        "initial": {"x": 0, "y": 1},
+        "dynamics": {"x": "k", "y": "4*max(k - 2, 0)*y^2"},
+        "spec": "always[1,1] (x <= 2 or x >= 2.5)",
+    }
+    found = synth.explore(synth.Problem(**RAMP | FREE | apart), width=0.1)
+    assert found.share[0] <= 2 / 3 and "left out" in found.reason
