@@ -18,7 +18,7 @@ FOREVER = Fraction(
     10**280
 )  # the time that `inf` stands for. No enclosure reaches it, but an invariant set does
 FIRST = number(10**299)  # the highest priority
-FLAGS = ("persistent", "already_true", "values_from_trigger")
+FLAGS = ("persistent", "already_true", "values_from_trigger", "samples")
 Time = Fraction | Expr  # an expression only while it is not a literal
 
 
@@ -84,6 +84,8 @@ class Event:
             raise InputError(
                 "An event needs either 'at', a list of times, or 'every', a period, or 'when', a condition."
             )
+        if samples and self.every is None:
+            raise InputError("An event that 'samples' needs a period 'every'.")
         if isinstance(self.every, Fraction) and self.every <= 0:
             raise InputError("The period 'every' must be above 0.")
 

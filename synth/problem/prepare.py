@@ -66,6 +66,7 @@ class Preparation:
             held = substitute([_from_zero(signal).values[0]], first)[0]
             inputs[key] = _joined(overrides.get(key, {self._start: held}), signal)
         model = system.replaced(inputs={}).substituted(self._with_derived(switched))
+        self._check_periods(system, overrides)
         # Timed events fire from t = 0 on, so their times keep the later values.
         events = [
             new.replaced(at=old.at, every=old.every)
@@ -129,6 +130,17 @@ class Preparation:
             raise InputError(str(error), self._where[str(error.where[1])]) from None
         after = {spelling.value: name(key) for key, spelling in hidden.items()}
         return {key: _substituted(_substituted(steps, during), after) for key, steps in levels.items()}
+
+    def _check_periods(self, system: System, overridden: Collection[str]) -> None:
+        """Networks are also sampled before t = 0, at the one period that they have."""
+        periods = [event.every for event in system.events if event.samples and isinstance(event.every, Expr)]
+        for key in names(*substitute(substitute(periods, system.definitions), self._derived)):
+            if key in overridden:
+                raise InputError(
+                    f"'{self._where[key][-1]}' sets a network's period 'every', which [prepare] cannot "
+                    "change. Give the period a constant of its own.",
+                    self._where[key],
+                )
 
     def _check_used(self, system: System, initial: Mapping[str, Any]) -> None:
         roots = [value for _, value in system.entries()]

@@ -101,7 +101,7 @@ def rewritten(data: Any, rewrite: Callable[[list[Expr]], list[Expr]]) -> Any:
         match item:
             case Expr():
                 return table[item]
-            case Formula() | Event():
+            case Formula() | Condition() | Event():
                 return item.rewritten(each)
             case Steps():
                 return Steps(item.times, each(item.values))

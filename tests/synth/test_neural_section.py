@@ -97,3 +97,20 @@ def test_layers_wait_for_their_weights(loaded):
 def test_a_fault_is_named_with_its_line(loaded, old, new, words):
     with pytest.raises(InputError, match=words):
         loaded(old, new)
+
+
+COUNTER = {"network": Network([Layer([[1.0]], [1])]), "inputs": ["n"], "outputs": ["n"], "every": "period"}
+COUNTING = {"horizon": 1, "constants": {"half": 0.25, "period": "2*half"}, "neural": {"counter": COUNTER}}
+
+
+@pytest.mark.parametrize("key", ["period", "half"])
+def test_a_preparation_cannot_change_the_period(key):
+    with pytest.raises(InputError, match=f"'{key}' sets a network's period"):
+        synth.Problem(**COUNTING, prepare={"duration": 1, "constants": {key: 0.125}})
+
+
+def test_the_document_of_a_sampled_system_still_samples_during_a_preparation():
+    system = synth.Problem(**COUNTING).claims[0].ensemble.system
+    problem = synth.Problem(horizon=1, dynamics=system, initial={"n": 0}, prepare={"duration": 1})
+    for each in problem, synth.Problem(**problem.document):
+        assert synth.simulate(each, columns="n", points=2)["n"][-1] == 5
