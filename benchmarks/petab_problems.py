@@ -26,6 +26,8 @@ import synth
 from synth.fitting.misfit import Misfit
 from synth.fitting.runs import full_accuracy
 
+MOST_ROWS = 2000  # beyond which the petab package takes minutes
+
 
 def suite(folder: Path) -> bool:
     passed = []
@@ -51,48 +53,48 @@ def suite(folder: Path) -> bool:
     return all(passed)
 
 
-def reference(index: Path) -> float:
-    """NaN where there are no simulated data that match the measurements."""
-    files = [*index.parent.glob("simulatedData*.tsv"), *index.parent.glob("simulations.tsv")]
-    if not files:
-        return np.nan
+def reference(index: Path, simulated: pd.DataFrame) -> float:
+    """The petab package's likelihood of simulated data, or NaN if it cannot match them to the measurements."""
     problem = petab.Problem.from_yaml(index)
-    measured, simulated = problem.measurement_df, pd.read_csv(files[0], sep="\t")
-    simulated = simulated.rename(columns={"measurement": "simulation"})
-    keys = ["observableId", "simulationConditionId", "time"]
-    overrides = [key for key in ("observableParameters",) if key in simulated and key in measured]
-    if len(simulated) == len(measured) and (simulated[keys[:2]] == measured[keys[:2]]).all(axis=None):
-        column = simulated["simulation"]
-    else:
-        keys += [key for key in overrides if measured[key].notna().any()]
-        column = measured[keys].merge(simulated.drop_duplicates(keys), on=keys, how="left")["simulation"]
-    noises = petab.calculate.get_symbolic_noise_formulas(problem.observable_df)
-    total = 0.0
-    for (_, row), value in zip(measured.iterrows(), column, strict=True):
-        observable = problem.observable_df.loc[row["observableId"]].dropna()
-        sigma = petab.calculate.evaluate_noise_formula(row, noises, problem.parameter_df, value)
-        scale, noise = observable.get("observableTransformation", "lin"), observable.get("noiseDistribution")
-        total -= petab.calculate.calculate_single_llh(
-            row["measurement"], value, scale, noise or "normal", sigma
-        )
+    measured, keys = problem.measurement_df, ["observableId", "simulationConditionId", "time"]
+    noises, total = petab.calculate.get_symbolic_noise_formulas(problem.observable_df), 0.0
+    try:
+        if len(simulated) != len(measured) or (simulated[keys[:2]] != measured[keys[:2]]).any(axis=None):
+            simulated = measured[keys].merge(simulated.drop_duplicates(keys), on=keys, how="left")
+        for (_, row), value in zip(measured.iterrows(), simulated["simulation"], strict=True):
+            observable = problem.observable_df.loc[row["observableId"]].dropna()
+            sigma = petab.calculate.evaluate_noise_formula(row, noises, problem.parameter_df, value)
+            scale = observable.get("observableTransformation", "lin")
+            noise = observable.get("noiseDistribution", "normal")
+            total -= petab.calculate.calculate_single_llh(row["measurement"], value, scale, noise, sigma)
+    except (ValueError, KeyError):
+        return np.nan
     return total
 
 
 def collection(indices: list[Path]) -> None:
-    print("| Problem | Misfit | From its simulated data | Seconds |\n|---|---|---|---|")
+    """The difference is between the sorted predictions and simulated data, as a share of the largest."""
+    print("| Problem | Misfit | Of its simulated data | Difference | CPU seconds |\n|---|---|---|---|---|")
     for index in indices:
-        began = time.process_time()
+        began, expected, difference = time.process_time(), np.nan, np.nan
         try:
             problem = synth.load(index)
-            misfit = f"{Misfit(problem).goals(problem.study.nominal)['misfit']:.3f}"
         except synth.InputError as error:
-            misfit = f"refused: {error}"
-        seconds = time.process_time() - began
-        try:
-            expected = f"{reference(index):.3f}"
-        except (ValueError, KeyError, TypeError) as error:
-            expected = f"none ({type(error).__name__})"
-        print(f"| {index.stem} | {misfit} | {expected} | {seconds:.1f} |", flush=True)
+            print(f"| {index.parent.name} | refused: {error} |", flush=True)
+            continue
+        misfit, nominal = Misfit(problem), problem.study.nominal
+        found, seconds = misfit.goals(nominal)["misfit"], time.process_time() - began
+        for file in index.parent.glob("simulat*.tsv"):
+            simulated = pd.read_csv(file, sep="\t").rename(columns={"measurement": "simulation"})
+            count = sum(len(series.times) for each in problem.study.experiments for series in each.series)
+            if len(simulated) == count:
+                values = np.array([[float(nominal[key]) for key in problem.parameters]])
+                ours = np.sort(misfit.predictions(values, full_accuracy())[0, 0, :count])
+                difference = abs(ours - np.sort(simulated["simulation"])).max() / abs(ours).max()
+            if count <= MOST_ROWS:
+                expected = reference(index, simulated)
+        figures = f"{found:.3f} | {expected:.3f} | {difference:.0e} | {seconds:.1f}"
+        print(f"| {index.parent.name} | {figures} |", flush=True)
 
 
 def fits(indices: list[Path], seeds: int) -> None:
@@ -122,7 +124,8 @@ def main() -> None:
     indices = [
         path
         for path in sorted(options.folder.glob("*/*.yaml"))
-        if path.stem == path.parent.name and path.stem.startswith(tuple(options.names) or "")
+        if path.stem in (path.parent.name, "problem")
+        and path.parent.name.startswith(tuple(options.names) or "")
     ]
     collection(indices) if options.task == "collection" else fits(indices, options.seeds)
 

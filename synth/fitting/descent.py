@@ -23,8 +23,8 @@ _CATCHING_UP = 60  # a start is dropped if it needs more such stretches to reach
 
 
 class Cost(Protocol):
-    laplace: np.ndarray
-
+    @property
+    def laplace(self) -> np.ndarray: ...
     def terms(self, values: np.ndarray, effort: Effort) -> Terms: ...
     def cost(self, terms: Terms) -> np.ndarray: ...
     def resolution(self, cost: Any) -> Any: ...
@@ -68,7 +68,7 @@ def descended(
             )
         past.append(points.costs.copy())
         now, best = points.costs[going], min(rival, points.costs.min())
-        enough = np.maximum(cost.resolution(now) * (0.01 if finishing else 1), (now - best) / _CATCHING_UP)
+        enough = np.maximum(cost.resolution(now) * (0.01 if finishing else 5), (now - best) / _CATCHING_UP)
         gained = past[-1 - _MEMORY][going] - now if len(past) > _MEMORY else np.inf
         going = going[(gained > enough) & (radii[going] > _SHORTEST)]
         report(best)

@@ -15,8 +15,8 @@ from synth.fitting.runs import Effort, full_accuracy
 STARTS, DRAWS = 24, 8  # in a round, and the draws from which each start is the best
 MAX_ROUNDS, MAX_STEPS = 40, 200
 AGREEMENT = 3  # starts that must have reached the best cost
-PATIENCE = 2, 12  # rounds without a gain that end the search: with that agreement, and without
-BUDGET = 5e9  # of `Effort.work`, after which no round begins
+PATIENCE = 12  # rounds without a gain that end a search which lacks that agreement
+CHEAP, BUDGET = 4e8, 5e9  # `Effort.work`: that is worth a further look, and after which no round begins
 TOLERANCE = 1e-6
 
 
@@ -62,7 +62,8 @@ class Multistart:
             return False
         idle = sum(cost <= costs[-1] + self._same(costs[-1]) for cost in costs) - 1
         # More parameters leave room for more optima.
-        patience = max(PATIENCE[0], len(self.box.low) // 4) if self.agreeing >= AGREEMENT else PATIENCE[1]
+        patience = max(len(self.box.low) // 5, 2 if self.state.work < CHEAP else 1)
+        patience = patience if self.agreeing >= AGREEMENT else max(patience, PATIENCE)
         return idle >= patience or self.state.work >= BUDGET
 
     def finished(self) -> Points:

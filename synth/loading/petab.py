@@ -30,7 +30,7 @@ def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, list[Path]]:
     for key, changes in sections.get("scenarios", {}).items():
         old = scenarios.get(key, {})
         scenarios[key] = old | changes | {part: old[part] | changes[part] for part in old.keys() & changes}
-    equilibrated = {each.scenario for each in lowering.study.experiments if each.equilibrated}
+    equilibrated = {str(each.scenario) for each in lowering.study.experiments if each.equilibrated}
     for key, layer in scenarios.items():
         spec = {
             k: f for k, f in (shared | layer.get("spec", {})).items() if f is not False or k not in shared

@@ -23,7 +23,8 @@ class _Formulas(Arithmetic):
         return name(str(text))
 
     def call(self, token: Token, *operands: Any) -> Any:
-        match str(token), *map(numeric, operands):
+        parts: list[Any] = [str(token), *map(numeric, operands)]
+        match parts:
             case "ln", x:
                 return apply("log", x)
             case "log2", x:
