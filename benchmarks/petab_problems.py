@@ -54,7 +54,7 @@ def suite(folder: Path) -> bool:
 
 
 def reference(index: Path, simulated: pd.DataFrame) -> float:
-    """The petab package's likelihood of simulated data, or NaN if it cannot match them to the measurements."""
+    """The petab package's likelihood of simulated data, or NaN if they do not match the measurements."""
     problem = petab.Problem.from_yaml(index)
     measured, keys = problem.measurement_df, ["observableId", "simulationConditionId", "time"]
     noises, total = petab.calculate.get_symbolic_noise_formulas(problem.observable_df), 0.0
