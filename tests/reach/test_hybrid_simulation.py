@@ -81,6 +81,25 @@ def test_a_condition_fires_at_the_infimum_of_where_it_holds(when, times):
     ]
 
 
+@pytest.mark.parametrize("when", ["x < 1", "floor(x) <= 0"])
+def test_a_condition_that_is_false_for_one_instant_does_not_fire_again(when):
+    events = Event({"n": "n + 1"}, when=when), Event({"v": "-v"}, when="x >= 1")
+    assert fired(model({"x": "v"}, {"x": 0.1, "v": 1, "n": 0}, *events), 1.5) == [(0, 0), (0.9, 1)]
+
+
+def test_an_input_can_make_a_condition_false_for_one_instant():
+    events = Event({"n": "n + 1"}, when="a >= u"), Event({"a": 3}, when="u > a")
+    chase = model({}, {"a": 1, "n": 0}, *events, inputs={"u": Steps([0, 1], [0, 2])})
+    assert fired(chase, 2) == [(0, 0), (1, 1), (1, 0)]
+
+
+@pytest.mark.parametrize("start", [0.3, 0.37, 0.7123])
+@pytest.mark.parametrize("when", ["v <= 0", "v < 0"])
+def test_a_reset_that_only_flips_a_rounding_error_fires_once(when, start):
+    slowing = model({"v": "-1 - v^2"}, {"v": start}, Event({"v": "-0.9*v"}, when=when))
+    assert fired(slowing, 1) == [(math.atan(start), 0)]
+
+
 def test_a_cascade_reads_conditions_again_after_each_jump():
     events = [
         Event({"b": "10*b + 1"}, when="a >= 1"),

@@ -22,6 +22,7 @@ from reach.simulation.adaptive.layout import (
     REFERENCE,
     STUCK,
     TOO_LONG,
+    TRUE,
     Job,
     Lanes,
     Solver,
@@ -116,7 +117,7 @@ def _begin(solver: Solver, job: Job) -> None:
         surface.arrival, surface.sliding, surface.has_slid = NAN, False, False
     for i in range(model.events):
         jump = solver.transitions[i]
-        jump.holds, jump.holds_now, jump.due = jump.already_true, jump.already_true, False
+        jump.holds, jump.truth, jump.due = jump.already_true, TRUE, False
 
 
 @helper(inline=True)

@@ -3,8 +3,18 @@
 from reach.arithmetic.rounding import INFINITY
 from reach.kernels import helper
 from reach.simulation.adaptive.instructions import execute
-from reach.simulation.adaptive.layout import ACCUMULATES, BAD_CONDITION, BAD_VALUE, FINE, Job, Solver
-from reach.simulation.adaptive.sides import choose_sides, read_sides
+from reach.simulation.adaptive.layout import (
+    ACCUMULATES,
+    BAD_CONDITION,
+    BAD_VALUE,
+    FALSE,
+    FINE,
+    ON_EDGE,
+    TRUE,
+    Job,
+    Solver,
+)
+from reach.simulation.adaptive.sides import choose_sides, keep_touching, read_sides
 
 LONGEST_CASCADE = 100_000
 
@@ -13,16 +23,20 @@ LONGEST_CASCADE = 100_000
 def resolve_instant(solver: Solver, job: Job) -> int:
     """Switch the inputs, and fire events until none is due. Memory keeps the sides of the instant."""
     model, run, memory, transitions = solver.model[0], solver.run[0], solver.memory, solver.transitions
+    switched = False
     while run.piece < len(job.pieces) and job.pieces[run.piece] <= run.time:
         for i in range(job.levels.shape[2]):
             memory[model.disturbances + i] = job.levels[run.number, run.piece, i]
-        run.piece += 1
+        run.piece, switched = run.piece + 1, True
     while run.stop < len(job.stops) and job.stops[run.stop] <= run.time:
         jump = transitions[job.stopping[run.stop]]
         if job.stopping[run.stop] >= model.events:
             execute(solver.code, memory, jump.values_first, jump.reset_stop)
+            switched = True
         jump.due, jump.holds = True, False
         run.stop += 1
+    for i in range(model.events if switched else 0):
+        transitions[i].truth = max(transitions[i].truth, ON_EDGE)  # the flow alone leads no further
     for _ in range(LONGEST_CASCADE):
         for i in range(model.states):
             if not abs(memory[i]) < INFINITY:
@@ -30,9 +44,10 @@ def resolve_instant(solver: Solver, job: Job) -> int:
         chosen = _next_event(solver)
         if chosen < 0:
             for i in range(model.events):
-                transitions[i].holds, transitions[i].holds_now = transitions[i].holds_after, False
+                transitions[i].holds, transitions[i].truth = transitions[i].holds_after, FALSE
             return FINE if chosen == -1 else BAD_CONDITION
         _fire(solver, job, chosen)
+        keep_touching(solver)
     return ACCUMULATES
 
 
@@ -55,18 +70,20 @@ def _next_event(solver: Solver) -> int:
     chosen = -1
     for i in range(model.events):
         jump = solver.transitions[i]
-        holds_now = memory[model.conditions + i] > 0
-        if jump.holds_now and not holds_now:
-            jump.holds = False  # a jump or the start has put it on the edge of a strict comparison
-        holds, jump.holds_now = jump.holds_after or holds_now, holds_now
-        if not holds and memory[model.conditions + i] == 0:
+        value = memory[model.conditions + i]
+        truth = TRUE if value > 0 else ON_EDGE if value > -0.5 else FALSE
+        holds = jump.holds_after or truth == TRUE
+        if truth < jump.truth or (jump.due and not (holds or jump.persistent)):
+            jump.holds = False  # by a jump or the start. Being false for just this instant is not enough
+        jump.truth = truth
+        if not holds and value == 0:
             return -2
         turns = holds and not jump.holds  # for a timed one, only when it has just become due
         if jump.guarded:
             jump.due = turns or (jump.due and (holds or jump.persistent))
         if turns and jump.values_from_trigger:
             execute(solver.code, memory, jump.values_first, jump.values_stop)
-        jump.holds = holds
+        jump.holds |= holds
         if jump.due and (chosen < 0 or memory[model.priorities + i] > memory[model.priorities + chosen]):
             chosen = i
     return chosen

@@ -35,10 +35,13 @@ MODEL = _record(
 SURFACE = _record("side offset slack heading arrival", "", "switches of_floor touched sliding has_slid")
 
 # `values` computes the right-hand sides, and `reset` assigns them. The events come first, then the inputs.
+# A condition `holds` while it counts as true. Its `truth` is what was last read of it within this instant.
 TRANSITION = _record(
-    flags="guarded persistent already_true values_from_trigger holds holds_now holds_after due",
+    integers="truth",
+    flags="guarded persistent already_true values_from_trigger holds holds_after due",
     segments="values reset",
 )
+FALSE, ON_EDGE, TRUE = range(3)  # on the edge, it would be true if no comparison were strict
 
 # The present step goes from `time` to `until`, in `length`; `step` is the length that is proposed next.
 # `stiffness` is `length` times the fastest rate of decay. `effort` counts equivalent RK4 steps.

@@ -10,6 +10,7 @@ from reach.simulation.adaptive.layout import FLOOR, REFERENCE, Solver
 
 _ROUNDS = 8  # in which the surfaces that a run touches at once settle on their sides
 _SLACK = 10  # tolerances
+_GAIN = 100  # the most by which a reset is taken to multiply the rounding error of a crossing
 
 
 @helper
@@ -63,6 +64,17 @@ def arrive(solver: Solver) -> None:
         if surface.heading != 0 or surface.sliding:
             surface.offset = memory[model.margins + i]
             surface.has_slid, surface.slack = surface.sliding, 0.0
+
+
+@helper(inline=True)
+def keep_touching(solver: Solver) -> None:
+    """After a jump: a run stays on a surface if only its rounding error has changed, as by v = -v at 0."""
+    model, memory = solver.model[0], solver.memory
+    execute(solver.code, memory, model.margins_first, model.margins_stop)
+    for i in range(model.surfaces):
+        surface, margin = solver.surfaces[i], memory[model.margins + i]
+        if surface.touched and abs(margin) <= _GAIN * abs(surface.offset):
+            surface.offset = margin
 
 
 @helper(inline=True)

@@ -9,7 +9,7 @@ from reach.expression.conditions import AllOf, Comparison, Condition, Junction
 from reach.expression.functions import SWITCHES
 from reach.model.linear import CONSTANT, linearise
 
-_HALF = Fraction(1, 2)
+_QUARTER = Fraction(1, 4)
 
 
 @dataclass
@@ -52,7 +52,10 @@ class Surfaces:
         return [value for value, _ in evaluate(roots, visit)]
 
     def truth(self, condition: Condition) -> Expr:
-        """Above 0 where the condition holds, below 0 where it does not, and 0 where it is undefined."""
+        """Above 0 where the condition holds, below 0 where it does not, and 0 where it is undefined.
+
+        It is below -1/2 unless it would hold with no comparison strict.
+        """
         if isinstance(condition, Junction):
             first, *others = map(self.truth, condition.parts)
             for other in others:
@@ -60,7 +63,7 @@ class Surfaces:
             return first
         assert isinstance(condition, Comparison)
         (side,) = self.held([Expr("sign", (condition.margin,))])
-        return Expr("known", (side + (-_HALF if condition.strict else _HALF),))
+        return Expr("known", (side + (-_QUARTER if condition.strict else _QUARTER),))
 
     def _side(self, margin: Expr, add: bool, switches: bool) -> Expr | None:
         shape, rising = _shape(margin)
