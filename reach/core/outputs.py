@@ -136,7 +136,7 @@ class Outputs:
             if source not in self._disturbances and tube and (instant := _instant(tube, time)):
                 values[key] = instant.united(self._values(tube, instant)[source])
                 if len(instant.segment) == 1:
-                    affine[key] = self._affine(instant)[source]
+                    affine[key] = _anywhere_along(*self._affine(instant)[source])
         return values, affine
 
     def _values(self, tube: Tube | None, slices: Slices) -> dict[Expr, Interval]:
@@ -238,6 +238,18 @@ def _instant(tube: Tube, time: Fraction) -> Slices | None:
         return None
     ticks = np.array([time.numerator * tube.unit], dtype=object)
     return tube.cut(ticks, ticks, tube.unit * time.denominator)
+
+
+@quietly
+def _anywhere_along(centre: Array, radius: Array, slopes: Array) -> tuple[Array, Array, Array]:
+    """One affine form around a curve of them.
+
+    Where runs switch, an instant is a stretch of a segment. A run's place on it says nothing of its place on
+    another slice, so the two curves may not be added point by point.
+    """
+    middle, tilt = centre.mean(1, keepdims=True), slopes.mean(1, keepdims=True)
+    away = abs(centre - middle) + abs(slopes - tilt).sum(-1) + radius
+    return middle, away.max(1, keepdims=True) * (1 + roundoff(slopes.shape[-1] + 4)), tilt
 
 
 @quietly

@@ -161,9 +161,10 @@ class Cascade:
     def _read_guards(self, due: dict[int, _Stage], before: _Stage) -> None:
         stage, automaton = self.stage, self.automaton
         for i, guard in automaton.guards.items():
-            # A strict guard is false where it fires, which is not a jump's doing.
+            # A strict guard, or one with a switch, may be false where it fires. That is not a jump's doing.
             is_false = i not in self.armed and stage is not before and not stage.holds(guard)
-            if is_false and (not stage.holds(regions.closure(guard)) or before.holds(guard)):
+            closure = regions.closure(guard)
+            if is_false and (before.holds(guard) or (not stage.holds(closure) and before.holds(closure))):
                 self.armed.add(i)
             matters = automaton.queues or min(due, default=i) >= i
             if i in due:

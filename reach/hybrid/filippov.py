@@ -25,6 +25,7 @@ from reach.hybrid.surfaces import (
     replaced,
     simplified,
     switches,
+    terms_of,
     turned,
 )
 
@@ -51,6 +52,15 @@ class _Branch(NamedTuple):
 def field_after(instant: Instant, unresolved: Collection[Expr]) -> Field:
     """Surfaces that were `unresolved` stay so until all runs are on one side."""
     return _Choice(instant, unresolved).field()
+
+
+def _quotient(top: Expr, bottom: Expr) -> Expr:
+    """A literal if one is a multiple of the other, so that it stays defined where both reach 0."""
+    if oriented(top)[0] is oriented(bottom)[0]:
+        for term, weight in terms_of(top).items():
+            if weight.is_number:
+                return weight / terms_of(bottom)[term]
+    return top / bottom
 
 
 class _Choice:
@@ -137,7 +147,7 @@ class _Choice:
                 tangent, _ = oriented(along.rate)
                 self.sides |= {} if tangent is surface else {tangent: ON}
                 return (*along.roots, push)
-        share = below.rate / simplified(below.rate - above.rate)
+        share = _quotient(below.rate, simplified(below.rate - above.rate))
         mixed = [
             b if c is ZERO else simplified(b + share * c) for b, c in zip(below.roots, changes, strict=True)
         ]

@@ -92,6 +92,9 @@ class Flight:
             for i in self.watch.guarded if stuck.cause is Cause.BLEW_UP else ():
                 if self.here.signs[i] in STRICT and (fates := self._with_head_start([i])) is not None:
                     return fates
+            # Filippov's mix is 0/0 where both fields stop pushing at once.
+            if stuck.cause is Cause.UNDEFINED and self.course.location.sliding:
+                return self._without_sliding()
             raise
 
     def _expected(self) -> float:
@@ -159,7 +162,8 @@ class Flight:
         course.require_progress(self.method, steps.progress, SHORTEST, usual)
         if longest == math.inf:
             self.habit.step = min(here.stride, self.stretch.longest) * self.stretch.length
-        if any(here.signs[self.watch.places[surface]] in STRICT for surface in course.location.unresolved):
+        watched = course.location.unresolved & self.watch.places.keys()  # no run leaves the others
+        if any(here.signs[self.watch.places[surface]] in STRICT for surface in watched):
             return [course.arrival(here.branch, here.signs)]
         return [here.branch] if here.position == 1 else None
 
@@ -326,14 +330,18 @@ class Flight:
         return [fate for fate in fates if fate]
 
     def _unresolved(self, steps: Steps, step: int) -> list[Branch]:
-        """If we cannot tell how long runs slide, their switches are enclosed as signals from here on."""
-        location = self.course.location
-        if location.sliding:
-            location = location._replace(unresolved=location.unresolved | location.sliding)
-            return [replace(self.course.arrival(self.branch, self.here.signs), location=location)]
+        """The fates where a step leaves it open whether runs stay in the location."""
+        if self.course.location.sliding:
+            return self._without_sliding()
         for i in self.watch.guarded:
             if steps.bounds.undefined[i, step]:
                 raise Stuck(Cause.UNDEFINED, self.watch.values[i])
         signs = steps.passages[step].signs
         unclear = [self.watch.values[i] for i in self.watch.guarded if signs[i] not in STRICT]
         raise Stuck(Cause.UNDECIDED, unclear[0] if unclear else "a guard")
+
+    def _without_sliding(self) -> list[Branch]:
+        """If we cannot tell how runs slide, their switches are enclosed as signals from here on."""
+        location = self.course.location
+        location = location._replace(unresolved=location.unresolved | location.sliding)
+        return [replace(self.course.arrival(self.branch, self.here.signs), location=location)]

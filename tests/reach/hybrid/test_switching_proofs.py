@@ -215,3 +215,33 @@ def test_a_stiff_system_is_stopped_at_an_uncertain_time(settings):
     found = Enclosure(Ensemble(system, {"x": 1, "y": 1}, {"stop": Range.of((1, 3))}), 10, settings)
     x = found.bounds[system.states.index("x"), -1]
     assert_tight((x.lo, x.hi), math.exp(-0.3), math.exp(-0.1), 0.02)
+
+
+@pytest.mark.parametrize("time", ["1.21", "1.3", "1.5"])
+def test_a_pinned_value_has_its_own_place_on_a_segment(time):
+    """The margin is 0.005 - 2 k, since one clock starts early by as much as the other starts late."""
+    events = Event({"y": 0}, at=["1 - k"]), Event({"w": 0}, at=["2 + k"])
+    ensemble = Ensemble(System({"y": 1, "w": 1}, events=events), {"y": 0, "w": 0}, {"k": (0, 0.01)})
+    gain = f"w - at(y, {time}) + {time}"
+    found = reach.flowpipe(ensemble.system, {"y": 0, "w": 0}, 4, constants={"k": (0, 0.01)})
+    assert_tight(found.bounds(gain, 3.1), 2.08, 2.1)
+    assert verdict(ensemble, f"always[3.1,3.1] ({gain} >= 2.085)", 4).verdict is Verdict.REFUTED
+    assert verdict(ensemble, f"always[3.1,3.1] ({gain} >= 2.075)", 4).verdict is Verdict.PROVED
+
+
+@pytest.mark.parametrize("when", ["floor(x) <= -1", "sign(x) <= -1"])
+def test_a_condition_with_a_switch_fires_once(when):
+    count = Event({"n": "n + 1"}, when=f"{when} and n < 3")
+    assert pipe({"x": -1}, {"x": (0.25, 0.5), "n": 0}, 1, count).bounds("n", 1) == (1, 1)
+
+
+def test_a_start_may_straddle_a_switch_that_no_run_crosses():
+    assert_tight(pipe({"x": "-x", "y": "sign(x)"}, {"x": (-1, 1), "y": 0}, 1).bounds("y", 1), -1, 1)
+
+
+@pytest.mark.parametrize(("other", "lowest"), [("1 - t", -0.5), ("(1 - t)*t", -5 / 6)])
+def test_a_switch_may_turn_from_attracting_to_repelling(other, lowest):
+    found = Enclosure(Ensemble(System({"x": f"where(x, t - 1, {other})"}), {"x": (0.125, 0.25)}), 2, FINE)
+    lo, hi = found.final()
+    assert -1.5 < lo <= lowest
+    assert 0.5 <= hi < 1.5
