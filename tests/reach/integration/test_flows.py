@@ -173,11 +173,11 @@ def test_jumps_see_old_values_and_apply_in_order(settings):
 
 
 @taylor_and_box
-def test_a_model_is_prepared_before_time_zero(settings):
-    events = [Event(filled(JUMP, a=2, g=1), at=[-3, -1])]
+def test_a_model_is_prepared_without_events_before_time_zero(settings):
+    events = [Event(filled(JUMP, a=2, g=1), at=[-3, -1, 0])]
     found = enclosure(filled(POLYNOMIAL, e=1), (0, 1), 1, 1, settings, -2, events=events, disturbances=UNIT)
-    assert_solved_by(found, lambda t, x, y: (2 * (x + 1) + 1 + t, 1))
-    assert found.final() == approx((4, 6))
+    assert_solved_by(found, lambda t, x, y: (2 * (x + 2) + t, 1))
+    assert found.final() == approx((5, 7))
 
 
 @taylor_and_box
