@@ -123,7 +123,8 @@ class Model:
             self.limits[tail.value] = self._known_limits[tail] = Interval.of(0, TAIL)
             return coth_with_tail(argument, tail)
 
-        return without_poles(self.written_out(roots), coth)
+        # Poles go first: `signs.py` relies on each one that it saw stopping the runs.
+        return self.written_out(without_poles(roots, coth))
 
     @cached_property
     def flow(self) -> Program:

@@ -60,7 +60,7 @@ class Limits:
 
     def __init__(self, model: Model, row_of: Callable[[Expr], int]) -> None:
         self.model, self.row_of, ensemble = model, row_of, model.ensemble
-        self.rates = ensemble.system.dynamics | {"t": ONE}
+        self.rates = ensemble.system.dynamics | dict.fromkeys(model.still, ZERO) | {"t": ONE}
         self.jumping = {key for jump in ensemble.equations.transitions for key in jump.set}
         self.jumping |= ensemble.system.disturbances.keys()
 
