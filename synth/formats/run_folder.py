@@ -28,19 +28,29 @@ DISCOVER_RESULTS: tuple[str, ...] = "network.svg", "network.toml", "network_2.to
 DISCOVER_RESULTS += RESULT, "result_2.json", "result_3.json"
 
 T = TypeVar("T")
+Fits = Callable[[dict[str, Any], dict[str, Any]], bool]  # of a checkpoint's record and arrays
 _log = logging.getLogger(__name__)
 _ELSEWHERE = "or choose another folder for --out."
+_UNCONFIRMED = (
+    "%s is from stlsynth 0.1 and fits this problem, but may be of another function, method or seed. "
+    "The search goes on from it, and proves its answer anew. The original is kept as %s."
+)
 _DAMAGED = OSError, EOFError, ValueError, KeyError, IndexError, TypeError, zipfile.BadZipFile
 _VERDICTS = "proved", "infeasible", "fitted"
 
 
 @contextmanager
 def opened(
-    path: str | Path | None, results: Iterable[str], identity: Any, inputs: Iterable[Path]
+    path: str | Path | None,
+    results: Iterable[str],
+    identity: Any,
+    inputs: Iterable[Path],
+    fits: Fits | None = None,
 ) -> Iterator["RunFolder | None"]:
     """The folder, for a run that reads `inputs` and may write files with the names `results`.
 
     `identity` is everything that decides the course of a search. Only the same search may resume.
+    Release 0.1 spelt traced functions otherwise, so its checkpoint for one need only be a search that `fits`.
     """
     if path is None:
         yield None
@@ -58,7 +68,7 @@ def opened(
     except OSError as error:
         raise LocatedError(f"{path}: {error.strerror}. Choose another folder for --out.") from None
     with held:
-        yield RunFolder(path, results, _digest(to_json(identity).encode()))
+        yield RunFolder(path, results, _digest(to_json(identity).encode()), fits)
 
 
 def solve_results(networks: Iterable[str]) -> tuple[str, ...]:
@@ -72,9 +82,9 @@ def holds_verdict(path: Path) -> bool:
 
 
 class RunFolder:
-    def __init__(self, path: Path, results: list[str], identity: str) -> None:
+    def __init__(self, path: Path, results: list[str], identity: str, fits: Fits | None = None) -> None:
         self.path, self._results, self._identity = path, results, identity
-        self._checkpoint = self._read_checkpoint()
+        self._checkpoint = self._read_checkpoint(fits)
         manifest = self._read_manifest()
         # By name and digest, the identity of the search that wrote it, or None if that is not on record.
         self._writers: dict[str, dict[str, str | None]] = manifest or {}
@@ -86,6 +96,11 @@ class RunFolder:
                     what = "has been edited" if name in self._writers else "is not from this search"
                     raise LocatedError(f"{path / name}: This file {what}. Move it away, {_ELSEWHERE}")
         self._write_manifest()
+        if self._checkpoint and self._checkpoint[0]["identity"] != identity:
+            spare = _spare(path / CHECKPOINT)
+            write_atomically(spare, (path / CHECKPOINT).read_bytes())
+            self.save_checkpoint(*self._checkpoint)
+            _log.warning(_UNCONFIRMED, path / CHECKPOINT, spare.name)
 
     def resume(self, restore: Callable[[dict[str, Any], dict[str, Any]], T]) -> T | None:
         """What `restore` makes of the checkpoint's record and arrays, if there is a checkpoint."""
@@ -136,8 +151,7 @@ class RunFolder:
         """Rename a file that another search wrote, or that was edited while this one ran."""
         if self._digest_of(name) and self._writer_of(name) != self._identity:
             file = self.path / name
-            spares = (file.with_suffix(f".old{i}{file.suffix}") for i in itertools.count(1))
-            spare = file.rename(next(spare for spare in spares if not spare.exists()))
+            spare = file.rename(_spare(file))
             _log.warning("The earlier %s is kept as %s.", file, spare.name)
 
     def _writer_of(self, name: str) -> str | None:
@@ -164,20 +178,23 @@ class RunFolder:
             self.path / _MANIFEST, json.dumps({"format": FORMAT, "files": self._writers}).encode()
         )
 
-    def _read_checkpoint(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    def _read_checkpoint(self, fits: Fits | None) -> tuple[dict[str, Any], dict[str, Any]] | None:
         import numpy as np
 
         if not (path := self.path / CHECKPOINT).exists():
             return None
         with self._reading_checkpoint(), path.open("rb") as file:
             arrays = dict(np.load(file))
-            text = arrays.pop("record")  # format 1 has it as a string or as bytes
-            record = json.loads(str(text) if text.dtype.kind == "U" else text.tobytes())
+            text = arrays.pop("record")
+            is_released = text.dtype.kind == "U"  # `solve` of 0.1 wrote a string, and all others write bytes
+            record = json.loads(str(text) if is_released else text.tobytes())
             saved = record["format"], record["identity"]
-        if saved != (FORMAT, self._identity):
-            other = "problem, method, start or seed" if saved[0] == FORMAT else "version of stlsynth"
-            raise LocatedError(f"{path}: This checkpoint is from another {other}. Delete it, {_ELSEWHERE}")
-        return record, arrays
+            if saved[0] == FORMAT and (
+                saved[1] == self._identity or (is_released and fits and fits(record, arrays))
+            ):
+                return record, arrays
+        other = "problem, method, start or seed" if saved[0] == FORMAT else "version of stlsynth"
+        raise LocatedError(f"{path}: This checkpoint is from another {other}. Delete it, {_ELSEWHERE}")
 
     @contextmanager
     def _reading_checkpoint(self) -> Iterator[None]:
@@ -188,6 +205,11 @@ class RunFolder:
             raise LocatedError(
                 f"{path}: This is not a readable checkpoint. Delete it, {_ELSEWHERE}"
             ) from None
+
+
+def _spare(file: Path) -> Path:
+    spares = (file.with_suffix(f".old{i}{file.suffix}") for i in itertools.count(1))
+    return next(spare for spare in spares if not spare.exists())
 
 
 def _digest(content: bytes) -> str:

@@ -13,7 +13,7 @@ from reach.errors import InputError
 from reach.expression import TIME, Expr, expression, name
 from reach.expression.layers import outputs
 from reach.expression.network import Layer, Network
-from reach.model.system import System, entry
+from reach.model.system import Event, System, entry
 from synth.formats import schema
 from synth.loading import models
 
@@ -23,6 +23,13 @@ Function = Callable[[Arrays, Any], Any]  # of the arrays and a vector, to a vect
 
 def has_functions(sections: Mapping[str, Any]) -> bool:
     return callable(sections.get("dynamics")) or bool(_with_function(sections))
+
+
+def may_be_traced(given: Any) -> bool:
+    """Whether sections hold a function, or objects that `reach.trace` may have made, and not just text."""
+    if isinstance(given, Mapping | list | tuple):
+        return any(map(may_be_traced, given.values() if isinstance(given, Mapping) else given))
+    return callable(given) or isinstance(given, Expr | Event | System)
 
 
 class Functions:

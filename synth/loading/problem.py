@@ -17,7 +17,7 @@ from synth.formats import document, neural, schema
 from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
 from synth.loading import models
-from synth.loading.functions import Arrays, Function, Functions, has_functions
+from synth.loading.functions import Arrays, Function, Functions, has_functions, may_be_traced
 from synth.petab import SUFFIXES as PETAB_SUFFIXES
 from synth.problem import drawn
 from synth.problem.measurements import Study
@@ -46,6 +46,7 @@ class Problem(Statement):
                 from reach.model.state_space import from_matrices
 
                 sections["dynamics"] = from_matrices(sections["dynamics"])
+            self.may_be_traced = may_be_traced(sections)
             functions = Functions(sections) if has_functions(sections) else None
             sections = functions.written_out() if functions else sections
             self._functions = functions if functions and functions.arrays else None

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from reach.model.system import Range
 from reach.simulation.grid import Grid
 from synth.formats.numbers import quantity
 from synth.solving.methods import Method, Stage
@@ -55,6 +56,33 @@ def restored(
         curves=[(curves[i], Curves(*curves[i + 1 : i + 4])) for i in range(0, len(curves), 4)],
         **{name: record[key] for name, key in _PLAIN.items()},
     )
+
+
+def fits(
+    template: Callable[[], Population],
+    ranges: dict[str, Range],
+    record: dict[str, Any],
+    arrays: dict[str, Any],
+) -> bool:
+    """Whether a search has the template's shapes, and only tried parameters within these ranges.
+
+    No verdict rests on a checkpoint, since the rounds that it holds are proved again.
+    """
+    expected = template()
+    for key in "pool", "reserve":
+        if sum(other.startswith(key) for other in arrays) not in (0, len(jax.tree.leaves(expected))):
+            return False
+    state = restored(lambda: expected, record, arrays)
+
+    def sizes(population: Population) -> list[tuple[int, ...]]:
+        leaves = jax.tree.leaves((population.learned, population.margins, population.memory))
+        return [np.shape(leaf)[1:][-1:] for leaf in leaves if np.size(leaf)]
+
+    def is_within(values: dict[str, Any]) -> bool:
+        return values.keys() == ranges.keys() and all(lo <= values[k] <= hi for k, (lo, hi) in ranges.items())
+
+    has_shapes = all(sizes(each) == sizes(expected) for each in (state.pool, state.reserve) if each)
+    return has_shapes and all(is_within(entry["parameters"]) for entry in state.rounds)
 
 
 def _with_parameters(entry: dict[str, Any], convert: Callable[[Any], Any]) -> dict[str, Any]:

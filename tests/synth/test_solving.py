@@ -151,6 +151,28 @@ def test_the_default_method_is_the_one_that_checkpoints_of_format_1_name():
     assert hashlib.sha256(spelling.encode()).hexdigest().startswith("652f29126849964e")
 
 
+def test_a_released_checkpoint_of_a_traced_function_resumes_and_is_proved_again(tmp_path, caplog):
+    """0.1.0 wrote its record as a string, and knew a function by a spelling that is gone."""
+    solve(BAND, out=tmp_path)
+    arrays = dict(np.load(path := tmp_path / "checkpoint.npz"))
+    record = json.loads(arrays["record"].tobytes()) | {"identity": "gone"}
+    np.savez(path, **arrays | {"record": np.array(json.dumps(record))})
+    released = path.read_bytes()
+    traced = DECAY | {"spec": BAND.document["spec"], "dynamics": lambda t, x, p: -p["k"] * x}
+    more = {"parameters": {"k": [0.1, 10], "c": [0, 1]}}, {"spec": {"a": "x > 0", "b": "x < 3"}}
+    more += ({"parameters": {"k": [5, 10]}},)
+    for other in DECAY | {"spec": traced["spec"]}, *(traced | changes for changes in more):
+        with pytest.raises(InputError, match="another problem"):
+            solve(synth.Problem(**other), out=tmp_path)
+
+    lines = []
+    assert solve(synth.Problem(**traced), out=tmp_path, progress=lines.append).verdict == "proved"
+    assert not any("candidates" in line for line in lines) and "from stlsynth 0.1" in caplog.text
+    assert (tmp_path / "checkpoint.old1.npz").read_bytes() == released
+    path.write_bytes(released)
+    assert solve(synth.Problem(**traced | {"spec": "x > 5"}), out=tmp_path).verdict == "unknown"
+
+
 def test_an_unknown_method_is_refused():
     with pytest.raises(InputError, match="Did you mean 'paper'"):
         solve(BAND, method="papers")
