@@ -48,6 +48,8 @@ def activation_bounds(layer: Layer, lo: np.ndarray, hi: np.ndarray) -> Ends:
         a = np.where(layer.constants[0] == 0, np.maximum(lo, 0), a)
         kink = np.where((lo < 0) & (hi > 0), 0.0, b)
         return down(np.minimum(np.minimum(a, b), kink)), up(np.maximum(a, b))
+    if kind == "standardise":  # which has three roundings
+        return down(down(down(a))), up(up(up(b)))
     return (down(np.minimum(a, b)), up(np.maximum(a, b))) if kind == "divide" else (a, b)
 
 

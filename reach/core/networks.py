@@ -71,6 +71,8 @@ def _kinks(layer: Layer) -> Matrix:
             rows = *layer.constants, 0
         case "divide":
             rows = 0, 0, 1 / layer.constants[0]
+        case "standardise":
+            rows = 0, 0, 1 / np.sqrt(layer.constants[0] + layer.constants[1])
     return np.array([row + np.zeros_like(layer.bias) for row in rows])
 
 

@@ -89,6 +89,8 @@ def activated(layer: Layer, neuron: int, z: Expr = _SUM) -> Expr:
             return apply("log", 1 + apply("exp", z))
         case "divide":
             return z / constants[0]
+        case "standardise":
+            return z / apply("sqrt", number(constants[0]) + number(constants[1]))
     return z
 
 

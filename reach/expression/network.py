@@ -31,6 +31,7 @@ ACTIVATIONS = {
     "softplus": Activation(lambda xp, z: xp.logaddexp(z, 0)),
     # A reciprocal is rarely a float, so it cannot join the weights.
     "divide": Activation(lambda xp, z, divisor: z / divisor, 1),
+    "standardise": Activation(lambda xp, z, variance, epsilon: z / xp.sqrt(variance + epsilon), 2),
 }
 TRAINABLE = ("tanh", "relu", "sigmoid", "softplus", "leaky_relu")
 _USUAL_LEAK = float(np.float32(0.01))
@@ -131,6 +132,10 @@ def _frozen(layer: Layer, place: int) -> Layer:
         raise InputError(f"{title} has a weight that is not finite.")
     if kind == "divide" and not constants[0].all():
         raise InputError(f"{title} divides by 0.")
+    if kind == "standardise":
+        variance, epsilon = constants
+        if not ((variance + epsilon > 0) & (epsilon == np.float32(epsilon[0]))).all():
+            raise InputError(f"{title} needs variances above -epsilon, and one single float as epsilon.")
     for array in matrix, bias, *constants:
         array.flags.writeable = False
     return Layer(matrix, bias, kind, constants, sources)

@@ -37,12 +37,19 @@ def problem(quantity="x", limit=5, **sections):
     return synth.Problem(horizon=1, spec=f"always[1,1] ({quantity} <= {limit})", **plant | sections)
 
 
+STANDARDISED = Network(
+    [
+        Layer(np.eye(2), [0, 0], "standardise", ([2, 3], 0.125)),
+        *(x._replace(sources=()) for x in controller("tanh").layers),
+    ]
+)
 CASES = {
     "sampled": {"neural": {"c": entry("relu", every=0.1)}},
     "nonlinear inputs": {"neural": {"c": entry("sigmoid", ["sin(x)", "x*v", "t", "u"], every=0.25)}},
     "continuous": {"neural": {"c": entry("softplus")}},
     "continuous kinks": {"neural": {"c": entry("relu")}},
     "continuous and large": {"neural": {"c": entry("tanh", ["x", "v", "sin(3*t)*x"], width=80)}},
+    "standardised": {"neural": {"c": entry() | {"network": STANDARDISED}}},
     "in the formula": {"neural": {"c": entry()}, "quantity": "u"},
     "chained": {"neural": {"s": entry(output="seen"), "c": entry("relu", ["x - seen/4", "v"], every=0.2)}},
     "inside an event": {

@@ -86,6 +86,18 @@ def reshapes(g):
     return g.Mul(g.MatMul((2, 4), g.Squeeze(g.Gather(x, [0, 0, 2, 1], axis=1), [0])), half)
 
 
+def normalised(g):
+    g.inputs["x"] = (1, 2, 2)
+    x = g.BatchNormalization("x", (2,), (2,), (2,), [3e4, 0.5], epsilon=0.1, momentum=0.9)
+    x = g.BatchNormalization(g.dense(g.Flatten(x), 4, 3), (3,), (3,), (3,), [2.0, 1e-4, 0.3])
+    return g.dense(g.Relu(x), 3, 2)
+
+
+def batches_of_one_matrix(g):
+    x = g.MatMul((1, 1, 4, 2), g.Transpose(g.MatMul("x", (1, 3, 2)), perm=[0, 2, 1]))
+    return g.Add(g.MatMul(g.Reshape(x, [-1]), (1, 4, 2)), g.Transpose(g.MatMul((4,), g.Concat(x, x, axis=3))))
+
+
 def several_ends(g):
     g.inputs["y"] = (1, 2)
     x = g.Tanh(g.dense(g.Concat("y", "x", axis=-1), 5, 4))
@@ -103,7 +115,10 @@ def run(data, values):
     return np.concatenate([result.ravel() for result in session.run(None, feed)])
 
 
-@pytest.mark.parametrize("style", [pytorch, keras, matlab, residual, scaled_products, reshapes, several_ends])
+STYLES = pytorch, keras, matlab, residual, scaled_products, reshapes, normalised, batches_of_one_matrix
+
+
+@pytest.mark.parametrize("style", [*STYLES, several_ends])
 def test_a_file_and_its_copy_compute_what_onnxruntime_does(style):
     graph = Graph()
     data = graph.model(*np.atleast_1d(style(graph)).tolist()).SerializeToString()
@@ -122,6 +137,20 @@ def test_opset_6_broadcasts_along_its_axis():
     x = g.Relu(g.Sub("x", [10.0, 20.0], broadcast=1, axis=1), consumed_inputs=[0])
     model = g.model(g.Gemm(x, [[1.0, 2, 3, 4]], [0.5], broadcast=1, transB=1))
     assert from_bytes(model.SerializeToString())(np.array([11.0, 12, 23, 4])) == 1 + 4 + 9 + 0.5
+
+
+def test_opset_6_has_a_slope_for_each_channel():
+    g = Graph((1, 2, 1, 1), opset=6)
+    network = from_bytes(g.model(g.PRelu("x", [2.0, 3.0])).SerializeToString())
+    assert network(np.array([-1.0, -1.0])).tolist() == [-2, -3]
+
+
+def test_an_input_of_integers_is_refused_since_its_quotients_are_truncated():
+    g = Graph()
+    model = g.model(g.Div("x", 2))
+    model.graph.input[0].type.tensor_type.elem_type = TensorProto.INT64
+    with pytest.raises(InputError, match="not of floats"):
+        from_bytes(model.SerializeToString())
 
 
 def test_doubles_are_written_exactly_as_plain_nodes():
@@ -144,6 +173,9 @@ def test_doubles_are_written_exactly_as_plain_nodes():
         (lambda g: g.Div("x", [1.0, 0, 1]), "divides by 0"),
         (lambda g: g.Mul("x", g.Div(1.0, 3.0)), "no float holds"),
         (lambda g: g.Cast("x", to=TensorProto.INT32), "rounds"),
+        (lambda g: g.BatchNormalization("x", *[[1.0] * 3] * 4, training_mode=1), "evaluation mode"),
+        (lambda g: g.BatchNormalization("x", *[[1.0] * 3] * 4, results=5)[0], "evaluation mode"),
+        (lambda g: g.BatchNormalization("x", *[[-1.0] * 3] * 4), "variances above"),
         (lambda g: g.Dropout("x", 0.5, 1), "evaluation mode"),
         (lambda g: g.Conv(g.Reshape("x", [1, 1, 3]), (2, 1, 2)), "whole input"),
         (lambda g: g.Conv(g.Reshape("x", [1, 1, 3]), (2, 1, 3), pads=[1, 1]), "padding"),

@@ -17,6 +17,7 @@ from reach.errors import InputError
 from synth.formats.onnx.signals import Signal, check_width
 
 Tensor = Signal | np.ndarray
+_USUAL_EPSILON = float(np.float32(1e-5))
 
 
 def _constant(value: Any, role: str) -> np.ndarray:
@@ -68,12 +69,19 @@ _add, _multiply = partial(_arithmetic, operator.add), partial(_arithmetic, opera
 
 
 def _matrix_product(a: Tensor, b: Tensor) -> Tensor:
+    matrix = _constant(b, "matrix") if isinstance(a, Signal) else a
+    if matrix.ndim > 2:  # a batch of one matrix
+        alone = matrix.reshape(matrix.shape[-2:])
+        result = _matrix_product(a, alone) if isinstance(a, Signal) else _matrix_product(alone, b)
+        rank = matrix.ndim - (min(len(a.shape), len(b.shape)) == 1)
+        return _reshaped(result, (*[1] * (rank - len(result.shape)), *result.shape))
     if isinstance(a, Signal):
-        return a.product(_constant(b, "matrix"))
+        return a.product(matrix)
     if len(b.shape) == 1:
         return _signal(b).product(a.T)
     swapped = [*range(len(b.shape) - 2), -1, -2]
-    return _transpose(_signal(_transpose(b, perm=swapped)).product(a.T), perm=swapped)
+    result = _signal(_transpose(b, perm=swapped)).product(a.T)
+    return result if a.ndim == 1 else _transpose(result, perm=swapped)
 
 
 def _gemm(a: Tensor, b: Tensor, c: Any = None, *, broadcast: int = 0, **options: float) -> Tensor:
@@ -96,6 +104,29 @@ def _convolution(x: Tensor, kernel: Tensor, bias: Any = None, **options: Any) ->
     result = _signal(_flatten(x)).product(kernel.reshape(len(kernel), -1).T)
     result = result if bias is None else result.plus(bias)
     return result.reshaped((1, -1, *[1] * len(area)))
+
+
+def _batch_normalisation(
+    x: Tensor,
+    *statistics: Tensor,
+    epsilon: float = _USUAL_EPSILON,
+    momentum: float = 0,
+    spatial: int = 1,
+    is_test: int = 1,
+    training_mode: int = 0,
+) -> Tensor:
+    if training_mode or not is_test:
+        raise InputError("it takes its statistics from the batch. Export the network in evaluation mode")
+    shape = (x.shape[1], *[1] * len(x.shape[2:])) if spatial else x.shape[1:]
+    scale, bias, mean, variance = (_constant(value, "statistics").reshape(shape) for value in statistics)
+    standard = _signal(x).plus(-mean).activated("standardise", variance, np.array(epsilon))
+    return standard.times(scale).plus(bias)
+
+
+def _parametric_relu(x: Tensor, slope: Tensor) -> Signal:
+    if len(slope.shape) == 1 and np.broadcast_shapes(x.shape, slope.shape) != x.shape:
+        slope = _reshaped(slope, (x.shape[1], *[1] * len(x.shape[2:])))  # by channel, before opset 7
+    return _activation("leaky_relu", x, slope)
 
 
 def _activation(kind: str, x: Tensor, *constants: Any) -> Signal:
@@ -212,6 +243,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Gemm": _gemm,
     "MatMul": _matrix_product,
     "Conv": _convolution,
+    "BatchNormalization": _batch_normalisation,
     "Add": _add,
     "Sub": partial(_arithmetic, operator.sub),
     "Mul": _multiply,
@@ -220,7 +252,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Neg": lambda x: -x,
     "Relu": lambda x: _activation("relu", x),
     "LeakyRelu": lambda x, *, alpha=float(np.float32(0.01)): _activation("leaky_relu", x, alpha),  # noqa: B008
-    "PRelu": lambda x, slope: _activation("leaky_relu", x, slope),
+    "PRelu": _parametric_relu,
     "Tanh": lambda x: _activation("tanh", x),
     "Sigmoid": lambda x: _activation("sigmoid", x),
     "Softplus": lambda x: _activation("softplus", x),

@@ -16,6 +16,7 @@ from synth.formats.onnx.signals import Layers, Signal
 
 MAX_BYTES, MAX_NODES = 400_000_000, 10_000
 _DAMAGED = "This is not an ONNX file, or it is damaged. Export the network again."
+_REAL = {getattr(onnx.TensorProto, key) for key in ("FLOAT", "DOUBLE", "FLOAT16", "BFLOAT16")}
 _MALFORMED = TypeError, ValueError, LookupError, ArithmeticError, AttributeError
 
 
@@ -90,6 +91,9 @@ class _Graph:
             options = {item.name: self._attribute(item) for item in node.attribute}
             options.pop("consumed_inputs", None)  # a hint about memory, in opset 1
             options |= {"num_outputs": len(node.output)} if node.op_type == "Split" else {}
+            # Up to opset 13, training shows in the further outputs.
+            if node.op_type == "BatchNormalization" and any(node.output[1:]):
+                options["training_mode"] = 1
             result = OPERATORS[node.op_type](*(values[key] if key else None for key in node.input), **options)
         except InputError as error:
             raise InputError(f"{title} is not supported: {str(error).rstrip('.')}.") from None
@@ -131,6 +135,8 @@ class _Graph:
 def _shape(source: onnx.ValueInfoProto) -> tuple[int, ...]:
     """The shape of an input, with a batch of one."""
     kind = source.type.tensor_type
+    if kind.elem_type not in _REAL:  # whose arithmetic truncates and wraps
+        raise InputError(f"The input {source.name!r} is not of floats. Export the network with floats.")
     sizes = [axis.dim_value for axis in kind.shape.dim]
     if not kind.HasField("shape") or sum(size <= 0 for size in sizes) > 1:
         raise InputError(f"The input {source.name!r} has no fixed size. Export the network with one.")

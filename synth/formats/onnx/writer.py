@@ -62,6 +62,10 @@ class _Graph:
             return self.node("Clip", total, *(values[0] for values in constants))
         if kind == "clip":
             return self.node("Min", self.node("Max", total, constants[0]), constants[1])
+        if kind == "standardise":
+            ones, zeros = np.ones_like(layer.bias), np.zeros_like(layer.bias)
+            operands = total, ones, zeros, zeros, constants[0]
+            return self.node("BatchNormalization", *operands, epsilon=float(constants[1][0]))
         if kind == "leaky_relu" and uniform and _is_single(constants[0]):
             return self.node("LeakyRelu", total, alpha=float(constants[0][0]))
         return total if kind == "linear" else self.node(_ACTIVATIONS[kind], total, *constants)

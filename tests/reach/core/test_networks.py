@@ -24,6 +24,7 @@ EXACT = {
     "sigmoid": lambda z: 1 / (1 + mpmath.exp(-z)),
     "softplus": lambda z: max(z, 0) + mpmath.log1p(mpmath.exp(-abs(z))),
     "divide": lambda z, divisor: z / divisor,
+    "standardise": lambda z, variance, epsilon: z / mpmath.sqrt(mpmath.mpf(variance) + epsilon),
 }
 precisely = np.frompyfunc(mpmath.mpf, 1, 1)
 
@@ -51,6 +52,7 @@ def random_network(random, inputs, kinds=tuple(ACTIVATIONS), depth=None, widest=
         ]
         matrix = random.normal(size=(width, sum(widths[j] for j in sources))) * random.choice([0.3, 1, 5])
         constants = tuple(random.normal(size=(ACTIVATIONS[kind].constants, width)))
+        constants = (abs(constants[0]), 2.0**-10) if kind == "standardise" else constants
         bias = random.normal(size=width) * random.choice([0, 1, 30], p=[0.3, 0.6, 0.1])
         layers.append(Layer(matrix * (random.random(matrix.shape) < 0.9), bias, kind, constants, sources))
         widths.append(width)
