@@ -17,6 +17,7 @@ from reach.arithmetic.ends import Ends
 from reach.arithmetic.interval import Interval, enclose
 from reach.expression import ZERO, name
 from reach.model.conservation import covering_sum
+from reach.model.events import FOREVER
 from reach.model.linear import CONSTANT, Form
 from reach.model.prepared import Model
 from reach.model.tape import LINEAR, NOISE, POWER, RELU, STEP, Tape
@@ -88,7 +89,7 @@ def runs_exist(model: Model, end: Fraction) -> bool:
     """True if every run exists up to `end`, with its rates and jumps defined."""
     if model.is_hybrid:  # its jumps may accumulate
         return False
-    limits = model.limits | {"t": Interval.of(model.ensemble.start, end)}
+    limits = model.limits | ({"t": Interval.of(model.ensemble.start, end)} if end < FOREVER else {})
     assigned = [value for event in model.events for value in event.values()]
     jumps = enclose(assigned, {name(key): value for key, value in limits.items()})
     if any(x.undefined for x in jumps) or not all(model.at_start(x).finite for x in model.start.values()):

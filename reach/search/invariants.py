@@ -91,7 +91,10 @@ def candidates(
 
     They are to hold the `needed` bounds on the moving states too.
     """
-    keys = moving_states(ensemble)
+    if not (keys := moving_states(ensemble)):  # the one box has no axes
+        if not obstacle(ensemble, roots):
+            yield Candidate(start, Fraction(1), {}, frozenset({()}))
+        return
     runs = _sampled(ensemble, Simulator(ensemble, [*map(name, keys)]), start)[0]
     if obstacle(ensemble, roots) or not np.isfinite(runs).all():
         return

@@ -14,6 +14,7 @@ import numpy as np
 from reach.arithmetic.interval import Array, Interval, enclose
 from reach.expression import ONE, ZERO, Expr, apply, evaluate, name, names, number, substitute, walk
 from reach.model.ensemble import Ensemble
+from reach.model.events import FOREVER
 from reach.model.linear import CONSTANT, Form, linearise
 from reach.model.system import Range
 from stlset.core.slices import Grid
@@ -89,7 +90,14 @@ def signs(margin: Expr, ensemble: Ensemble, end: Fraction, hold: bool) -> Timeta
     switches = {Fraction(0), *(time for s in signals.values() for time in s.times if 0 < time <= end)}
     lines = {found for time in switches if (found := line_at(time))}
     zeros = [-side / slope for slope, offset in lines if slope for side in offset]
-    return Timetable.of([*switches, *zeros], end, at, None if hold else [-1, 1]) if lines else None
+    if not lines or _outlast([*zeros, *(s.times[-1] for s in signals.values())], end):
+        return None
+    return Timetable.of([*switches, *zeros], end, at, None if hold else [-1, 1])
+
+
+def _outlast(changes: Iterable[Fraction], end: Fraction) -> bool:
+    """True if a claim for all time has a change beyond the number that stands for its end."""
+    return end >= FOREVER and any(time >= FOREVER for time in changes)
 
 
 def versions(margin: Expr, end: Fraction, hold: bool, row_of: Callable[[Expr], int]) -> Timetable | None:
@@ -98,7 +106,7 @@ def versions(margin: Expr, end: Fraction, hold: bool, row_of: Callable[[Expr], i
     if any(node.op == "at" for node in nodes):
         return None
     tests = {n.args[0]: zeros for n in nodes if n.op == "where" and (zeros := _sign_changes(n.args[0]))}
-    if not tests:
+    if not tests or _outlast(changes := set().union(*tests.values()), end):
         return None
 
     def resolved(time: Fraction) -> Expr:
@@ -111,7 +119,7 @@ def versions(margin: Expr, end: Fraction, hold: bool, row_of: Callable[[Expr], i
 
         return evaluate([margin], visit)[0]
 
-    table = Timetable.of(set().union(*tests.values()), end, resolved, None if hold else margin)
+    table = Timetable.of(changes, end, resolved, None if hold else margin)
     if len(set(table.values)) > _MOST_VERSIONS:
         return None
     return table._replace(values=np.array([row_of(version) for version in table.values]))
