@@ -1,6 +1,7 @@
 """Starts and constants that are drawn from a distribution."""
 
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from reach.errors import InputError
@@ -76,6 +77,16 @@ def draw_of(key: str) -> str:
 def shown(text: str) -> str:
     """A name or a message, with the user's own name for each drawn value."""
     return text.replace(_SUFFIX, "")
+
+
+@contextmanager
+def in_users_names() -> Iterator[None]:
+    """Input errors raised inside are `shown`."""
+    try:
+        yield
+    except InputError as error:
+        error.args = shown(str(error)), *error.args[1:]
+        raise
 
 
 def at_medians(problem: Sections) -> Sections:

@@ -90,25 +90,28 @@ def expressions(data: Any) -> list[Expr]:
 
 
 def rewritten(data: Any, rewrite: Callable[[list[Expr]], list[Expr]]) -> Any:
-    """Some sections with all their `expressions` rewritten, in one call."""
-    roots = expressions(data)
+    """Some sections with all their expressions rewritten, in one call."""
+    roots: list[Expr] = []  # unlike `expressions`, these have each side of a comparison
+
+    def noted(parts: Iterable[Expr]) -> list[Expr]:
+        roots.extend(parts := list(parts))
+        return parts
+
+    _mapped(data, noted)
     table = dict(zip(roots, rewrite(roots), strict=True))
+    return _mapped(data, lambda parts: [table[part] for part in parts])
 
-    def each(parts: Iterable[Expr]) -> list[Expr]:
-        return [table.get(part, part) for part in parts]
 
-    def visit(item: Any) -> Any:
-        match item:
-            case Expr():
-                return table[item]
-            case Formula() | Condition() | Event():
-                return item.rewritten(each)
-            case Steps():
-                return Steps(item.times, each(item.values))
-            case dict():
-                return {key: visit(value) for key, value in item.items()}
-            case list():
-                return list(map(visit, item))
-        return item
-
-    return visit(data)
+def _mapped(item: Any, each: Callable[[Iterable[Expr]], list[Expr]]) -> Any:
+    match item:
+        case Expr():
+            return each([item])[0]
+        case Formula() | Condition() | Event():
+            return item.rewritten(each)
+        case Steps():
+            return Steps(item.times, each(item.values))
+        case dict():
+            return {key: _mapped(value, each) for key, value in item.items()}
+        case list():
+            return [_mapped(value, each) for value in item]
+    return item

@@ -33,10 +33,14 @@ class Statement:
         self.parameters: dict[str, Range] = sections.get("parameters", {})
         self.minimize: Expr | None = sections.get("minimize")
         self._check_goal()
-        self._scenarios, self._claims = (
-            ({}, []) if "network" in sections else lowered(neural.written_out(drawn.as_parameters(sections)))
-        )
-        self.warnings: list[str] = self._unused() + reviewed(sections, self._claims)
+        with drawn.in_users_names():
+            self._scenarios, self._claims = (
+                ({}, [])
+                if "network" in sections
+                else lowered(neural.written_out(drawn.as_parameters(sections)))
+            )
+            remarks = reviewed(sections, self._claims)
+        self.warnings: list[str] = self._unused() + list(map(drawn.shown, remarks))
 
     @property
     def claims(self) -> list[Claim]:

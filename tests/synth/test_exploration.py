@@ -181,3 +181,9 @@ def test_a_state_that_is_left_out_may_not_blow_up_beside_the_best_box():
     }
     found = synth.explore(synth.Problem(**RAMP | FREE | apart), width=0.1)
     assert found.share[0] <= 2 / 3 and "left out" in found.reason
+
+
+def test_messages_call_a_drawn_value_by_its_own_name():
+    assert "'k*x <= 1'" in synth.Problem(**RAMP | {"spec": "k*x <= 1"}, constants=NORMAL).warnings[0]
+    with pytest.raises(synth.InputError, match=r"window \[0, k\]"):
+        synth.Problem(**RAMP | {"spec": "always[0,k] (x <= 1)"}, constants=NORMAL)

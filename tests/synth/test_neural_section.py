@@ -114,3 +114,19 @@ def test_the_document_of_a_sampled_system_still_samples_during_a_preparation():
     problem = synth.Problem(horizon=1, dynamics=system, initial={"n": 0}, prepare={"duration": 1})
     for each in problem, synth.Problem(**problem.document):
         assert synth.simulate(each, columns="n", points=2)["n"][-1] == 5
+
+
+def test_the_document_of_a_system_holds_a_network_that_only_a_guard_reads():
+    parts = {"horizon": 1, "initial": {"x": 0, "y": 0}}
+    system = (
+        synth.Problem(
+            **parts,
+            dynamics={"x": 1},
+            events=[{"when": "3*u >= 1", "set": {"y": "t"}}],
+            neural={"half": {"network": HALF, "inputs": ["x"], "outputs": ["u"]}},
+        )
+        .claims[0]
+        .ensemble.system
+    )
+    copy = synth.Problem(**synth.Problem(**parts, dynamics=system).document)
+    assert synth.simulate(copy, columns="y", points=2)["y"][-1] == approx(2 / 3)
