@@ -87,6 +87,12 @@ def test_a_condition_that_is_false_for_one_instant_does_not_fire_again(when):
     assert fired(model({"x": "v"}, {"x": 0.1, "v": 1, "n": 0}, *events), 1.5) == [(0, 0), (0.9, 1)]
 
 
+@pytest.mark.parametrize("wall", [0, 0.25])
+def test_a_run_that_is_stopped_on_a_strict_guard_and_pushed_on_fires_once(wall):
+    pushed = model({"x": "v", "v": 2}, {"x": wall - 1, "v": 0}, Event({"v": 0}, when=f"x > {wall}"))
+    assert fired(pushed, 2) == [(1, 0)]
+
+
 def test_an_input_can_make_a_condition_false_for_one_instant():
     events = Event({"n": "n + 1"}, when="a >= u"), Event({"a": 3}, when="u > a")
     chase = model({}, {"a": 1, "n": 0}, *events, inputs={"u": Steps([0, 1], [0, 2])})

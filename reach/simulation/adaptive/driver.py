@@ -97,7 +97,7 @@ def _begin(solver: Solver, job: Job) -> None:
     run.logged = run.limits = run.strain = 0
     run.effort, run.patience = 0.0, _PATIENCE
     run.begun = run.at_instant = True
-    run.implicit = run.has_slid = run.crossed = False
+    run.implicit = run.has_slid = run.crossed = run.peels = False
     for i in range(job.given.shape[1]):
         memory[model.given + i] = job.given[run.number, i]
     execute(solver.code, memory, model.once_first, model.once_stop)
@@ -162,7 +162,7 @@ def _pass_instant(solver: Solver, job: Job) -> int:
         if run.goal <= job.pieces[run.piece]:
             break
         run.piece += 1
-    run.at_instant, run.has_jacobian, run.previous = False, False, 0.0
+    run.at_instant, run.first_step, run.has_jacobian, run.previous = False, True, False, 0.0
     return PAUSED
 
 
@@ -200,6 +200,10 @@ def _conclude(solver: Solver, job: Job) -> int:
     if not crossed or (run.until == run.goal and run.until - now <= ROUNDING * abs(now)):
         share, now = 1.0, run.until
     run.at_instant, run.crossed = crossed or now == run.goal, crossed
+    run.peels = False
+    for i in range(model.surfaces if crossed and run.first_step else 0):
+        run.peels |= solver.surfaces[i].side == 0 and solver.surfaces[i].heading != 0
+    run.first_step = False
     effort = max(_RK4_STEPS * ratio, run.stiffness / 1.5)
     if run.dense:
         _record(solver, job, now - ROUNDING * abs(now), effort)

@@ -23,6 +23,8 @@ LONGEST_CASCADE = 100_000
 def resolve_instant(solver: Solver, job: Job) -> int:
     """Switch the inputs, and fire events until none is due. Memory keeps the sides of the instant."""
     model, run, memory, transitions = solver.model[0], solver.run[0], solver.memory, solver.transitions
+    for i in range(model.events if run.peels else 0):
+        transitions[i].holds |= transitions[i].held and transitions[i].guarded
     switched = False
     while run.piece < len(job.pieces) and job.pieces[run.piece] <= run.time:
         for i in range(job.levels.shape[2]):
@@ -44,7 +46,8 @@ def resolve_instant(solver: Solver, job: Job) -> int:
         chosen = _next_event(solver)
         if chosen < 0:
             for i in range(model.events):
-                transitions[i].holds, transitions[i].truth = transitions[i].holds_after, FALSE
+                jump = transitions[i]
+                jump.held, jump.holds, jump.truth = jump.holds, jump.holds_after, FALSE
             return FINE if chosen == -1 else BAD_CONDITION
         _fire(solver, job, chosen)
         keep_touching(solver)

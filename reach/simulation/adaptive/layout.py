@@ -35,21 +35,24 @@ MODEL = _record(
 SURFACE = _record("side offset slack heading arrival", "", "switches of_floor touched sliding has_slid")
 
 # `values` computes the right-hand sides, and `reset` assigns them. The events come first, then the inputs.
-# A condition `holds` while it counts as true. Its `truth` is what was last read of it within this instant.
+# A condition `holds` while it counts as true. Its `truth` is what was last read of it within this instant,
+# and `held` whether it still counted as true after the jumps of the previous one.
 TRANSITION = _record(
     integers="truth",
-    flags="guarded persistent already_true values_from_trigger holds holds_after due",
+    flags="guarded persistent already_true values_from_trigger holds holds_after held due",
     segments="values reset",
 )
 FALSE, ON_EDGE, TRUE = range(3)  # on the edge, it would be true if no comparison were strict
 
 # The present step goes from `time` to `until`, in `length`; `step` is the length that is proposed next.
-# `stiffness` is `length` times the fastest rate of decay. `effort` counts equivalent RK4 steps.
+# `stiffness` is `length` times the fastest rate of decay. `effort` counts equivalent RK4 steps. A run `peels`
+# off a surface on which its slope was 0, in the `first_step` after an instant. Only rounding delays that.
 RUN = _record(
     "time until length step goal tolerance error stiffness effort burst_time fault_time "
     "explicit_stiffness fastest factored contraction previous",
     "number steps sample stop piece sliding burst burst_jumps logged limits strain patience",
-    "begun proposed dense at_instant crossed implicit has_jacobian fresh_jacobian has_slid leaves",
+    "begun proposed dense at_instant crossed implicit has_jacobian fresh_jacobian has_slid leaves "
+    "first_step peels",
 )
 OUTCOME = _record("time", "status steps logged limits", "has_slid")
 
