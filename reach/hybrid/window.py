@@ -23,6 +23,7 @@ from reach.hybrid.sets import TaylorSet
 from reach.kernels import Stacks, Vector
 
 _DEGREE = 6  # in time
+_CHUNK = 512  # control points that are fitted, and that are measured at a time to stay in the cache
 _NEWTON_ROUNDS = 5
 _FURTHEST = 1.5  # of a guess at u, past which the polynomial says little
 
@@ -45,15 +46,20 @@ class Window:
         ends = 2 * (positions - positions[0]) / (positions[-1] - positions[0]) - 1
         share = np.linspace(0, 1, points)
         times = (ends[:-1, None] * (1 - share) + ends[1:, None] * share).ravel()
-        control = curves[..., [CENTRE, *range(SLOPES, curves.shape[-1])]].reshape(len(times), -1)
-        powers = times[:, None] ** np.arange(min(_DEGREE, len(times) // 4 + 1) + 1)
-        fitted = np.linalg.pinv(powers) @ np.nan_to_num(control - control[0])
+        rows, columns = curves.reshape(len(times), states, -1), [CENTRE, *range(SLOPES, curves.shape[-1])]
+        powers = np.vander(times, min(_DEGREE, len(times) // 4 + 1) + 1, increasing=True)
+        sample = np.linspace(0, len(times) - 1, min(len(times), _CHUNK)).round().astype(int)
+        control = rows[sample][..., columns].reshape(len(sample), -1)
+        fitted = np.linalg.pinv(powers[sample]) @ np.nan_to_num(control - control[0])
         fitted[0] += control[0]
         self.terms = fitted.reshape(len(fitted), states, -1)  # [k, state, (1, *e)]
         self.sizes = abs(self.terms).sum(-1) * (1 + roundoff(curves.shape[-1]))
         # The curve with Q's values as its control points is within h^2 max|Q''|/(8 n) of Q.
-        apart = abs(control - powers @ fitted).reshape(len(times), states, -1).sum(-1)
-        apart = (apart + curves[..., RADIUS].reshape(len(times), states)).max(0)
+        apart = np.zeros(states)
+        for first in range(0, len(times), _CHUNK):
+            own, values = rows[first : first + _CHUNK], powers[first : first + _CHUNK] @ fitted
+            away = abs(own[..., columns] - values.reshape(len(own), states, -1)).sum(-1)
+            apart = np.maximum(apart, (away + own[..., RADIUS]).max(0))
         ks = np.arange(len(fitted))
         bend = np.diff(ends).max() ** 2 / (8 * (points - 1)) * ((ks * (ks - 1)) @ self.sizes)
         rounding = roundoff(4) * self.sizes[0] + roundoff(32 * _DEGREE) * self.sizes[1:].sum(0)
