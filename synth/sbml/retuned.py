@@ -70,8 +70,8 @@ def _central(
     ensemble = own.ensemble.bind(parameters)
     roots = ensemble.written_out(own.localised([name(key) for key in keys]))
     roots = substitute(roots, {key: v for key, v in ensemble.initial.items() if isinstance(v, Expr)})
-    ranges = ensemble.ranges | ensemble.system.disturbances
-    roots = substitute(roots, {key: number(span.middle) for key, span in ranges.items()})
+    run = ensemble.central_run().values | {k: span.middle for k, span in ensemble.system.disturbances.items()}
+    roots = substitute(roots, {key: number(value) for key, value in run.items()})
     return {
         key: root.value if root.is_number else Fraction(repr(float(floats.values([root], {})[0])))
         for key, root in zip(keys, roots, strict=True)

@@ -35,7 +35,7 @@ _TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbol
 def export(
     problem: Statement, parameters: Mapping[str, Any] | None = None, scenario: str | None = None
 ) -> str:
-    """The central run as an SBML model: each range is at its middle, and each parameter at the given value.
+    """The central run as an SBML model: each range is at its middle, or near it if `assume` requires.
 
     If the problem changes only the values of its `model`, this is that model with those values. Otherwise
     states are species with rate rules, definitions are assignment rules, and events set inputs and the mode.
@@ -53,12 +53,14 @@ def export(
         return text
     ensemble, numbers = _with_named_constants(problem, scenario)
     title = problem.path.stem if problem.path else "problem"
-    return "\n".join(_Writer(ensemble, given | numbers).lines(title)) + "\n"
+    central = problem.scenario(scenario).ensemble.central_run().values
+    return "\n".join(_Writer(ensemble, given | numbers, central).lines(title)) + "\n"
 
 
 def _with_named_constants(problem: Statement, scenario: str | None) -> tuple[Ensemble, dict[str, Fraction]]:
     """The runs, with plain constants left free so that they keep their names, and the values of those."""
     sections = schema.sections(document(rewritten(problem.sections, expanded)))
+    sections.pop("assume", None)  # it may read those constants, and only picks the run
     changes = sections["scenarios"][scenario] if scenario else {}
     changed = {key for section in ("constants", "inputs", "disturbances") for key in changes.get(section, {})}
     constants = sections.get("constants", {})
@@ -70,12 +72,14 @@ def _with_named_constants(problem: Statement, scenario: str | None) -> tuple[Ens
 
 
 class _Writer:
-    def __init__(self, ensemble: Ensemble, values: Mapping[str, Fraction]) -> None:
+    def __init__(
+        self, ensemble: Ensemble, values: Mapping[str, Fraction], run: Mapping[str, Fraction]
+    ) -> None:
         system, equations = ensemble.system, ensemble.equations
         self.ensemble = ensemble
         self.ranges = ensemble.ranges | system.disturbances
         self.values = {key: number(value) for key, value in values.items()} | equations.start
-        self.values |= {key: number(span.middle) for key, span in self.ranges.items()}
+        self.values |= {key: number(run.get(key, span.middle)) for key, span in self.ranges.items()}
         self.values |= {key: value for key, value in ensemble.fixed.items() if value.is_number}
         self.rules = {key: value for key, value in ensemble.fixed.items() if not value.is_number}
         self.rules |= system.definitions
@@ -115,7 +119,8 @@ class _Writer:
     def _notes(self) -> Iterator[str]:
         yield "Exported by stlsynth."
         for key, span in self.ranges.items():
-            yield f"{key} is at the middle of its range, {_span(span)}."
+            place = "the middle" if self.values[key].value == span.middle else "an allowed point"
+            yield f"{key} is at {place} of its range, {_span(span)}."
         for key, modes in self.ensemble.system.mode_states.items():
             meanings = ", ".join(f"{i} is {mode}" for i, mode in enumerate(modes.names))
             yield f"{self.ids[key]} holds the mode: {meanings}."

@@ -219,3 +219,13 @@ def test_an_edit_of_the_model_after_loading_is_not_exported(on_model, tmp_path):
     for text in CELL.replace("loss*B", "loss*B^2"), "x = (":
         (tmp_path / "cell.ant").write_text(text)
         assert export(problem, K) == export(synth.Problem(**problem.document), K)
+
+
+@pytest.mark.parametrize("on_a_model", [False, True])
+def test_the_exported_run_meets_the_assumption(tmp_path, on_a_model):
+    path, plain = tmp_path / "model.xml", {"horizon": 1, "initial": {"x": 1}, "dynamics": {"x": "-x"}}
+    path.write_text(export(synth.Problem(**plain)))
+    sections = {"horizon": 1, "model": path} if on_a_model else plain
+    ring = {"initial": {"x": [-2, 2]}, "constants": {"r": 1}, "assume": ["x^2 >= r"]}
+    path.write_text(export(synth.Problem(**sections | ring)))
+    assert 1 <= abs(read_model(path)["initial"]["x"].value) <= 2
