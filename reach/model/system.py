@@ -106,11 +106,11 @@ class System:
         *,
         mode_states: Mapping[str, ModeState] | None = None,
     ) -> None:
-        # The arguments that modes are folded into, for whoever writes the system to a file.
-        self.with_modes: dict[str, Any] = {}
+        # Before definitions and modes are written out, for whoever overrides them or writes them to a file.
+        self.as_given: dict[str, Any] = {"dynamics": dict(dynamics), "definitions": dict(definitions or {})}
+        self.as_given["events"] = events = list(events)
         if modes:
-            self.with_modes = {"dynamics": dynamics, "definitions": definitions, "events": events}
-            self.with_modes |= {"modes": modes, "start_mode": start_mode}
+            self.as_given |= {"modes": modes, "start_mode": start_mode}
         self.disturbances: dict[str, Range] = converted("disturbances", disturbances, Range.of)
         self.inputs = dict(inputs or {})
         self.mode_states = dict(mode_states or {})
@@ -186,7 +186,7 @@ class System:
 
     def replaced(self, **sections: Any) -> System:
         """The same system with some of its attributes in place of these. It keeps the names of its modes."""
-        return System(**{k: v for k, v in vars(self).items() if k != "with_modes"} | sections)
+        return System(**{k: v for k, v in vars(self).items() if k != "as_given"} | sections)
 
     def _check(self, local: set[str]) -> None:
         seen = {"t": "time", "pi": "the number pi"}

@@ -1,5 +1,6 @@
 """A problem on top of an imported model: its sections override the model's values by id."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name
 from reach.expression.floats import nearest
-from reach.model.system import Range, System, entry
+from reach.model.system import Range, Steps, System, entry
 from synth.formats import schema
 from synth.problem import drawn
 from synth.problem.sections import Sections, in_modes, in_terms_of, layers, mentioned, states
@@ -70,15 +71,34 @@ def _prepared_with(own: Sections, levels: Sections) -> Sections:
     """An input that the model switches at t = 0 has its earlier level in a preparation, unless overridden."""
 
     def extended(layer: Sections) -> Sections:
-        given = {key for part in (own, layer["prepare"]) for s in _MEANINGS for key in part.get(s, {})}
+        given = {key for part in (own, layer, layer["prepare"]) for s in _MEANINGS for key in part.get(s, {})}
         inputs = {key: level for key, level in levels.items() if key not in given}
         inputs |= layer["prepare"].get("inputs", {})
         return layer | {"prepare": layer["prepare"] | {"inputs": inputs}} if inputs else layer
 
+    def with_own_levels(scenario: Sections) -> Sections:
+        """The scenario's own values in place of the earlier levels that it would inherit."""
+        prepare = scenario.get("prepare", {})
+        inherited = whole["prepare"].get("inputs", {}).keys() - own["prepare"].get("inputs", {}).keys()
+        inherited -= {key for section in _MEANINGS for key in prepare.get(section, {})}
+        held = {
+            "constants": {key: name(key) for key in scenario.get("constants", {}) if key in inherited},
+            "inputs": {
+                key: Steps([0], [signal.values[bisect_right(signal.times, 0) - 1]])
+                for key, signal in scenario.get("inputs", {}).items()
+                if key in inherited
+            },
+        }
+        changes = {section: table | prepare.get(section, {}) for section, table in held.items() if table}
+        return scenario | {"prepare": prepare | changes} if changes else scenario
+
     if "prepare" in own:
-        return extended(own)
-    scenarios = {key: extended(s) for key, s in own.get("scenarios", {}).items() if "prepare" in s}
-    return own | {"scenarios": own["scenarios"] | scenarios} if scenarios else own
+        whole = extended(own)
+        scenarios = {key: with_own_levels(s) for key, s in own.get("scenarios", {}).items()}
+    else:
+        whole = own
+        scenarios = {key: extended(s) for key, s in own.get("scenarios", {}).items() if "prepare" in s}
+    return whole | {"scenarios": own["scenarios"] | scenarios} if scenarios else whole
 
 
 def _switched(own: Sections) -> set[str]:
@@ -126,7 +146,11 @@ def location(model: str | Path, folder: Path) -> Path:
 def _read(model: Any, folder: Path, own: Sections) -> Sections:
     if isinstance(model, System):
         parts = ("dynamics", "definitions", "disturbances", "inputs", "events")
-        return schema.sections({part: getattr(model, part) for part in parts} | model.with_modes)
+        sections = {part: getattr(model, part) for part in parts}
+        # Stored checkpoints know a system by its written-out equations, which no override would reach.
+        if "modes" in model.as_given or model.definitions.keys() & _overrides(own).keys():
+            sections |= model.as_given
+        return schema.sections(sections)
     if not isinstance(model, str | Path):
         raise InputError('Name an SBML or Antimony file, such as model = "cell.xml".')
     try:
@@ -137,12 +161,16 @@ def _read(model: Any, folder: Path, own: Sections) -> Sections:
 
 def translated(path: Path, own: Sections, varied: Iterable[str] = ()) -> tuple[Any, Sections]:
     """A model's equations and their sections, ready for the user's changes and for `varied` constants."""
+    from synth.sbml.equations import Changes
     from synth.sbml.reader import read_equations
 
     moved = {*own.get("dynamics", {}), *_switched(own)} - in_modes(own, "definitions").keys()
     tables = [layer.get(s, {}) for layer in layers(own).values() for s in _SIGNALS]
     signals = {key for table in (*tables, in_modes(own, "definitions")) for key in table}
-    equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), moved, signals)
+    defined = {*own.get("definitions", {}), *in_modes(own, "definitions")}
+    ranked = any(e.priority or e.samples for layer in layers(own).values() for e in layer.get("events", ()))
+    changes = Changes(moved, signals, defined, ranked)
+    equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), changes)
     return equations, schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
 
 

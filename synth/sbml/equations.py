@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from reach.errors import InputError
 from reach.expression import ZERO, Expr, apply, evaluate, name, names, substitute
@@ -25,23 +25,34 @@ from synth.sbml.flows import Flows, Table
 MAX_NAMED_SETTINGS = 8  # of one quantity; comparing their instants takes a term for each pair
 
 
+class Changes(NamedTuple):
+    """What a problem does to its model, beyond giving it other values."""
+
+    moved: Collection[str] = ()  # become states
+    signals: Collection[str] = ()  # become functions of time
+    defined: Collection[str] = ()  # those of the signals that may read any state
+    ranks_events: bool = False  # its own events may fire before the model's
+
+
+UNCHANGED = Changes()
+
+
 class Equations(Flows):
     """The flows with their events, which become timed jumps, inputs, functions of time, or guards.
 
     `pinned` are the constants that set the instants of timed jumps, which must be numbers. `overrides` may
     give them other values; anything there that is not an expression counts as a value that is not fixed.
-    The problem will make states of the names in `moved`, and functions of time of those in `signals`.
     """
 
-    def __init__(
-        self,
-        model: Elements,
-        overrides: Mapping[str, Any],
-        moved: Collection[str] = (),
-        signals: Collection[str] = (),
-    ) -> None:
+    def __init__(self, model: Elements, overrides: Mapping[str, Any], changes: Changes = UNCHANGED) -> None:
         super().__init__(model)
-        self.overrides, self._moved, self._varying = overrides, set(moved), {*moved, *signals}
+        self.overrides, self._changes = overrides, changes
+        self._moved, self._varying = set(changes.moved), {*changes.moved, *changes.signals}
+        # A rule that the problem replaces must keep its name wherever an event reads it.
+        # A concentration whose start alone varies, as in a PEtab condition, keeps its rule.
+        restarted = {key for key in self.amounts if overrides.get(key) is None} - self._varying
+        kept = {key: rule for key, rule in self.rules.items() if key not in overrides or key in restarted}
+        self._meanings = resolved(kept, "definitions")
         self.before_zero: Table = {}  # the earlier level of each input that switches at t = 0
         self.inputs: dict[str, dict[str, list[Any]]] = {}
         self.pinned: Table = {}
@@ -85,7 +96,8 @@ class Equations(Flows):
         others |= {k for k, size in self._ruled_sizes().items() if others & set(self._states_in([size]))}
 
         def is_disturbed(roots: Iterable[Expr]) -> bool:
-            return not others.isdisjoint(self._states_in(roots))
+            roots = list(roots)
+            return self._is_exposed(roots) or not others.isdisjoint(self._states_in(roots))
 
         if trigger.delay is not ZERO:
             jumps = events.jumps([self._checked(trigger)], self.pinned, self._written_out)
@@ -116,7 +128,16 @@ class Equations(Flows):
             values_from_trigger=early and is_disturbed(values.values()),
         )
 
+    def _is_exposed(self, roots: Iterable[Expr]) -> bool:
+        """Whether the problem lets other jumps of an instant change these, in ways that the model hides."""
+        read = set(names(*self._written_out(roots))) - {"t"}
+        is_preceded = self._changes.ranks_events and not read.isdisjoint([*self._moved, *self.dynamics])
+        return is_preceded or not read.isdisjoint(self._changes.defined)
+
     def _jumps(self) -> dict[Fraction, Table]:
+        values = [value for trigger in self.triggers for value in trigger.assignments.values()]
+        if self._changes.ranks_events or (len(values) > 1 and self._is_exposed(values)):
+            raise NotTimed("The order within an instant depends on the problem.")
         self.triggers = [self._checked(trigger) for trigger in self.triggers]
         switches = self._switches()
         for key in switches:

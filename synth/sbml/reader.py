@@ -1,13 +1,13 @@
 """An SBML or Antimony file as the sections of a problem."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError
 from synth.sbml.elements import Elements
-from synth.sbml.equations import Equations
+from synth.sbml.equations import UNCHANGED, Changes, Equations
 from synth.sbml.source import read_source
 
 
@@ -21,11 +21,9 @@ def read_model(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None
     return read_equations(Path(path), overrides or {}).sections()
 
 
-def read_equations(
-    path: Path, overrides: Mapping[str, Any], moved: Collection[str] = (), signals: Collection[str] = ()
-) -> Equations:
+def read_equations(path: Path, overrides: Mapping[str, Any], changes: Changes = UNCHANGED) -> Equations:
     try:
-        equations = Equations(Elements(read_source(path)), overrides, moved, signals)
+        equations = Equations(Elements(read_source(path)), overrides, changes)
         if not (equations.dynamics or equations.rules):
             raise InputError("The model is empty: it has no reaction, rule or value.")
     except InputError as error:

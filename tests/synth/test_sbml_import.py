@@ -519,3 +519,40 @@ def test_a_delayed_event_may_not_read_what_the_problem_varies(saved):
 def test_a_system_does_not_silently_replace_the_model(saved):
     with pytest.raises(InputError, match="takes the place of 'model'"):
         synth.Problem(model=saved(DECAY), dynamics=lambda t, x, p: -x, initial={"A": 1}, horizon=1)
+
+
+RULED = "x = 0; x' = 0; y = 0; y' = 0; u = 0; k = 1; r := 2*x + time; s := 2*time\n"
+IN_TURN = "at time >= 1, priority = 2: x = 1; at time >= 1, priority = 1, fromTrigger = false: y = "
+FIRST_OF_ALL = {"events": [{"when": "t >= 1", "set": {"x": 7}, "priority": 1}]}
+
+
+@pytest.mark.parametrize(
+    ("event", "sections", "value"),
+    [
+        (IN_TURN + "r", {"definitions": {"r": "10*x"}}, 10),
+        (IN_TURN + "r", {"constants": {"r": 10}}, 10),
+        (IN_TURN + "k", {"definitions": {"k": "10*x"}}, 10),
+        ("at time >= 1: u = 1, y = k + x", {"definitions": {"k": "10*u + 3"}}, 3),
+        ("at 1 after time >= 1: y = s", {"constants": {"s": 10}}, 10),
+        ("at time >= 1: y = x + 1", FIRST_OF_ALL, 1),
+        ("at time >= 1 && x < 1: y = x + 1", FIRST_OF_ALL, 1),
+        ("at time >= 1, priority = 2, fromTrigger = false: y = x + 1", FIRST_OF_ALL, 1),
+    ],
+)
+def test_an_event_keeps_its_meaning_under_the_problems_changes(run, event, sections, value):
+    assert run(RULED + event, "y", [3], **sections)[0] == pytest.approx(value)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize(
+    "override", [{"constants": {"L": 5}}, {"inputs": {"L": {"times": [0, 1], "values": [5, 6]}}}]
+)
+def test_a_scenario_that_replaces_a_switch_at_0_is_prepared_with_its_own_level(saved, override, shared):
+    prepare = {"prepare": {"duration": 40}}
+    sections = (
+        prepare | {"scenarios": {"s": override}} if shared else {"scenarios": {"s": override | prepare}}
+    )
+    problem = synth.Problem(model=saved(STIMULATED + "at time > 0: L = 1"), horizon=1, **sections)
+    for each in problem, synth.Problem(**problem.document):
+        assert simulate(each.claim("s").ensemble, [0, 1], columns=["x"])["x"][0] == pytest.approx(5)
+        assert simulate(each.claim().ensemble, [0, 1], columns=["x"])["x"][0] == 0

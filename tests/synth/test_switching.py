@@ -184,6 +184,22 @@ def test_a_system_with_modes_serves_as_dynamics():
     assert problem.document == shuttle().document
 
 
+@pytest.mark.parametrize(
+    "override",
+    [
+        {"definitions": {"speed": 5}},
+        {"constants": {"speed": 5}},
+        {"inputs": {"speed": 5}},
+        {"modes": {"fast": {"definitions": {"speed": 5}}}, "start_mode": "fast"},
+    ],
+)
+def test_an_override_of_a_systems_definition_reaches_its_equations(override):
+    events = [reach.Event({"x": "x + speed"}, at=["0.5"])]
+    system = reach.System({"x": "twice"}, {"speed": 1, "twice": "2*speed"}, events=events)
+    problem = synth.Problem(horizon=1, dynamics=system, initial={"x": 0}, **override)
+    assert synth.simulate(problem)["x"][-1] == pytest.approx(15)
+
+
 def event(**fields):
     return {"events": [{"when": "x >= 1", "to": "down"} | fields]}
 
