@@ -116,8 +116,11 @@ def first_taylor(model: Model) -> Settings:
         degree -= 1
     # Steps need not be more accurate than the polynomial, which loses about width^(degree + 1).
     widths = sorted((s.hi - s.lo) / (abs(s.hi) + abs(s.lo)) for s in model.ensemble.ranges.values())
-    coarse = degree <= 2 and float(widths[variables // 2]) ** (degree + 1) > 5e-7
-    return Settings(degree=degree, tolerance=1e-6 if coarse else Settings.tolerance, max_steps=_FIRST_STEPS)
+    loss = float(widths[variables // 2]) ** (degree + 1)
+    tolerance = 1e-6 if degree <= 2 and loss > 5e-7 else Settings.tolerance
+    if model.is_hybrid and loss > 5e-5:  # and each crossing of so wide a set loses more
+        tolerance = 1e-5
+    return Settings(degree=degree, tolerance=tolerance, max_steps=_FIRST_STEPS)
 
 
 def first_implicit(model: Model) -> Settings:
