@@ -27,9 +27,15 @@ def has_functions(sections: Mapping[str, Any]) -> bool:
 
 def may_be_traced(given: Any) -> bool:
     """Whether sections hold a function, or objects that `reach.trace` may have made, and not just text."""
-    if isinstance(given, Mapping | list | tuple):
-        return any(map(may_be_traced, given.values() if isinstance(given, Mapping) else given))
-    return callable(given) or isinstance(given, Expr | Event | System)
+    stack, seen = [given], set()  # no recursion: the depth of the sections is not checked yet
+    while stack:
+        if isinstance(item := stack.pop(), Mapping | list | tuple):
+            if id(item) not in seen:
+                seen.add(id(item))
+                stack += item.values() if isinstance(item, Mapping) else item
+        elif callable(item) or isinstance(item, Expr | Event | System):
+            return True
+    return False
 
 
 class Functions:
