@@ -22,7 +22,7 @@ class _Radau(NamedTuple):
 
 @cache
 def _radau(order: int) -> _Radau:
-    roots = np.append(legendre.legroots([0] * (order - 1) + [-1, 1])[:-1], 1.0)
+    roots = np.append(legendre.legroots([0] * (order - 1) + [-1, 1]).real[:-1], 1.0)
     powers = np.linalg.inv(np.vander(np.append(-1.0, roots), increasing=True))[:, 1:]
     rates = 2 * np.arange(1, order + 1) * np.vander(roots, increasing=True) @ powers[1:]
     return _Radau((1 + roots) / 2, np.linalg.inv(rates), powers)
