@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial, update_wrapper
 from typing import Any, TypeVar, overload
 
+from reach.first_use import before_compiling
 from reach.kernels import cache
 from reach.kernels.types import argument_types
 
@@ -18,7 +19,6 @@ KERNELS: dict[str, "Kernel"] = {}
 _unregistered: list[Callable[..., Any]] = []
 _lock = threading.RLock()
 _announced = threading.Event()
-on_first_use: list[Callable[[], None]] = []  # called before the first compilation of a process
 
 
 def _options(allocates: bool = False, rounding: str = "fused", inline: bool = False) -> dict[str, Any]:
@@ -128,5 +128,5 @@ def _announce() -> None:
     if not _announced.is_set():
         _announced.set()
         logging.getLogger(__name__).warning(FIRST_USE)
-        for call in on_first_use:
+        for call in before_compiling:
             call()

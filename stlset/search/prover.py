@@ -9,6 +9,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from reach.arithmetic.interval import Array
 from reach.core.cells import Node
 from reach.deadline import Deadline
@@ -192,6 +194,10 @@ class _Prover(Refinement[Reading]):
         case = first.subject.owner
         if self._wants_falsifier(first):
             self._witness(first, self._falsify(case))
+        if self.obstacle and not self.settled:
+            # A margin that only jumps has no slope, and the run that was guessed may lie right on a jump.
+            task, up = case.task, np.ones(len(case.task.ranges))
+            self._witness(first, [guess(task, task.ranges, way * up) for way in (1, -1)])
         if (
             self.spent_on_runs
             < (_RUNS_SHARE_IF_FALSIFIED if case in self.falsified else _RUNS_SHARE) * self.work + 0.02

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 
 from reach.errors import InputError
-from synth.cli.compiling import second_core
 from synth.cli.output import Exit
+from synth.cli.second_core import second_core
 from synth.cli.streams import guard_streams
 
 _TRAINING_COMMANDS = "solve", "discover"

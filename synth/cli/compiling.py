@@ -1,16 +1,12 @@
-"""Compile the kernels on two cores: this process takes those that it needs, and a second one the rest."""
+"""Compile all kernels ahead. Two processes may share that work."""
 
 import importlib
-import subprocess
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
 
 import reach
 import stlset
 from reach.kernels import compiling
-from reach.search.pool import usable_cores
 
 
 def all_kernels() -> list[compiling.Kernel]:
@@ -23,28 +19,6 @@ def all_kernels() -> list[compiling.Kernel]:
     return sorted(
         compiling.KERNELS.values(), key=lambda kernel: (".simulation." not in kernel.name, kernel.name)
     )
-
-
-@contextmanager
-def second_core() -> Iterator[None]:
-    """If something must be compiled meanwhile, a second process helps until the end of the context."""
-    helpers: list[subprocess.Popen] = []
-
-    def start() -> None:
-        with suppress(OSError):
-            if usable_cores() > 1:
-                silent = subprocess.DEVNULL
-                command = [sys.executable, "-P", "-m", __name__]
-                helpers.append(subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent))
-
-    compiling.on_first_use.append(start)
-    try:
-        yield
-    finally:
-        compiling.on_first_use.remove(start)
-        for helper in helpers:
-            helper.kill()
-            helper.wait()
 
 
 def build(report: Callable[[str], None]) -> bool:
