@@ -93,6 +93,13 @@ def test_a_run_that_is_stopped_on_a_strict_guard_and_pushed_on_fires_once(wall):
     assert fired(pushed, 2) == [(1, 0)]
 
 
+@pytest.mark.parametrize("start", [0.3, 0.37, 0.7123])
+def test_a_jump_that_moves_a_strict_guard_onto_the_run_makes_it_false(start):
+    events = Event({"n": "n + 1"}, when="x > z"), Event({"z": 0}, when="x >= 0")
+    rising, time = model({"x": "1 + x^2"}, {"x": -start, "z": -1, "n": 0}, *events), math.atan(start)
+    assert fired(rising, 1) == [(0, 0), (time, 1), (time, 0)]
+
+
 def test_an_input_can_make_a_condition_false_for_one_instant():
     events = Event({"n": "n + 1"}, when="a >= u"), Event({"a": 3}, when="u > a")
     chase = model({}, {"a": 1, "n": 0}, *events, inputs={"u": Steps([0, 1], [0, 2])})

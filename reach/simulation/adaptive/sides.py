@@ -68,13 +68,19 @@ def arrive(solver: Solver) -> None:
 
 @helper(inline=True)
 def keep_touching(solver: Solver) -> None:
-    """After a jump: a run stays on a surface if only its rounding error has changed, as by v = -v at 0."""
+    """After a jump: a run stays on a surface if only its rounding error has changed, as by v = -v at 0.
+
+    It is also on a surface that the jump has moved there, whose margin is then that same error.
+    """
     model, memory = solver.model[0], solver.memory
     execute(solver.code, memory, model.margins_first, model.margins_stop)
     for i in range(model.surfaces):
         surface, margin = solver.surfaces[i], memory[model.margins + i]
         if surface.touched and abs(margin) <= _GAIN * abs(surface.offset):
             surface.offset = margin
+            for j in range(model.surfaces):
+                if abs(memory[model.margins + j]) == abs(margin):
+                    solver.surfaces[j].offset = memory[model.margins + j]
 
 
 @helper(inline=True)
