@@ -1,7 +1,7 @@
 """Time `verify` and `reach` on the ARCH-COMP problems, or on any folder of problem files.
 
-Each job has a process of its own and an empty compilation cache. Cold is from the start of that process to
-its first answer. Warm is a second call, which reads the file again and keeps only compiled code. A problem
+Each job has a process of its own, which finds only the compiled kernels. Cold is from the start of that
+process to its first answer. Warm is a second call, which reads the file again. A problem
 NAME.toml with parameters takes them from NAME.json or NAME.*.json beside it. Exits with 1 if a sampled run
 is outside an enclosure.
 

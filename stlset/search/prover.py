@@ -100,7 +100,8 @@ class _Prover(Refinement[Reading]):
             # The enclosures of a controller that fails are often lost before they point to a bad corner.
             is_lost = not (hinted or lowest.score > 0) and strategy.network_weights(case.task.model)
             sampled = self._falsify(case, brief=True)[:1] if is_lost and case.task.ranges else []
-            self._witness(lowest, sampled or hinted[:3] + self._guesses(lowest)[: 1 if hinted else 4])
+            one_will_do = hinted or (lowest.score > 0 and self.gap == math.inf)
+            self._witness(lowest, sampled or hinted[:3] + self._guesses(lowest)[: 1 if one_will_do else 4])
         self.refine([piece for pieces in groups for piece in pieces])
         outcome, worst = plan.conclude_search(self.cases), min(self.pieces, key=lambda piece: piece.score)
         why = self.cases, (worst.subject.owner, worst.weakest, self.best(worst)), self.obstacle, self.deadline
