@@ -103,8 +103,11 @@ def _prepared_with(own: Sections, levels: Sections) -> Sections:
 
 def _switched(own: Sections) -> set[str]:
     """What the user's modes and events change. A constant of the model among them is one no more."""
-    events = [event for layer in layers(own).values() for event in layer.get("events", ())]
-    return {*in_modes(own, "dynamics"), *in_modes(own, "definitions"), *(k for e in events for k in e.set)}
+    return {*in_modes(own, "dynamics"), *in_modes(own, "definitions"), *_jumping(own)}
+
+
+def _jumping(own: Sections) -> set[str]:
+    return {key for layer in layers(own).values() for event in layer.get("events", ()) for key in event.set}
 
 
 def traced(function: Callable[..., Any], others: Mapping[str, Any]) -> System:
@@ -169,8 +172,21 @@ def translated(path: Path, own: Sections, varied: Iterable[str] = ()) -> tuple[A
     signals = {key for table in (*tables, in_modes(own, "definitions")) for key in table}
     defined = {*own.get("definitions", {}), *in_modes(own, "definitions")}
     ranked = any(e.priority or e.samples for layer in layers(own).values() for e in layer.get("events", ()))
-    changes = Changes(moved, signals, defined, ranked)
+    driven = {*own.get("dynamics", {}), *in_modes(own, "dynamics")}
+    preparations = [layer["prepare"] for layer in layers(own).values() if "prepare" in layer]
+    prepared = {key for part in preparations for section in _MEANINGS for key in part.get(section, {})}
+    changes = Changes(
+        moved, signals, defined, ranked, driven, _jumping(own), prepared if preparations else None
+    )
     equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), changes)
+    for key in sorted(equations.model.reactions.keys() & _overrides(own).keys()):
+        rate = equations.model.reactions[key].rate
+        is_named = key in equations.rules or key in equations.constants
+        if not is_named and own.get("definitions", {}).get(key) is not rate:
+            raise InputError(
+                f"'{key}' is a reaction with the rate {rate}, which the problem cannot replace. Override "
+                "the constants in that rate, or give your own quantity another name."
+            )
     return equations, schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
 
 

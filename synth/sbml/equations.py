@@ -8,7 +8,8 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from reach.errors import InputError
-from reach.expression import ZERO, Expr, apply, evaluate, name, names, substitute
+from reach.expression import ONE, ZERO, Expr, apply, evaluate, name, names, substitute
+from reach.expression.conditions import Comparison, Condition
 from reach.model.events import FIRST, Event
 from reach.model.system import resolved
 from synth.sbml import events
@@ -32,6 +33,9 @@ class Changes(NamedTuple):
     signals: Collection[str] = ()  # become functions of time
     defined: Collection[str] = ()  # those of the signals that may read any state
     ranks_events: bool = False  # its own events may fire before the model's
+    driven: Collection[str] = ()  # get an equation from the problem
+    jumping: Collection[str] = ()  # are set by its events
+    prepared: Collection[str] | None = None  # have other values before t = 0, if any run starts earlier
 
 
 UNCHANGED = Changes()
@@ -45,14 +49,16 @@ class Equations(Flows):
     """
 
     def __init__(self, model: Elements, overrides: Mapping[str, Any], changes: Changes = UNCHANGED) -> None:
-        super().__init__(model)
+        super().__init__(model, overrides, {*changes.driven, *changes.signals}, changes.moved)
         self.overrides, self._changes = overrides, changes
-        self._moved, self._varying = set(changes.moved), {*changes.moved, *changes.signals}
-        # A rule that the problem replaces must keep its name wherever an event reads it.
-        # A concentration whose start alone varies, as in a PEtab condition, keeps its rule.
-        restarted = {key for key in self.amounts if overrides.get(key) is None} - self._varying
-        kept = {key: rule for key, rule in self.rules.items() if key not in overrides or key in restarted}
-        self._meanings = resolved(kept, "definitions")
+        self._varying = {*changes.moved, *changes.signals}
+        resized = dependents(self.rules, changes.jumping)
+        for key, size in self._ruled_sizes().items():
+            if size.value in resized:
+                raise InputError(
+                    f"The problem's events resize '{size}', but would not dilute '{key}', which has a rate "
+                    "rule. Write them in the model."
+                )
         self.before_zero: Table = {}  # the earlier level of each input that switches at t = 0
         self.inputs: dict[str, dict[str, list[Any]]] = {}
         self.pinned: Table = {}
@@ -88,7 +94,38 @@ class Equations(Flows):
         ranked = [trigger for trigger in self.triggers if trigger.priority]
         fixed = {k: v for k, v in self.constants.items() if v.is_number and k not in self.overrides}
         events.check_priorities(ranked, fixed, lambda roots: {*names(*roots), *self._states_in(roots)})
-        return [event for trigger in self.triggers for event in self._guarded(trigger)]
+        guarded = [event for trigger in self.triggers for event in self._guarded(trigger)]
+        return guarded if self._changes.prepared is None else self._from_zero(guarded)
+
+    def _from_zero(self, guarded: list[Event]) -> list[Event]:
+        """Guards that depend on time alone wait for the end of a preparation, as timed jumps do."""
+        changes, formulas = self._changes, self.constants | self.rules
+        of_states = dependents(formulas, [*self.dynamics, *changes.moved, *changes.defined])
+        of_signals = dependents(formulas, [*changes.signals, *(changes.prepared or ())])
+        of_time = dependents(formulas, ["t"])
+
+        def is_timed(when: Condition) -> bool:
+            read = set(names(*when.margins()))
+            return not read & of_states and bool(read & of_time or not read & of_signals)
+
+        if not any(event.when and is_timed(event.when) for event in guarded):
+            return guarded
+        # Not `t < 0`: only a jump can make a condition false for a single instant, as `sin(t) > 0` is at 0.
+        started = self._fresh("has_started")
+        self.dynamics[started] = self.starts[started] = ZERO
+        has_started = Comparison(ONE, 2 * name(started))
+        return [Event({started: ONE}, [0], priority=FIRST)] + [
+            event.replaced(when=event.when | ~has_started if event.already_true else event.when & has_started)
+            if event.when and is_timed(event.when)
+            else event
+            for event in guarded
+        ]
+
+    def _fresh(self, key: str) -> str:
+        """A name for a state of our own, which the problem must not override by accident."""
+        while (key := self.model.fresh(key)) in self.overrides:
+            key += "_"
+        return key
 
     def _guarded(self, trigger: Trigger) -> Iterator[Event]:
         """The event by itself. Of SBML's flags, it keeps those that another event can make matter."""
@@ -116,7 +153,7 @@ class Equations(Flows):
         ]
         if early and is_disturbed(sizes):
             # Its values are read when it becomes due, but its compartments when it fires.
-            held = {key: self.model.fresh(f"{key}_pending") for key in values}
+            held = {key: self._fresh(f"{key}_pending") for key in values}
             for table in self.dynamics, self.starts:
                 table |= dict.fromkeys(held.values(), ZERO)
             yield Event({held[key]: value for key, value in values.items()}, **timing, priority=FIRST)
@@ -141,7 +178,8 @@ class Equations(Flows):
         self.triggers = [self._checked(trigger) for trigger in self.triggers]
         switches = self._switches()
         for key in switches:
-            self.starts = replaced(self.starts, {key: self.starts[key]})
+            if key not in self.overrides:
+                self.starts = replaced(self.starts, {key: self.starts[key]})
             del self.dynamics[key]
         stepped = [key for key in switches if not self._define_by_instants(key)]
         triggers = [trigger for trigger in self.triggers if trigger.assignments]

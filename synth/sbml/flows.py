@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from reach.errors import InputError
@@ -23,15 +23,25 @@ Table = dict[str, Expr]
 
 
 class Flows:
-    """Sorts a model's quantities into states, constants and rules, and derives each state's rate."""
+    """Sorts a model's quantities into states, constants and rules, and derives each state's rate.
 
-    def __init__(self, model: Elements) -> None:
-        self.model = model
+    A rule among the `overridden` keeps its name wherever it is read, since the problem replaces it.
+    `driven` are the quantities to which the problem gives another course in time, and `moved` those
+    that it makes states.
+    """
+
+    def __init__(
+        self, model: Elements, overridden: Mapping[str, Any], driven: Collection[str], moved: Collection[str]
+    ) -> None:
+        self.model, self._driven, self._moved = model, set(driven), set(moved)
         self.rules, self.triggers = dict(model.rules), list(model.triggers)
         self.values = {key: value for key, value in model.values.items() if key not in self.rules}
         self.dynamics: Table = {}
         self._name_used_rates()
         self._find_states()
+        # A concentration whose start alone varies, as in a PEtab condition, keeps its rule.
+        restarted = {key for key in self.amounts if overridden.get(key) is None} - self._driven
+        self._replaced = (self.rules.keys() & overridden.keys()) - restarted
         self._add_reactions()
         self._write_out_rates()
         self._split_values()
@@ -52,7 +62,7 @@ class Flows:
         # Where a compartment changes size it is the amount that carries over, so that is the state.
         self.amounts: dict[str, str] = {}
         while True:
-            moving = dependents(self.rules, ["t", *self.dynamics])
+            moving = dependents(self.rules, ["t", *self.dynamics, *self._moved])
             diluted = {
                 key: species.size
                 for key, species in model.species.items()
@@ -76,7 +86,8 @@ class Flows:
     def _add_reactions(self) -> None:
         model = self.model
         fixed_sizes = {
-            name(key) for key in model.compartments - dependents(self.rules, ["t", *self.dynamics])
+            name(key)
+            for key in model.compartments - dependents(self.rules, ["t", *self.dynamics, *self._moved])
         }
         terms: dict[str, list[tuple[Expr, Expr]]] = {}
         for key, reaction in model.reactions.items():
@@ -104,6 +115,12 @@ class Flows:
 
         def visit(node: Expr, *args: Expr) -> Expr:
             if node.op == "rate":
+                for key in sorted(self._driven | self._replaced):
+                    if dependents(self.rules, [key]).intersection(names(*args)):
+                        raise InputError(
+                            f"A rateOf() needs the model's own equation for '{key}', so the problem "
+                            "cannot replace that. Change it in the model."
+                        )
                 return derivative(substitute(args, meanings), self.dynamics | {"t": ONE})[0]
             return apply(node.op, *args) if args else node
 
@@ -121,7 +138,7 @@ class Flows:
 
     def _split_values(self) -> None:
         """Separate constants from starts. What is computed from a start must follow it, as a still state."""
-        meanings = resolved(self.rules, "definitions")
+        meanings = self._kept_meanings()
         timed = dependents(self.rules, ["t", *(key for t in self.triggers for key in t.assignments)])
         at_start = replaced({key: value for key, value in meanings.items() if key in timed}, {"t": ZERO})
         values = replaced(self.values, at_start | {"t": ZERO})
@@ -134,7 +151,10 @@ class Flows:
         self.rules = {key: value for key, value in self.rules.items() if key in moving}
         if not self.dynamics and not self.rules:  # nothing ever changes, but a system needs an equation
             self.rules, self.constants = self.constants, {}
-        self._meanings = resolved(self.rules, "definitions")
+        self._meanings = self._kept_meanings()
+
+    def _kept_meanings(self) -> Table:
+        return resolved({k: rule for k, rule in self.rules.items() if k not in self._replaced}, "definitions")
 
     def _written_out(self, roots: Iterable[Expr]) -> list[Expr]:
         return substitute(roots, self._meanings)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 from xml.sax.saxutils import escape, quoteattr
 
 from reach.errors import InputError, suggestion
-from reach.expression import FUNCTIONS, ONE, TIME, ZERO, Expr, evaluate, name, number
+from reach.expression import FUNCTIONS, ONE, TIME, ZERO, Expr, evaluate, name, number, substitute
 from reach.expression.conditions import AllOf, Condition, Junction
 from reach.expression.layers import expanded
 from reach.expression.spelling import written_call
@@ -23,6 +23,7 @@ from synth.problem.names import Names
 from synth.problem.scenario import scenario as scenario_of
 from synth.problem.sections import rewritten
 from synth.problem.statement import Statement
+from synth.sbml.algebra import replaced, where
 from synth.sbml.retuned import retuned
 
 _OPERATORS = {
@@ -90,6 +91,8 @@ class _Writer:
         for key in sorted([*self.values, *self.rules], key=lambda key: _identifier(key) != key):
             self.ids[key] = self._fresh(key)
         self.changing = {*equations.dynamics, *self.rules}
+        # SBML reads triggers before and between the events that switch inputs, and we read them after all.
+        self.signals = {key: _stepwise(steps.times, steps.values) for key, steps in system.inputs.items()}
         self.events = list(self._events())
 
     def lines(self, title: str) -> Iterator[str]:
@@ -169,9 +172,13 @@ class _Writer:
 
     def _triggers(self, jump: Transition) -> tuple[list[str], dict[str, Expr]]:
         """The trigger of each SBML event that a transition takes, and their assignments."""
+        changes, start = jump.set, self.ensemble.start
+        if jump.values_from_trigger:
+            changes = replaced(changes, self.signals)
         if jump.condition:
-            return [self._condition(jump.condition)], jump.set
-        instants, changes, start = [number(time) for time in jump.at], jump.set, self.ensemble.start
+            condition = jump.condition.rewritten(lambda sides: substitute(sides, self.signals))
+            return [self._condition(condition)], changes
+        instants = [number(time) for time in jump.at]
         if jump.every:
             count = self._fresh("firings")
             self.ids[count], self.values[count] = count, ZERO
@@ -227,6 +234,14 @@ class _Writer:
             return _applied(_OPERATORS[node.op], *args)
 
         return evaluate([root], visit)[0]
+
+
+def _stepwise(times: Sequence[Fraction], values: Sequence[Expr]) -> Expr:
+    """An input as a function of time, split in halves so that a long one does not nest deeply."""
+    if not (half := len(times) // 2):
+        return values[0]
+    earlier, later = _stepwise(times[:half], values[:half]), _stepwise(times[half:], values[half:])
+    return where(TIME - number(times[half]), later, earlier)
 
 
 def _identifier(key: str) -> str:

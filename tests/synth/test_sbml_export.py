@@ -75,12 +75,28 @@ RANKED = {
         {"when": "y >= 0", "set": {"y": 50}, "priority": 0, "already_true": True},
     ],
 }
+COINCIDING = {
+    "horizon": 6,
+    "initial": {"x": 0, "y": 0, "z": 0},
+    "parameters": {"k": [0, 4]},
+    "inputs": {key: {"times": [0, 1, 2], "values": [0, "k", 5]} for key in "uv"},
+    "dynamics": {"x": "u"},
+    "events": [
+        {"at": [1], "set": {"x": "x + u"}, "values_from_trigger": True},
+        {"when": "t >= 2 and u < 3", "set": {"y": 1}, "persistent": True},
+        {"when": "abs(u - v) < 1", "set": {"z": "z + 1"}},
+        {"when": "v > 3", "set": {"y": "y + 2*u"}},
+    ],
+}
 K = {"k": Fraction("1.3")}
 
 
 @pytest.mark.parametrize(
     "sections, scenario",
-    [(MUTANT, "mutant"), *((sections, None) for sections in (PLAIN, SAMPLED, PREPARED, SWITCHED, RANKED))],
+    [
+        (MUTANT, "mutant"),
+        *((sections, None) for sections in (PLAIN, SAMPLED, PREPARED, SWITCHED, RANKED, COINCIDING)),
+    ],
 )
 def test_libroadrunner_and_the_reader_repeat_the_central_run(sections, scenario, tmp_path):
     roadrunner = pytest.importorskip("roadrunner")

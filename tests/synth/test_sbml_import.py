@@ -556,3 +556,72 @@ def test_a_scenario_that_replaces_a_switch_at_0_is_prepared_with_its_own_level(s
     for each in problem, synth.Problem(**problem.document):
         assert simulate(each.claim("s").ensemble, [0, 1], columns=["x"])["x"][0] == pytest.approx(5)
         assert simulate(each.claim().ensemble, [0, 1], columns=["x"])["x"][0] == 0
+
+
+STARTED = "x' = 0; y = 0; y' = c; u = 1; at time >= 1: u = 2; r := 3 + time; s := 2*r; q := 4*u\n"
+
+
+@pytest.mark.parametrize(
+    ("start", "sections", "value"),
+    [
+        ("r", {"constants": {"r": 10}}, 10),
+        ("s", {"constants": {"r": [9, 11]}}, 20),
+        ("q", {"constants": {"q": 10}}, 10),
+        ("q", {"constants": {"u": 10}}, 40),
+        ("u", {"constants": {"u": 10}}, 10),
+    ],
+)
+def test_a_start_follows_the_override_of_what_it_reads(run, start, sections, value):
+    model = STARTED + f"x = {start}; c = {start}"
+    assert run(model, "x", [3], **sections)[0] == pytest.approx(value)
+    assert run(model, "y", [3], **sections)[0] == pytest.approx(3 * value)
+
+
+def test_a_start_may_not_read_a_rule_that_the_problem_replaces_by_a_signal(saved):
+    with pytest.raises(InputError, match="A start cannot depend on"):
+        synth.Problem(model=saved(STARTED + "x = s; c = 0"), horizon=1, definitions={"r": "10 + t"})
+
+
+@pytest.mark.parametrize("sections", [{"dynamics": {"V": 1}}, {"events": [{"at": 1, "set": {"V": 4}}]}])
+def test_a_compartment_that_the_problem_resizes_dilutes_its_species(run, sections):
+    assert run(DECAY, "A", [2], **sections)[0] == pytest.approx(1.5 / math.e, rel=1e-6)
+
+
+def test_the_problems_events_may_not_resize_the_compartment_of_a_rate_rule(saved):
+    model = saved("compartment V = 2; species A in V = 3; A' = 1")
+    with pytest.raises(InputError, match="would not dilute 'A'"):
+        synth.Problem(model=model, horizon=2, events=[{"at": 1, "set": {"V": 4}}])
+
+
+def test_a_reactions_id_may_name_only_its_own_rate(run):
+    assert run(DECAY, "R", [0, 1], definitions={"R": "V*k*A"})[0] == 3
+    with pytest.raises(InputError, match=r"'R' is a reaction with the rate V\*k\*A"):
+        run(DECAY, "A", [1], definitions={"R": 0})
+
+
+@pytest.mark.parametrize(
+    ("of", "sections"),
+    [("x", {"dynamics": {"x": 5}}), ("k", {"dynamics": {"k": 1}}), ("k", {"definitions": {"k": "t"}})],
+)
+def test_an_equation_that_rateof_needs_cannot_be_replaced(saved, of, sections):
+    model = saved(f"x = 0; x' = 1; k = 1; y = 0; y' = rateOf({of})")
+    with pytest.raises(InputError, match=r"rateOf\(\) needs the model's own equation"):
+        synth.Problem(model=model, horizon=1, **sections)
+
+
+@pytest.mark.parametrize(
+    ("trigger", "count"),
+    [
+        ("sin(time) > 0", 2),
+        ("cos(time) > 0", 1),
+        ("cos(time) > 0, t0 = false", 2),
+        ("wave > 0.5", 2),
+        ("time < T, t0 = false", 1),
+        ("T > 0, t0 = false", 1),
+    ],
+)
+def test_a_guard_on_time_alone_waits_for_the_end_of_a_preparation(run, trigger, count):
+    model = f"n = 0; x = 0; x' = n; T = 1; wave := sin(time); at {trigger}: n = n + 1"
+    for sections in {}, {"prepare": {"duration": 20}}:
+        assert run(model, "n", [7], constants={"T": [1, 2]}, **sections)[0] == count
+        assert run(model, "x", [0], constants={"T": [1, 2]}, **sections)[0] == pytest.approx(0, abs=1e-9)
