@@ -169,8 +169,9 @@ def translated(path: Path, own: Sections, varied: Iterable[str] = ()) -> tuple[A
 
     moved = {*own.get("dynamics", {}), *_switched(own)} - in_modes(own, "definitions").keys()
     tables = [layer.get(s, {}) for layer in layers(own).values() for s in _SIGNALS]
-    signals = {key for table in (*tables, in_modes(own, "definitions")) for key in table}
-    defined = {*own.get("definitions", {}), *in_modes(own, "definitions")}
+    outputs = [key for network in own.get("neural", {}).values() for key in network["outputs"]]
+    defined = {*own.get("definitions", {}), *in_modes(own, "definitions"), *outputs}
+    signals = defined.union(*tables)
     ranked = any(e.priority or e.samples for layer in layers(own).values() for e in layer.get("events", ()))
     driven = {*own.get("dynamics", {}), *in_modes(own, "dynamics")}
     preparations = [layer["prepare"] for layer in layers(own).values() if "prepare" in layer]
@@ -179,6 +180,12 @@ def translated(path: Path, own: Sections, varied: Iterable[str] = ()) -> tuple[A
         moved, signals, defined, ranked, driven, _jumping(own), prepared if preparations else None
     )
     equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), changes)
+    _check_overrides(equations, own, driven)
+    return equations, schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
+
+
+def _check_overrides(equations: Any, own: Sections, driven: set[str]) -> None:
+    """Refuse what would not reach the model's equations."""
     for key in sorted(equations.model.reactions.keys() & _overrides(own).keys()):
         rate = equations.model.reactions[key].rate
         is_named = key in equations.rules or key in equations.constants
@@ -187,7 +194,11 @@ def translated(path: Path, own: Sections, varied: Iterable[str] = ()) -> tuple[A
                 f"'{key}' is a reaction with the rate {rate}, which the problem cannot replace. Override "
                 "the constants in that rate, or give your own quantity another name."
             )
-    return equations, schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
+    if starts := (equations.amounts.keys() & own.get("initial", {})) - driven:
+        key = min(starts)
+        raise InputError(
+            f"The compartment of '{key}' changes size. Give its start as the amount {equations.amounts[key]}."
+        )
 
 
 def _fixed_species_as_constants(own: Sections, constants: dict[str, Any]) -> Sections:

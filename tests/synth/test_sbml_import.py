@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+import reach
 import synth
 from reach.errors import InputError
 from reach.expression import expression, number
@@ -585,6 +586,22 @@ def test_a_start_may_not_read_a_rule_that_the_problem_replaces_by_a_signal(saved
 @pytest.mark.parametrize("sections", [{"dynamics": {"V": 1}}, {"events": [{"at": 1, "set": {"V": 4}}]}])
 def test_a_compartment_that_the_problem_resizes_dilutes_its_species(run, sections):
     assert run(DECAY, "A", [2], **sections)[0] == pytest.approx(1.5 / math.e, rel=1e-6)
+
+
+def test_a_diluted_species_starts_as_an_amount(run):
+    assert run(DECAY, "A", [0, 1], dynamics={"V": 1}, initial={"A_amount": 8})[0] == 4
+    with pytest.raises(InputError, match="as the amount A_amount"):
+        run(DECAY, "A", [1], dynamics={"V": 1}, initial={"A": 4})
+
+
+@pytest.mark.parametrize("timing", [{}, {"every": "0.5"}])
+def test_an_event_reads_a_networks_output_once(run, timing):
+    network = reach.Network([reach.Layer([[2.0]], [0])])
+    neural = {"n": {"network": network, "inputs": ["x"], "outputs": ["u"]} | timing}
+    model = "x = 0; x' = 1; L = 0; T = 1; at "
+    assert run(model + "time >= T: L = u", "L", [3], neural=neural)[0] == pytest.approx(2)
+    with pytest.raises(InputError, match="delay between reading"):
+        run(model + "1 after time >= T: x = u", "x", [3], neural=neural)
 
 
 def test_the_problems_events_may_not_resize_the_compartment_of_a_rate_rule(saved):
