@@ -83,7 +83,7 @@ def test_it_keeps_the_dtype_under_jit_and_vmap(options):
     singles = {key: jnp.asarray(values, jnp.float32) for key, values in RUNS.items()}
     with jax.enable_x64(True):
         score = jax.vmap(
-            lambda run: robustness(f"{RESPONSE} and k*t < pi", TIMES, run | {"k": 2.0}, **options)
+            lambda run: robustness(f"({RESPONSE}) and k*t < pi", TIMES, run | {"k": 2.0}, **options)
         )
         assert jax.eval_shape(score, singles).dtype == jnp.float32
     assert not jax.config.jax_enable_x64
