@@ -10,10 +10,10 @@ import numpy as np
 from reach.arithmetic.interval import Interval
 from reach.arithmetic.rounding import quietly
 from reach.hybrid.cascade import Location
+from reach.hybrid.guard_channels import Signs
 from reach.hybrid.history import History
 from reach.hybrid.instant import Facts
 from reach.hybrid.sets import TaylorSet
-from reach.hybrid.watch import Signs
 
 _NEAR = 1.3  # the most by which merging two sets widens them, unless there are too many
 _RESOLVED = 1e-7  # of the largest state

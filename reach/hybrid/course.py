@@ -18,12 +18,12 @@ from reach.control.strides import Progress, Stretch
 from reach.core.status import NO_SLOT, Cause
 from reach.core.tube import HI, LO
 from reach.hybrid.branch import Branch
+from reach.hybrid.guard_channels import Passage, Signs, watching
 from reach.hybrid.history import Chronicle, History
 from reach.hybrid.instant import Stuck
 from reach.hybrid.mover import Mover
 from reach.hybrid.sets import TaylorSet
 from reach.hybrid.surfaces import ON, at_time, signs_within, time_of
-from reach.hybrid.watch import Passage, Signs, watching
 from reach.integration.methods import TaylorMethod
 from reach.kernels import Stacks, Vector
 

@@ -15,9 +15,9 @@ from reach.control.strides import Progress, Stretch
 from reach.core.status import NO_SLOT, Cause
 from reach.hybrid.branch import Branch
 from reach.hybrid.course import EXPIRY, NO_STOPS, Course, touching, union
+from reach.hybrid.guard_channels import Passage, Signs
 from reach.hybrid.instant import Stuck
 from reach.hybrid.surfaces import ON, STRICT, at_time, flipped, signs_within
-from reach.hybrid.watch import Passage, Signs
 from reach.hybrid.window import Window
 
 _SLOWEST, _USUAL = 2.0**-18, 2.0**-5  # strides. Below the first, some runs probably never arrive

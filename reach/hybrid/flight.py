@@ -23,9 +23,9 @@ from reach.core.tube import HI, LO
 from reach.hybrid.branch import Branch
 from reach.hybrid.course import EXPIRY, NO_STOPS, Course, Steps, is_clear, touching
 from reach.hybrid.crossing import crossings, gathered, within
+from reach.hybrid.guard_channels import Passage, Signs
 from reach.hybrid.instant import Stuck
 from reach.hybrid.surfaces import ABOVE, ON, STRICT, signs_within
-from reach.hybrid.watch import Passage, Signs
 from reach.hybrid.window import Window
 from reach.integration.methods import TaylorMethod
 

@@ -19,10 +19,10 @@ from reach.core.sets import Channels
 from reach.core.status import Cause
 from reach.expression import Expr
 from reach.hybrid.automaton import GAP, Automaton, following
+from reach.hybrid.guard_channels import GuardChannels
 from reach.hybrid.instant import Stuck
 from reach.hybrid.sets import TaylorSet
 from reach.hybrid.surfaces import Roots, level_of
-from reach.hybrid.watch import Watch
 from reach.integration.methods import METHODS, TaylorMethod
 from reach.integration.settings import Settings
 from reach.kernels import Stacks, Vector
@@ -49,8 +49,8 @@ class Mover:
         mid[-1, automaton.time], error[-1, automaton.time] = 1.0, roundoff(2 * states)
         self.channels = Channels(mid, error + abs(mid) * roundoff(4))
         self.work, self.steps = 0.0, 0
-        self.habits: dict[tuple[Roots, Watch], Habit] = defaultdict(Habit)
-        self._methods: dict[tuple[Roots, Watch, bool], TaylorMethod] = {}
+        self.habits: dict[tuple[Roots, GuardChannels], Habit] = defaultdict(Habit)
+        self._methods: dict[tuple[Roots, GuardChannels, bool], TaylorMethod] = {}
         self._influence = np.zeros((2, len(cell)))
         self._maps = self._new_method(automaton.field, self.channels)
         self.variables, self.basis = self._maps.variables, self._maps.basis
@@ -62,7 +62,7 @@ class Mover:
         kind = cast(type[TaylorMethod], METHODS[self.settings.method])
         return kind(following(self.automaton, field), channels, self.cell, self.settings)
 
-    def method(self, field: Roots, watch: Watch, with_states: bool = False) -> TaylorMethod:
+    def method(self, field: Roots, watch: GuardChannels, with_states: bool = False) -> TaylorMethod:
         """`with_states` puts a channel for each state after that of t."""
         if (key := (field, watch, with_states)) not in self._methods:
             if len(self._methods) >= _MOST_METHODS:

@@ -41,7 +41,7 @@ def _reachable(start: int, rate: int) -> int:
     return found | ((ANY if rate & BELOW and rate & ABOVE else rate) if start & ON else 0)
 
 
-class Watch:
+class GuardChannels:
     """`values` are those of all chains. Surfaces go by their place among them."""
 
     def __init__(self, automaton: Automaton, invariant: Region, chains: tuple[Roots, ...]) -> None:
@@ -105,4 +105,4 @@ class Watch:
         return found
 
 
-watching = lru_cache(maxsize=256)(Watch)
+watching = lru_cache(maxsize=256)(GuardChannels)
