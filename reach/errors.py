@@ -7,7 +7,16 @@ from collections.abc import Iterable
 class InputError(ValueError):
     """Bad input. The message gives the cause and what to write.
 
-    `where` names the entry at fault, such as ("dynamics", "x"), so that a file reader can add the line.
+    Args:
+        message: What the user reads.
+        where: The entry at fault, such as ("dynamics", "x"), so that a file reader can add the line.
+
+    Examples:
+        >>> try:
+        ...     synth.Problem(horizon=1, initial={"level": 1}, dynamics={"level": "-levle"})
+        ... except synth.InputError as error:
+        ...     print(error)
+        dynamics.level: 'levle' is not defined. Did you mean 'level'?
     """
 
     def __init__(self, message: str, where: tuple[str | int, ...] = ()) -> None:

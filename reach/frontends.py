@@ -23,11 +23,24 @@ __all__ = ["flatten", "from_jax", "named", "trace"]
 
 
 def from_jax(function: Callable[..., Any], states: Any, params: Any = None, **sections: Any) -> System:
-    """The system x' = function(t, x, params), whose parameters are still free.
+    """Translate a JAX function into a system, and compare the two at sampled points.
 
-    `states` is a list of names, for a vector x, or a pytree of names and such lists. `params` is an example:
-    each number in it becomes a parameter, named as by `flatten`, and each text stays the expression that it
-    spells, such as a disturbance. `sections` are the other arguments of `System`.
+    Args:
+        function: Gives x' as function(t, x, params).
+        states: A list of names, for a vector x, or a pytree of names and such lists.
+        params: An example pytree. Each number in it becomes a parameter, named as by `flatten`, and each text
+            stays the expression that it spells, such as a disturbance.
+        **sections: The other arguments of `System`.
+
+    Returns:
+        The system, whose parameters are still free.
+
+    Examples:
+        >>> params = {"decay": 2.0}
+        >>> system = reach.from_jax(lambda t, x, p: -p["decay"] * x, ["x"], params)
+        >>> pipe = reach.flowpipe(system, {"x": (1, 2)}, 1, constants=reach.flatten(params))
+        >>> pipe.bounds("x", 1)[1] < 0.28
+        True
     """
     return System(traced_rates(function, states, params, {}), **sections)
 
@@ -81,9 +94,18 @@ def _labelled(tree: Any) -> dict[tuple[Any, ...], list[Any]]:
 
 
 def flatten(params: Any, prefix: str = "") -> dict[str, float]:
-    """Each number of a pytree by name: params["hidden"][0][2, 1] is hidden_0_2_1.
+    """Name each number of a pytree: params["hidden"][0][2, 1] is hidden_0_2_1.
 
-    Names begin with `prefix` or, if they would begin with an index, with p.
+    Args:
+        params: A pytree, or an Equinox or Flax module.
+        prefix: The start of every name. Without one, a name that would begin with an index begins with p.
+
+    Returns:
+        The numbers by name.
+
+    Examples:
+        >>> reach.flatten({"gains": [2.0, 3.0]})
+        {'gains_0': 2.0, 'gains_1': 3.0}
     """
     check_size(
         sum(np.size(leaf) for leaf in jax.tree.leaves(params, is_leaf=is_vector) if not is_static(leaf))
@@ -98,7 +120,19 @@ def flatten(params: Any, prefix: str = "") -> dict[str, float]:
 
 
 def named(params: Any, prefix: str = "") -> Any:
-    """The pytree with each number replaced by its name from `flatten`, as an argument for `trace`."""
+    """Replace each number of a pytree by its name from `flatten`, so that `trace` leaves it free.
+
+    Args:
+        params: A pytree.
+        prefix: As for `flatten`.
+
+    Returns:
+        A pytree of the same shape.
+
+    Examples:
+        >>> print(reach.trace(lambda p, x: p["gain"] * x, reach.named({"gain": 2.0}), "speed"))
+        gain*speed
+    """
     flatten(params, prefix)
 
     def symbols(path: Any, leaf: Any) -> Any:

@@ -88,8 +88,25 @@ def _reason(failure: Failure, runs: Ensemble) -> str:
 
 
 class Flowpipe:
-    """Every run of `ensemble` exists and is enclosed from 0 to `reached`. If that is short of the horizon,
-    `reason` says why, and `complete` is false.
+    """What `flowpipe` returns: every run exists and is enclosed from 0 to `reached`.
+
+    Attributes:
+        complete: Whether it gets to the horizon.
+        reached: The time to which it gets.
+        reason: Why it gets no further.
+        branches: A flowpipe for each way in which the runs of each cell may switch. Each run stays in one.
+
+    Methods:
+        bounds: Bounds on an expression over [start, end], at `start` alone, or over all time reached.
+            At a jump it is the value after it. A new sum of states is bounded as a whole, by taking the steps
+            again.
+        modes: The modes in which runs may be at some time of such a window.
+        plot: Draw the enclosure of an expression against time, or in a plane with `against` as x.
+
+    Examples:
+        >>> pipe = reach.flowpipe(reach.System({"x": "x^2"}), {"x": 1}, horizon=2)
+        >>> pipe.complete, pipe.reached < 1, round(pipe.bounds("x", 0.5)[1], 3)
+        (False, True, 2.0)
     """
 
     def __init__(self, outputs: Outputs, horizon: Fraction, root: Node[Enclosed]) -> None:

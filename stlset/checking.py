@@ -23,10 +23,27 @@ def check(
     seed: int = 0,
     time_limit: float | None = None,
 ) -> Outcome:
-    """Prove or refute a formula, or several by name, for every run of the flowpipe.
+    """Prove or refute formulas for every run of a flowpipe.
 
     Its tubes are read first. Runs are enclosed again only where the formula needs more: smaller cells, a new
     sum of states, or time past the horizon.
+
+    Args:
+        formulas: A formula or its text, or several by name.
+        pipe: What `reach.flowpipe` returns.
+        hold: Signals keep their value from the horizon on. Otherwise the model runs on.
+        gap: Once the verdict is settled, the margin is tightened until upper - lower <= gap * |upper|.
+        effort: A factor on the budget of work.
+        seed: The same seed gives the same answer.
+        time_limit: Seconds, after which the best answer so far is returned.
+
+    Returns:
+        An outcome that is `proved`, `refuted` or `unknown`.
+
+    Examples:
+        >>> pipe = reach.flowpipe(reach.System({"x": "-x"}), {"x": (1, 2)}, horizon=5)
+        >>> print(stlset.check("eventually[0,3] (x <= 0.2)", pipe).verdict)
+        proved
     """
     named = formulas if isinstance(formulas, Mapping) else {"formula": formulas}
     requirements = {key: formula_of(value) for key, value in named.items()}

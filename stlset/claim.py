@@ -25,9 +25,25 @@ def _looks_ahead_forever(formula: Formula) -> bool:
 
 @dataclass(frozen=True)
 class Claim:
-    """Every run of `ensemble` meets every requirement at t = 0.
+    """What is to be proved: every run of an ensemble meets every requirement at t = 0.
 
-    With `hold`, signals keep their value from the horizon on. `scenario` is None for the problem itself.
+    Args:
+        ensemble: The runs.
+        requirements: Formulas by name.
+        horizon: The end of the operators that have no window.
+        hold: Signals keep their value from the horizon on. Otherwise the model runs on.
+        scenario: Its name in results, or None for the problem itself.
+        invariant: Set by the prover: the set by which it covers a horizon or window that never ends.
+
+    Methods:
+        bind: The claim with values for its parameters. A range makes one an uncertain constant.
+
+    Examples:
+        >>> from fractions import Fraction
+        >>> runs = reach.Ensemble(reach.System({"x": "-k*x"}), {"x": (1, 2)})
+        >>> claim = stlset.Claim(runs, {"falls": stlset.parse("eventually (x <= 0.1)")}, Fraction(5))
+        >>> print(stlset.prove([claim.bind({"k": (1, 2)})]).verdict)
+        proved
     """
 
     ensemble: Ensemble

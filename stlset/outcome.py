@@ -10,6 +10,20 @@ Bounds = tuple[float, float]
 
 
 class Verdict(StrEnum):
+    """An answer in one word. Each equals its text, such as "proved".
+
+    Attributes:
+        PROVED: Every run meets every requirement.
+        REFUTED: One run is proved to break a requirement.
+        INFEASIBLE: It is proved that no parameters in the ranges work.
+        FITTED: The best fit that was found, where there is no requirement. Nothing is proved.
+        UNKNOWN: None of these.
+
+    Examples:
+        >>> stlset.Verdict.PROVED == "proved"
+        True
+    """
+
     PROVED = "proved"
     REFUTED = "refuted"
     INFEASIBLE = "infeasible"
@@ -41,9 +55,26 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`robustness` encloses the least robustness of any run, and `requirements` that of each label.
+    """What `check` and `prove` return.
 
-    `plan` is plain data from which the trusted core repeats the proof, and `work` what the search spent.
+    Attributes:
+        verdict: A `Verdict`.
+        robustness: Proved (lower, upper) around the least margin of any run.
+        requirements: The same for each requirement.
+        reason: What stopped the proof, and what to try.
+        counterexample: If refuted: the `scenario`, the `requirement` and the `run` that breaks it.
+        left_out: The states on which no requirement depends, which the proof does not cover.
+        warnings: Requirements that ask less than they seem to.
+        explanations: For each requirement: the `predicate`, `time` and `run` that set its margin, and in
+            `truth` each subformula's spans (start, end, value).
+        plan: Plain data from which the trusted core repeats the proof.
+        work: What the search spent.
+
+    Examples:
+        >>> pipe = reach.flowpipe(reach.System({"x": "-x"}), {"x": (1, 2)}, horizon=5)
+        >>> outcome = stlset.check({"low": "always (x <= 3)"}, pipe)
+        >>> outcome.robustness[0] <= 1 <= outcome.robustness[1], outcome.explanations["low"].predicate
+        (True, 'x <= 3')
     """
 
     verdict: Verdict

@@ -26,9 +26,27 @@ def prove(
     progress: Progress = None,
     pipe: Flowpipe | None = None,
 ) -> Outcome:
-    """Prove or refute claims whose parameters have values, then tighten until upper - lower <= gap |upper|.
+    """Prove or refute claims together, and compare the verdict with simulated runs.
 
-    `effort` scales the budget. `hints` are runs, by scenario, that may be the worst.
+    Args:
+        claims: One for each scenario. Their parameters must have values.
+        gap: Once the verdict is settled, the margin is tightened until upper - lower <= gap * |upper|.
+        effort: A factor on the budget of work.
+        seed: The same seed gives the same answer.
+        hints: Runs that may be the worst, each after the name of its scenario.
+        deadline: A `reach.deadline.Deadline`, after which the best answer so far is returned.
+        progress: Takes each line of progress, as `print` does.
+        pipe: A flowpipe of the claim's runs, whose tubes are read first.
+
+    Returns:
+        An outcome that is `proved`, `refuted` or `unknown`.
+
+    Examples:
+        >>> from fractions import Fraction
+        >>> runs = reach.Ensemble(reach.System({"x": "-x"}), {"x": (1, 2)})
+        >>> claim = stlset.Claim(runs, {"low": stlset.parse("always (x <= 1.5)")}, Fraction(5))
+        >>> print(stlset.prove([claim]).verdict)
+        refuted
     """
     outcome = prover.prove(
         claims,

@@ -1,11 +1,14 @@
 from reach.errors import InputError as InputError
+from reach.simulation.accurate import SimulationError as SimulationError
 from synth import certificates as certificates
 from synth import cluster as cluster
 from synth import report as report
 from synth import sbml as sbml
+from synth.answers.discovery import Discovery as Discovery
 from synth.answers.enclosure import Enclosure as Enclosure
 from synth.answers.exploration import Exploration as Exploration
 from synth.answers.result import Result as Result
+from synth.answers.scored_trace import ScoredTrace as ScoredTrace
 from synth.calls.exploration import explore as explore
 from synth.calls.monitoring import monitor as monitor
 from synth.calls.searches import discover as discover

@@ -42,7 +42,17 @@ _ADVICE = "Save the certificate again with --certificate."
 
 
 def save(result: Result | Exploration, path: str | Path) -> None:
-    """Write the proof of an exploration, or of a result that is proved, refuted or infeasible."""
+    """Write a certificate, from which `synth.check` repeats the proof.
+
+    Args:
+        result: An exploration, or a result that is proved, refuted or infeasible.
+        path: The JSON file to write.
+
+    Examples:
+        >>> synth.certificates.save(synth.verify(synth.example("infusion"), {"infusion": 4}), "proof.json")
+        >>> print(synth.check("proof.json").verdict)
+        refuted
+    """
     steps = result.survey.plan if isinstance(result, Exploration) else result.outcome.plan
     if result.verdict == Verdict.UNKNOWN or not steps:
         raise InputError(f"{path} is not written: the result holds no proof.")

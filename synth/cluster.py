@@ -25,10 +25,19 @@ _GRACE = 0.2  # seconds after a deadline, in which workers may still hand in wha
 
 @contextmanager
 def connected(address: str, patience: float = 10.0, time_limit: TimeLimit = None) -> Iterator[None]:
-    """Inside this context, jobs go to the scheduler at `address`. Its workers' answers are believed.
+    """Inside this context, jobs go to a Dask cluster. Its workers' answers are believed.
 
-    If it has no worker for `patience` seconds, or goes away, the remaining jobs run on this machine.
-    `time_limit` shortens the wait for the first answer.
+    Args:
+        address: That of the scheduler.
+        patience: Seconds without a worker or scheduler, after which the remaining jobs run on this machine.
+        time_limit: Seconds that shorten the wait for the first answer.
+
+    Examples:
+        >>> from distributed import LocalCluster
+        >>> local = LocalCluster(n_workers=1, threads_per_worker=1, dashboard_address="127.0.0.1:0")
+        >>> with local, synth.cluster.connected(local.scheduler_address):
+        ...     print(synth.verify(synth.example("infusion"), {"infusion": 5}).verdict)
+        proved
     """
     try:
         from distributed import Client

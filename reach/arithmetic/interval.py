@@ -28,9 +28,24 @@ def _elementwise(operation: int, rows: Matrix) -> None:
 
 
 class Interval:
-    """[lo, hi], elementwise and rounded outward. NaN ends mean "may be undefined".
+    """Closed intervals, elementwise and rounded outward. NaN ends mean "may be undefined".
 
-    Use `Interval.of` for exact ends such as Fraction(1, 10).
+    They have `+ - * / **`, `abs` and `in`, and the methods `sqrt`, `exp`, `log`, `sin`, `cos`, `tan`, `atan`,
+    `tanh`, `floor`, `min` and `max`.
+
+    Args:
+        lo: The lower ends: a float, or an array of float64.
+        hi: The upper ends. By default the same.
+
+    Methods:
+        of: The narrowest interval around exact ends, such as Fraction(1, 10).
+        hull: The narrowest that holds both.
+        ball: A middle and a radius that cover it.
+
+    Examples:
+        >>> root = reach.Interval.of(1, 4).sqrt()
+        >>> 1 in root, 2 in root, 2.001 in root
+        (True, True, False)
     """
 
     __slots__ = ("hi", "lo")

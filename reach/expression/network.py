@@ -38,21 +38,49 @@ _USUAL_LEAK = float(np.float32(0.01))
 
 
 class Layer(NamedTuple):
-    """activation(matrix @ x + bias, *constants), with one value of each constant for each neuron.
+    """One layer of a network: activation(matrix @ x + bias, *constants).
 
-    x joins the values of `sources`: 0 is the network's input, and i the i-th layer. By default it is the one
-    before. A bound of `clip` may be infinite.
+    Attributes:
+        matrix: One row for each neuron.
+        bias: One number for each neuron.
+        activation: "linear", "relu", "leaky_relu", "clip", "tanh", "sigmoid" or "softplus".
+        constants: The slope of "leaky_relu", or the bounds of "clip", which may be infinite. Each is one
+            number, or one for each neuron.
+        sources: What x joins: 0 is the network's input, and i the i-th layer. By default the one before.
+
+    Examples:
+        >>> saturation = reach.Layer([[2.0]], [0], "clip", (-1, 1))
+        >>> reach.Network([saturation])([0.75]).tolist()
+        [1.0]
     """
 
-    matrix: np.ndarray
-    bias: np.ndarray
+    matrix: Any
+    bias: Any
     activation: str = "linear"
     constants: tuple[Any, ...] = ()
     sources: tuple[int, ...] = ()
 
 
 class Network:
-    """An immutable function from the values that its first layer reads to those of its last layer."""
+    """An immutable neural network. Calling it gives its outputs in floats, for inputs along the last axis.
+
+    Args:
+        layers: In order. The last one's values are the outputs.
+
+    Attributes:
+        widths: The number of inputs, and then that of each layer's neurons.
+        weights: Each layer's (matrix, bias).
+
+    Methods:
+        random: A start for training, with a linear output. `widths` includes the inputs and outputs.
+        with_weights: A copy with another (matrix, bias) for each layer.
+
+    Examples:
+        >>> hidden = reach.Layer([[1.0], [-1.0]], [0, 0], "relu")
+        >>> magnitude = reach.Network([hidden, reach.Layer([[1.0, 1.0]], [0])])
+        >>> magnitude.widths, magnitude([-3.0]).tolist()
+        ((1, 2, 1), [3.0])
+    """
 
     def __init__(self, layers: Iterable[Layer]) -> None:
         self.layers = tuple(_frozen(Layer(*layer), i) for i, layer in enumerate(layers))

@@ -34,7 +34,19 @@ from reach.model.system import Range, Steps, System, converted, resolved
 
 @dataclass(frozen=True)
 class Run:
-    """One run: a value for each range (a start goes by its state's name), a signal for each disturbance."""
+    """One run of an ensemble, such as a counterexample.
+
+    Args:
+        values: An exact value for each range. A start goes by its state's name.
+        disturbances: A step signal for each disturbance.
+
+    Examples:
+        >>> from fractions import Fraction
+        >>> patient = reach.Run({"level": Fraction(0), "clearance": Fraction(1, 2)})
+        >>> table = synth.simulate(synth.example("infusion"), {"infusion": 5}, run=patient)
+        >>> print(table["level"][-1].round(3))
+        10.0
+    """
 
     values: dict[str, Fraction]
     disturbances: dict[str, Steps] = field(default_factory=dict)
@@ -48,11 +60,28 @@ def _range_or_expression(value: Any) -> Range | Expr:
 
 
 class Ensemble:
-    """All runs of `system` from time `start` (0, or earlier to prepare the model unscored).
+    """All runs of a system.
 
-    Each start and constant is a number, a range or an expression. Constants that are not ranges are written
-    out in `system` and `initial`. Names that remain are `parameters`, which `bind` gives values.
-    Only the runs that meet `assume`, a condition on the starts and constants, belong to it.
+    Args:
+        system: The equations.
+        initial: Each state's start: a number, a range (low, high) or an expression.
+        constants: The same for constants. Those that are not ranges are written out in `system` and
+            `initial`.
+        start: The time at which runs begin: 0, or earlier to prepare the model unscored.
+        assume: A condition on the starts and constants. Only the runs that meet it belong.
+
+    Attributes:
+        ranges: Everything that is unknown but fixed for a run: starts, then constants.
+        parameters: The names that have no value yet.
+
+    Methods:
+        bind: The ensemble with values for its parameters. A range makes one an uncertain constant.
+        central_run: The run in the middle of every range, or near it if `assume` requires.
+
+    Examples:
+        >>> runs = reach.Ensemble(reach.System({"x": "-k*x"}), {"x": (1, 2)})
+        >>> runs.parameters, list(runs.bind({"k": (3, 4)}).ranges)
+        (['k'], ['x', 'k'])
     """
 
     def __init__(

@@ -24,18 +24,28 @@ Time = Fraction | Expr  # an expression only while it is not a literal
 
 @dataclass(frozen=True, init=False)
 class Event:
-    """A jump `at` given times, at 0, `every`, 2*`every`..., or `when` a condition turns true.
+    """A jump of states or of the mode. It needs one of `at`, `every` and `when`.
 
-    The right-hand sides of `set` see the old values. Times may be expressions of constants and parameters.
-    It fires only in the modes `from_`, if there are any, and leads to the mode `to`.
+    Args:
+        set: New values of states. The right-hand sides see the old ones.
+        at: Times, which may be expressions of constants and parameters.
+        every: A period. It fires at 0 too.
+        when: A formula without temporal operators. It fires when that turns true.
+        from_: The modes in which it may fire. By default all.
+        to: The mode that it leads to.
+        priority: As in SBML: of the events that are due, the one with the highest fires first.
+        persistent: As in SBML: it fires even if an earlier jump of that instant made `when` false again.
+        already_true: As in SBML: `when` counts as true before the start.
+        values_from_trigger: As in SBML: the right-hand sides see the values from when it became due, before
+            the other jumps of that instant.
+        samples: For a controller: it fires before the others, and also at the start of runs that begin
+            before 0 and at the multiples of its period after that.
 
-    The other fields are SBML's. Of the events that are due, the one of highest `priority` fires first. A
-    `persistent` one fires even if an earlier jump of that instant has made its condition false again. If
-    `already_true`, the condition counts as true before the start. With `values_from_trigger`, the right-hand
-    sides see the values from when it became due, before the other jumps of that instant.
-
-    A controller's event `samples`: it fires before the others, and also at the start of runs that begin
-    before 0 and at the multiples of its period after that.
+    Examples:
+        >>> doses = reach.System({"x": "-x"}, events=[reach.Event({"x": "x + 1"}, at=[1, 2])])
+        >>> low, high = reach.flowpipe(doses, {"x": 0}, 3).bounds("x", 2)
+        >>> round(low, 3), round(high, 3)
+        (1.368, 1.368)
     """
 
     set: dict[str, Expr]

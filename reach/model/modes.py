@@ -21,7 +21,22 @@ _HALF = Fraction(1, 2)
 
 
 class Mode(NamedTuple):
-    """Dynamics and definitions that are laid over the system's."""
+    """Equations that are laid over the system's while a run is in this mode.
+
+    Attributes:
+        dynamics: Derivatives, by state.
+        definitions: Expressions, by name.
+
+    Examples:
+        >>> tank = reach.System(
+        ...     {},
+        ...     modes={"filling": reach.Mode({"level": 1}), "full": reach.Mode()},
+        ...     start_mode="filling",
+        ...     events=[reach.Event(when="level >= 1", to="full")],
+        ... )
+        >>> reach.flowpipe(tank, {"level": (0, 0.5)}, 2).modes(1.5)
+        ['full']
+    """
 
     dynamics: Mapping[str, Any] = {}
     definitions: Mapping[str, Any] = {}

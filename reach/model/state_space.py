@@ -23,11 +23,27 @@ def from_matrices(
     outputs: Sequence[str] | None = None,
     **sections: Any,
 ) -> System:
-    """The system x' = A x + B u, with the definitions y = C x + D u. Matrices may be sparse.
+    """Make the linear system x' = A x + B u, with the definitions y = C x + D u.
 
-    `A` may also be a whole state-space system, whose labels are kept. Otherwise the names are x1, u1, y1 and
-    so on. Each u is then to be made a disturbance, input, definition, constant or parameter, here in
-    `sections`, which are the other arguments of `System`, or in a problem.
+    Each u is then to be made a disturbance, input, definition, constant or parameter, here or in a problem.
+
+    Args:
+        A: A dense or sparse matrix, or a whole continuous state-space system, whose labels are kept.
+        B: One column for each u.
+        C: One row for each y.
+        D: By default zero.
+        states: Names in place of x1, x2 and so on.
+        controls: Names in place of u1, u2 and so on.
+        outputs: Names in place of y1, y2 and so on.
+        **sections: The other arguments of `System`.
+
+    Returns:
+        The system.
+
+    Examples:
+        >>> plant = reach.from_matrices([[0, 1], [-2, -3]], [0, 1], [1, 0], disturbances={"u1": (-1, 1)})
+        >>> plant.states, list(plant.definitions)
+        (['x1', 'x2'], ['y1'])
     """
     labels = [states, controls, outputs]
     if hasattr(A, "dt"):

@@ -40,7 +40,17 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True, init=False)
 class Steps:
-    """A step signal: each value holds from its time on. Values are numbers or expressions of constants."""
+    """A step signal: each value holds from its time on.
+
+    Args:
+        times: Increasing.
+        values: One for each time: a number, or an expression of constants.
+
+    Examples:
+        >>> pump = reach.System({"level": "flow"}, inputs={"flow": reach.Steps([0, 2], [1, 0])})
+        >>> round(reach.flowpipe(pump, {"level": 0}, 5).bounds("level", 5)[1], 6)
+        2.0
+    """
 
     times: tuple[Fraction, ...]
     values: tuple[Expr, ...]
@@ -84,14 +94,29 @@ def resolved(definitions: Mapping[str, Expr], section: str) -> dict[str, Expr]:
 
 
 class System:
-    """x' = f(t, x, inputs, disturbances, constants), with modes and jumps.
+    """The equations x' = f(t, x, inputs, disturbances, constants), with modes and jumps.
 
-    Expressions may be text, numbers or SymPy. Definitions are written out in `dynamics`, `events` and each
-    other. Every name that the system does not declare is a constant or parameter, to be given later. A state
-    that has no equation, but that an event sets or a mode moves, is otherwise constant.
+    Expressions may be text, numbers or SymPy. Every name that the system does not declare is a constant or
+    parameter, to be given later.
 
-    `modes` maps names to a `Mode`, or to a dict of its fields. They do not survive as such: `dynamics` gains
-    the state `MODE`, on which expressions and events depend, and `mode_states` says what its values mean.
+    Args:
+        dynamics: The derivative of each state. One that has none, but that an event sets or a mode moves, is
+            otherwise constant.
+        definitions: Named expressions. They are written out in `dynamics`, `events` and each other.
+        disturbances: A range (low, high) for each: any measurable signal within it.
+        inputs: Known step signals.
+        events: Jumps, in the order in which those of one instant fire.
+        modes: By name: a `Mode`, or a dict of its fields. They become one more state of `dynamics`, on which
+            expressions and events depend.
+        start_mode: Needed where there are modes.
+        mode_states: For copies of a system: what the values of each such state mean. Leave it out.
+
+    Attributes:
+        states: Their names.
+
+    Examples:
+        >>> reach.System({"x": "v", "v": "-sin(x) + push"}, disturbances={"push": (-0.1, 0.1)}).states
+        ['x', 'v']
     """
 
     def __init__(

@@ -45,9 +45,24 @@ def flowpipe(
     gap: float = 0.1,
     time_limit: float | None = None,
 ) -> Flowpipe:
-    """Enclose every run of a system. Starts and constants are numbers, (low, high) pairs or expressions.
+    """Enclose every run of a system.
 
-    With `assume`, only the starts and constants that meet those conditions count.
+    Args:
+        system: The equations.
+        initial: Each state's start: a number, a range (low, high) or an expression. Or a `Zonotope`.
+        horizon: How long runs last.
+        constants: A number, range or expression for each name that the system leaves free.
+        assume: Conditions on the starts and constants. Only the runs that meet them count.
+        gap: The aim for the final widths: at most this share above the sampled ones.
+        time_limit: Seconds, after which the best answer so far is returned.
+
+    Returns:
+        The enclosure, as far as it could be computed.
+
+    Examples:
+        >>> pipe = reach.flowpipe(reach.System({"x": "-k*x"}), {"x": (1, 2)}, 1, constants={"k": 1})
+        >>> [round(end, 3) for end in pipe.bounds("x", 1)]
+        [0.368, 0.736]
     """
     if isinstance(initial, Zonotope):
         initial, coordinates = initial.starts(system.states)

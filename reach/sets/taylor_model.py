@@ -23,7 +23,23 @@ from reach.model.tape import lower
 class TaylorModel:
     """A function of e in [-1, 1]^n that is within `remainder` of a polynomial at every e.
 
-    Start from `TaylorModel.variables`. A result that may be undefined has a NaN remainder.
+    Start from `TaylorModel.variables`. Models have `+ - * / **` and `abs`, and the methods `sqrt`, `exp`,
+    `log`, `sin`, `cos`, `tan`, `atan`, `tanh`, `min` and `max`. Calling one encloses its value at a point e.
+
+    Attributes:
+        coefficients: Those of the polynomial, the constant first.
+        remainder: It is NaN if the function may be undefined.
+
+    Methods:
+        variables: One model for each (low, high): it runs from low to high as its own e runs from -1 to 1.
+        of: An expression of named models, all from one call of `variables`.
+        bounds: An interval that holds all its values.
+
+    Examples:
+        >>> (x,) = reach.TaylorModel.variables([(0, 1)], degree=4)
+        >>> values = (x * (1 - x)).bounds()
+        >>> 0.25 in values, 0.3 in values
+        (True, False)
     """
 
     __array_ufunc__ = None

@@ -15,9 +15,23 @@ from reach.expression import Expr, name, number
 
 
 class Zonotope:
-    """{centre + generators @ h : every |h_i| <= 1}, with one generator in each column.
+    """The set {centre + generators @ h : every |h_i| <= 1}.
 
-    Each operation returns a zonotope that contains the exact result.
+    `matrix @ z`, `z + other` and `z + vector` give a zonotope that contains the exact result.
+
+    Args:
+        centre: n numbers.
+        generators: A matrix with n rows, and one generator in each column.
+
+    Methods:
+        of: The zonotope of a box.
+        bounds: A box that holds it.
+        reduced: One that holds it with at most this many generators, which must be over twice the dimension.
+
+    Examples:
+        >>> segment = reach.Zonotope([0, 0], [[1], [1]])
+        >>> ([[1, -1], [1, 1]] @ segment).bounds().hi.round(6).tolist()
+        [0.0, 2.0]
     """
 
     __array_ufunc__ = None  # so that `matrix @ zonotope` comes here

@@ -38,7 +38,20 @@ class Trajectory(NamedTuple):
 
 
 class SimulationError(ArithmeticError):
-    """The run ends at `time`, after `jumps`. `values` holds the columns up to there, and NaN beyond."""
+    """A simulated run ends early: it blows up, leaves a domain, or runs out of time.
+
+    Attributes:
+        time: When it ends.
+        values: The columns up to there, and NaN beyond.
+        jumps: Those before it ends.
+
+    Examples:
+        >>> try:
+        ...     synth.simulate(synth.Problem(horizon=2, initial={"x": 1}, dynamics={"x": "x^2"}))
+        ... except synth.SimulationError as error:
+        ...     print(round(error.time, 3))
+        1.0
+    """
 
     def __init__(
         self, message: str, time: float, values: dict[str, np.ndarray], jumps: Iterable[Jump] = ()

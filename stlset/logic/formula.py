@@ -30,7 +30,20 @@ class Window(NamedTuple):
 
 
 class Formula:
-    """The base of all formulas. `&`, `|`, `~` and `>>` are and, or, not and implication."""
+    """What `parse` and the builders return. It prints as text that parses back.
+
+    `&`, `|`, `~` and `>>` are and, or, not and implication.
+
+    Attributes:
+        operands: The formulas directly below it.
+
+    Methods:
+        subformulas: Itself, then everything below it.
+
+    Examples:
+        >>> print(stlset.at_least("dose", 1) >> ~stlset.below("level", 8))
+        dose >= 1 -> not (level < 8)
+    """
 
     operands: tuple[Formula, ...]
 

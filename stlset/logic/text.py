@@ -145,7 +145,18 @@ def _logic() -> Lark:
 
 
 def parse(text: str) -> Formula:
-    """The formula that `text` spells. Text that a reader would group in another way is refused."""
+    """Read a formula. Text that a reader would group in another way is refused.
+
+    Args:
+        text: A formula, also as RTAMT or Breach spell it.
+
+    Returns:
+        The formula.
+
+    Examples:
+        >>> print(stlset.parse("G[0:5] (x <= 1)"))
+        always[0,5] (x <= 1)
+    """
     phrase = _phrase(text)
     if phrase.doubt:
         raise InputError(phrase.doubt)

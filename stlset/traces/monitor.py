@@ -59,9 +59,24 @@ def monitor(
     hold: bool = False,
     over_time: bool = False,
 ) -> Report:
-    """Score a trace at its first time stamp and, with `over_time`, at every instant.
+    """Score a recorded trace, which is linear between its samples, at its first time stamp.
 
-    Each signal has one value for each of `times`, or is a scalar. With `hold`, signals keep their last value.
+    Args:
+        formula: A `Formula`, or its text.
+        times: The time stamps. One that repeats is a jump.
+        signals: By name: one value for each time stamp, or a scalar.
+        hold: Signals keep their last value. Otherwise what follows the trace is unknown.
+        over_time: Bound the robustness at every instant too.
+
+    Returns:
+        A report. Its `verdict` is `satisfied`, `violated` or `unknown`, with a `reason` and `warnings`.
+        `robustness` is (lower, upper), and the margin of `predicate` at `time` sets it.
+        With `over_time`, `signal` has the arrays `times`, `lower` and `upper`.
+
+    Examples:
+        >>> report = stlset.monitor("always[0,2] (x <= 3)", [0, 1, 2], {"x": [1, 2, 1.5]})
+        >>> report.verdict, round(report.robustness[0], 6), report.time
+        ('satisfied', 1.0, 1.0)
     """
     formula = inputs.with_fixed_times(formula_of(formula), signals)
     times = inputs.stamps(times)

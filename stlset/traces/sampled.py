@@ -35,15 +35,28 @@ def robustness(
     method: str = "weighted",
     over_time: bool = False,
 ) -> Any:
-    """The robustness at the first of `times`, or at each with `over_time`. It works under jit, vmap and grad.
+    """The robustness of sampled signals, as a loss for training. It works under jit, vmap and grad.
 
-    `times` are concrete and may be uneven; a repeated time holds the two sides of a jump. A signal is a
-    scalar, or has time on its last axis, and holds its last value. Leading axes broadcast into the result,
-    which keeps the signals' dtype and is NaN if any value that the formula reads is. `horizon` ends the
-    operators without a window, and is the last time by default.
+    Args:
+        formula: A `Formula`, or its text.
+        times: Concrete, and maybe uneven. A repeated time holds the two sides of a jump.
+        signals: By name: a scalar, or an array with time on its last axis, which holds its last value.
+        horizon: The end of the operators that have no window. By default the last time.
+        smooth: A sharpness v > 0, which may be traced. It makes each minimum of values s smooth.
+        method: "weighted" for the mean of s with weights exp(-v*s), or "logsumexp" for
+            -log(sum(exp(-v*s)))/v.
+        over_time: Give the robustness at each of `times`, and not only at the first.
 
-    `smooth` is a sharpness v > 0 (it may be traced) that replaces each minimum of values s by the mean of s
-    with weights exp(-v*s), or for `method="logsumexp"` by -log(sum(exp(-v*s)))/v.
+    Returns:
+        An array over the signals' leading axes, with their dtype. It is NaN if a value that is read is.
+
+    Examples:
+        >>> import jax
+        >>> def margin(x):
+        ...     return stlset.robustness("always (x <= 3)", [0, 1, 2], {"x": x})
+        >>> value, gradient = jax.value_and_grad(margin)(jax.numpy.array([1, 2, 1.5]))
+        >>> float(value), float(gradient[1])
+        (1.0, -1.0)
     """
     if method not in SMOOTH:
         raise InputError(f"There is no smoothing method '{method}'. Choose from: {', '.join(SMOOTH)}.")

@@ -12,7 +12,23 @@ _BRIEF = ("verdict", "reason", "robustness", "parameters")
 
 @dataclass(frozen=True, repr=False)
 class Discovery(Result):
-    """`networks` are the best few, this one first. Each has its ordinary problem, and `extras["edges"]`."""
+    """What `discover` returns: the `Result` of the best network, whose `problem` is an ordinary one.
+
+    Attributes:
+        edges: Its edges, such as "a -> b".
+        networks: The results of the best few, this one first. Each has its edges in `extras["edges"]`.
+
+    Examples:
+        >>> problem = synth.Problem(
+        ...     horizon=8,
+        ...     initial={"sensor": 0, "reporter": 0},
+        ...     network={"rates": (0.1, 5), "drive": {"sensor": 1}, "forbid": ["* * sensor", "* -| *"]},
+        ...     spec="always[5,8] (1 <= reporter <= 2)",
+        ... )
+        >>> found = synth.discover(problem)
+        >>> print(synth.verify(found.problem, found, tolerance="5%").verdict)
+        proved
+    """
 
     networks: Sequence[Result] = ()
 

@@ -16,6 +16,7 @@ from synth.answers.base import Answer
 from synth.formats import RESULT_FORMAT
 
 if TYPE_CHECKING:
+    from reach.pipe import Flowpipe
     from synth.loading import Problem
 
 
@@ -26,9 +27,29 @@ def possible_modes(pipe: Any, start: Any, end: Any, state: str = MODE) -> list[s
 
 @dataclass(frozen=True, repr=False)
 class Enclosure(Answer):
-    """`pipe` is the flowpipe of `ensemble`, which gives bounds on any expression at any time."""
+    """What `synth.reach` returns: proved bounds on every run.
 
-    pipe: Any
+    Attributes:
+        complete: Whether the bounds get to the horizon.
+        verdict: The same, as `complete` or `incomplete`.
+        reached: The time to which they get.
+        reason: Why they get no further.
+        bounds: For each state and definition: `overall` from 0 to `reached`, and `final` at `reached`.
+        modes: The modes in which runs may be, `overall` and `final`. None if the problem has no modes.
+        pipe: The `reach.Flowpipe`, which bounds any expression at any time.
+        parameters: Their exact values.
+
+    Methods:
+        to_json: What `--json` prints.
+        to_dict: The same as plain data, with floats for numbers.
+
+    Examples:
+        >>> enclosure = synth.reach(synth.example("infusion"), {"infusion": 5})
+        >>> enclosure.reached, enclosure.pipe.bounds("level", 6, 24)[0] > 9
+        (24.0, True)
+    """
+
+    pipe: Flowpipe
     ensemble: Ensemble
     horizon: Fraction
     parameters: dict[str, Fraction]

@@ -23,7 +23,30 @@ _PLACES = 10**9  # to which the share is rounded outward
 
 @dataclass(frozen=True, repr=False)
 class Exploration(Answer):
-    """`parameters` are those that were fixed, and `width` is what was asked of `share`."""
+    """What `explore` returns: which draws hold, and what share they are.
+
+    Attributes:
+        share: Proved (lower, upper) around the probability that a draw holds.
+        verdict: `complete` if those are within `width` of each other, or else `incomplete`.
+        reason: Why they are not.
+        width: What was asked for.
+        sampled_share: An `estimate`, its 95 % confidence `interval` and the number of `draws`. Not proved.
+        boxes: Each `box` of drawn values, with its `verdict`.
+        best_box: A large box that is proved throughout, or None.
+        influence: By sampling: the mean change of the margin when that value alone is drawn again.
+        parameters: Those that were fixed.
+        left_out: The states on which no requirement depends, which the proof does not cover.
+        warnings: What looks like a mistake, but is allowed.
+
+    Methods:
+        to_json: What `--json` prints.
+        to_dict: The same as plain data, with floats for numbers.
+
+    Examples:
+        >>> low, high = synth.explore(synth.example("infusion")).best_box["infusion"]
+        >>> 4.2 < low < 5 < high < 5.7
+        True
+    """
 
     survey: Survey
     width: float

@@ -22,9 +22,33 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Result(Answer):
-    """An outcome, with the exact parameters and the problem that it is about.
+    """What `solve`, `verify` and `check` return. It prints as the command's report.
 
-    `extras` are further keys of the JSON, such as `edges`. `history` is what training recorded.
+    Attributes:
+        verdict: `proved`, `refuted`, `infeasible`, `fitted` or `unknown`. It equals that text.
+        reason: What stopped the proof, and what to try.
+        robustness: Proved (lower, upper) around the least margin of any run.
+        requirements: The same for each requirement.
+        parameters: The exact values that the verdict is about, as fractions.
+        values: The same as the nearest floats.
+        counterexample: If refuted: the `scenario`, the `requirement` and the `run` that breaks it.
+        jumps: The first jumps of that run, as simulated.
+        neural: The neural networks that the verdict is about, by name.
+        arrays: The parameters that are arrays or pytrees, by name.
+        warnings: Hollow requirements, unused parameters, and values outside their ranges.
+        extras: Further keys of the JSON, such as `misfit`, `minimized` and `tolerance`.
+        outcome: The prover's `stlset.Outcome`, with `explanations` and `left_out`.
+        problem: The problem.
+        history: What training recorded.
+
+    Methods:
+        to_json: What `--json` prints.
+        to_dict: The same as plain data, with floats for numbers.
+
+    Examples:
+        >>> result = synth.verify(synth.example("infusion"), {"infusion": 5})
+        >>> result.verdict == "proved", result.requirements["safe"][0] > 1, result.values
+        (True, True, {'infusion': 5.0})
     """
 
     outcome: Outcome

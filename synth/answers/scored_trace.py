@@ -18,7 +18,27 @@ from synth.formats import RESULT_FORMAT
 
 @dataclass(frozen=True, repr=False)
 class ScoredTrace(Answer):
-    """The monitor's report, with the formula and trace that it is about."""
+    """What `synth.monitor` returns.
+
+    Attributes:
+        verdict: `satisfied`, `violated` or `unknown`.
+        robustness: (lower, upper), however the trace goes on.
+        reason: Why the verdict is `unknown`.
+        over_time: Arrays `time`, `lower` and `upper`: bounds on the robustness at every instant.
+        report: What `stlset.monitor` returns, with the `predicate` and `time` that set the margin.
+        times: The trace's time stamps.
+        signals: The columns that the formula reads.
+
+    Methods:
+        to_json: What `--json` prints.
+        to_dict: The same as plain data.
+
+    Examples:
+        >>> with open("trace.csv", "w") as file:
+        ...     print("time,x", "0,1", "1,2", "5,1.5", sep="\\n", file=file)
+        >>> synth.monitor("x <= 3", "trace.csv").over_time["lower"].tolist()
+        [2.0, 1.0, 1.5]
+    """
 
     report: Report
     formula: Formula

@@ -30,10 +30,26 @@ def explore(
     time_limit: TimeLimit = None,
     progress: Progress = None,
 ) -> Exploration:
-    """Prove which draws meet the requirements, until their share is known to within `width`.
+    """Prove which parameters work, and for what share of a population.
 
-    The given `parameters` are fixed. The others are drawn uniformly from their ranges, and starts and
-    constants with a distribution from that.
+    Parameters are drawn uniformly from their ranges, and starts and constants with a distribution from that.
+    A draw holds if every run does, over the ranges and disturbances that remain.
+
+    Args:
+        problem: A `Problem`, or the path of its file.
+        parameters: Those that are fixed and not drawn, given as for `verify`.
+        width: How closely the share is to be bounded.
+        seed: The same seed gives the same answer.
+        time_limit: Seconds, after which the best answer so far is returned.
+        progress: Takes each line of progress, as `print` does.
+
+    Returns:
+        Proved bounds on the share of draws that hold, and the boxes that show it.
+
+    Examples:
+        >>> found = synth.explore(synth.example("infusion"), width=0.05)
+        >>> print(found.verdict, found.share[0] <= 0.07 <= found.share[1])
+        complete True
     """
     check_options(0, seed)
     if not (isinstance(width, Real) and 0 < width <= 1):

@@ -25,7 +25,25 @@ def monitor(
     constants: Mapping[str, Any] | None = None,
     over_time: bool = False,
 ) -> ScoredTrace:
-    """Score a table. With `hold`, signals keep their last value. For arrays, use `stlset.monitor`."""
+    """Score a recorded trace in a file. For arrays, use `stlset.monitor`.
+
+    Args:
+        formula: A `Formula`, or its text.
+        trace: A CSV or Excel file with a time column.
+        hold: Signals keep their last value. Otherwise what follows the trace is unknown.
+        constants: Values for the formula's names that are no columns.
+        over_time: Compute the robustness at every instant now, and not when it is first read.
+
+    Returns:
+        The verdict `satisfied`, `violated` or `unknown`, with bounds on the robustness.
+
+    Examples:
+        >>> with open("trace.csv", "w") as file:
+        ...     print("time,x", "0,1", "1,2", "5,1.5", sep="\\n", file=file)
+        >>> scored = synth.monitor("always (x <= limit)", "trace.csv", constants={"limit": 3})
+        >>> scored.verdict, round(scored.robustness[0], 6)
+        ('satisfied', 1.0)
+    """
     if isinstance(formula, str) and os.path.isfile(formula) and not os.path.isfile(trace):
         raise InputError(f"{formula} is a file. Give the formula first, then the trace.")
     refuse_modes(formula := formula_of(formula))

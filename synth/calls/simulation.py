@@ -39,11 +39,31 @@ def simulate(
     jumps: bool = False,
     time_limit: TimeLimit = None,
 ) -> dict[str, np.ndarray]:
-    """The central run, or `run`, as arrays: "time" first, then each column. Nothing here is proved.
+    """Simulate the central run, which takes the middle of every range. Nothing here is proved.
 
-    Columns are expressions; by default they are the states, definitions, inputs and disturbances, and
-    "mode", which holds names. With `jumps`, the table has a row for each jump instead: its time, the number
-    of its event, the mode after it, and the new values, with NaN for a state that it does not set.
+    Args:
+        problem: A `Problem`, or the path of its file.
+        parameters: A value for each parameter: a dict, a pytree, a `Result` or the path of a JSON file.
+        points: The number of evenly spaced rows.
+        times: The times of the rows, in place of `points`.
+        columns: Expressions. By default the states, definitions, inputs and disturbances, and "mode".
+        scenario: The name of a scenario, in place of the problem itself.
+        horizon: Another length of the run.
+        run: Another run, such as `result.counterexample.run`.
+        jumps: Give a row for each jump instead: its time, the number of its event, the mode after it, and
+            the new values, with NaN for a state that it does not set.
+        time_limit: Seconds, after which the run stops.
+
+    Returns:
+        An array for "time", and then one for each column. That of "mode" holds names.
+
+    Raises:
+        SimulationError: The run stops early. Its `time` says when, and its `values` are the table so far.
+
+    Examples:
+        >>> table = synth.simulate(synth.example("infusion"), {"infusion": 5}, times=[0, 6, 24])
+        >>> table["level"].round(2).tolist()
+        [0.25, 10.38, 11.11]
     """
     if not (isinstance(points, Integral) and 2 <= points <= MAX_POINTS):
         raise InputError(f"The number of points must be an integer from 2 to {MAX_POINTS:,}.")

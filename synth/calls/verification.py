@@ -24,14 +24,32 @@ def verify(
     parameters: Any = None,
     *,
     gap: float = 0.1,
-    tolerance: Any = None,
+    tolerance: str | float | Fraction | None = None,
     seed: int = 0,
     time_limit: TimeLimit = None,
     progress: Progress = None,
 ) -> Result:
-    """Prove or refute the requirements for these parameters: a dict, a pytree, a Result or a JSON file.
+    """Prove or refute the requirements for given parameters.
 
-    With a `tolerance` such as "5%", every parameter may be off by that much. "max" finds the largest.
+    Args:
+        problem: A `Problem`, or the path of its file.
+        parameters: A value for each parameter: a dict, a pytree, a `Result` or the path of a JSON file.
+        gap: Once the verdict is settled, the margin is tightened until upper - lower <= gap * |upper|.
+        tolerance: A share such as "5%" by which every parameter may be off, or "max" to find the largest.
+        seed: The same seed gives the same answer.
+        time_limit: Seconds, after which the best answer so far is returned.
+        progress: Takes each line of progress, as `print` does.
+
+    Returns:
+        A result that is `proved`, `refuted` or `unknown`.
+
+    Examples:
+        >>> problem = synth.example("infusion")
+        >>> print(synth.verify(problem, {"infusion": 5}, tolerance="5%").verdict)
+        proved
+        >>> result = synth.verify(problem, {"infusion": 4})
+        >>> print(result.verdict, result.counterexample.requirement)
+        refuted effective
     """
     check_options(gap, seed)
     problem = with_trained(problem_of(problem), parameters)
@@ -58,7 +76,22 @@ def verify(
 def check(
     path: str | os.PathLike[str], *, time_limit: TimeLimit = None, progress: Progress = None
 ) -> Result | Exploration:
-    """Repeat the proof in a certificate, without any search."""
+    """Repeat the proof in a certificate, without any search.
+
+    Args:
+        path: A file from `--certificate` or `synth.certificates.save`.
+        time_limit: Seconds, after which the best answer so far is returned.
+        progress: Takes each line of progress, as `print` does.
+
+    Returns:
+        The saved verdict with bounds that are computed afresh, or `unknown` if the file's do not follow.
+        A certificate of `explore` gives an `Exploration`.
+
+    Examples:
+        >>> synth.certificates.save(synth.verify(synth.example("infusion"), {"infusion": 5}), "proof.json")
+        >>> print(synth.check("proof.json").verdict)
+        proved
+    """
     from synth import certificates
 
     with stopping(time_limit) as deadline:
@@ -75,7 +108,26 @@ def reach(
     time_limit: TimeLimit = None,
     progress: Progress = None,
 ) -> Enclosure:
-    """Enclose every run up to the horizon, aiming for final widths within `gap` of the sampled ones."""
+    """Enclose every run up to the horizon. The problem needs no requirement.
+
+    Args:
+        problem: A `Problem`, or the path of its file.
+        parameters: A value for each parameter: a dict, a pytree, a `Result` or the path of a JSON file.
+        scenario: The name of a scenario, in place of the problem itself.
+        horizon: Another length of the runs.
+        gap: The aim for the final widths: at most this share above the sampled ones.
+        time_limit: Seconds, after which the best answer so far is returned.
+        progress: Takes each line of progress, as `print` does.
+
+    Returns:
+        Proved bounds, as far as they could be computed.
+
+    Examples:
+        >>> enclosure = synth.reach(synth.example("infusion"), {"infusion": 5})
+        >>> low, high = enclosure.bounds["level"]["final"]
+        >>> enclosure.complete, 9.5 < low < 10 < 12.4 < high < 13
+        (True, True)
+    """
     check_options(gap)
     problem = with_trained(problem_of(problem), parameters)
     runs, end = problem.scenario(scenario).ensemble, horizon_of(horizon, problem.horizon)

@@ -14,7 +14,18 @@ def examples() -> dict[str, Path]:
 
 
 def example(name: str) -> Path:
-    """The path of an example problem, such as "laub_loomis"."""
+    """Find an example problem.
+
+    Args:
+        name: One of those that `stlsynth example` lists.
+
+    Returns:
+        The path of its file, which every call takes as a problem.
+
+    Examples:
+        >>> synth.example("laub_loomis").name
+        'laub_loomis.toml'
+    """
     known = examples()
     key = name.lower().removesuffix(".toml").replace("-", "_")
     if key not in known:

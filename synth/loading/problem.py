@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from reach.errors import InputError
+from reach.expression import Real
 from reach.expression.network import Network
 from reach.model.system import System, entry
+from stlset.logic.formula import Formula
 from synth.formats import document, neural, schema
 from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
@@ -28,17 +30,71 @@ if TYPE_CHECKING:
     from synth.formats.observations import Table
 
 
+class Keywords(TypedDict, total=False):
+    """The sections of a problem, for editors and type checkers. `schema` checks their contents."""
+
+    horizon: Real | str
+    after_horizon: str | None
+    model: Any
+    petab: str | os.PathLike[str] | None
+    minimize: Any
+    assume: Any
+    parameters: Mapping[str, Any] | None
+    definitions: Mapping[str, Any] | None
+    dynamics: Any
+    modes: Mapping[str, Any] | None
+    neural: Mapping[str, Any] | None
+    network: Mapping[str, Any] | None
+    start_mode: str | None
+    initial: Mapping[str, Any] | None
+    constants: Mapping[str, Any] | None
+    inputs: Mapping[str, Any] | None
+    disturbances: Mapping[str, Any] | None
+    events: Sequence[Any] | None
+    prepare: Mapping[str, Any] | None
+    spec: Formula | str | Mapping[str, Any] | None
+    observations: Any
+    scenarios: Mapping[str, Any] | None
+
+
 class Problem(Statement):
-    """The sections of a problem file, as keywords.
+    """A model, what is uncertain, what is to be found, and the requirements.
 
     Expressions may be text, numbers or SymPy, and formulas text or `Formula`s. `dynamics` may also be
     a `reach.System`, or a JAX function f(t, x, p): x lists the states in the order of `initial`, and p is a
     dict of the constants, parameters, inputs and disturbances. A parameter that it reads may be an array or
     a pytree, which `solve` trains on from its values. `observations` may also be a dict of columns.
-    `Problem(**problem.document)` is the same problem again.
+
+    Args:
+        source: The file that `load` read, for the line numbers of errors. Leave it out.
+        **keywords: The keys and sections of a problem file, such as `horizon`, `initial` and `spec`.
+
+    Attributes:
+        horizon: How long runs last.
+        parameters: The range of each parameter.
+        warnings: What looks like a mistake, but is allowed.
+        document: JSON data with the model and observations written out. `Problem(**document)` rebuilds it.
+
+    Methods:
+        changed: A copy in which these entries are overridden or added. None drops a section.
+        to_toml: The text of a self-contained problem file.
+
+    Examples:
+        >>> problem = synth.Problem(
+        ...     horizon=5,
+        ...     initial={"x": (0.9, 1.1)},
+        ...     parameters={"k": (0.1, 4)},
+        ...     dynamics={"x": "-k*x"},
+        ...     spec={"decays": "always[3,5] (x <= 0.1)"},
+        ... )
+        >>> print(synth.verify(problem, {"k": 1}).verdict)
+        proved
+        >>> print(synth.verify(problem.changed(initial={"x": 5}), {"k": 1}).verdict)
+        refuted
     """
 
-    def __init__(self, source: Source | None = None, /, **sections: Any) -> None:
+    def __init__(self, source: Source | None = None, /, **keywords: Unpack[Keywords]) -> None:
+        sections: dict[str, Any] = dict(keywords)
         self._source = source or Source()
         folder = self._source.path.parent if self._source.path else Path()
         with self.locating():
@@ -173,7 +229,20 @@ def problem_of(source: Problem | str | os.PathLike[str]) -> Problem:
 
 
 def load(path: str | os.PathLike[str], **sections: Any) -> Problem:
-    """Read a problem file, a PEtab problem or a model. Keywords replace sections, as in `horizon=50`."""
+    """Read a problem from a file.
+
+    Args:
+        path: A problem file (TOML), a PEtab problem (YAML), or an SBML or Antimony model.
+        **sections: Each replaces a whole section of the file. A bare model needs a `horizon`.
+
+    Returns:
+        The problem.
+
+    Examples:
+        >>> problem = synth.load(synth.example("infusion"), horizon=48)
+        >>> list(problem.parameters), float(problem.horizon)
+        (['infusion'], 48.0)
+    """
     path = Path(path)
     if path.suffix.lower() in models.MODEL_SUFFIXES:
         if "horizon" not in sections:

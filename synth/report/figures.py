@@ -34,7 +34,22 @@ def plot_runs(
     scenario: str | None = None,
     seed: int = 0,
 ) -> Axes:
-    """An expression against time: its proved tube, sampled runs, the limits on it, and any counterexample."""
+    """Draw an expression against time: its proved tube, sampled runs, its limits, and any counterexample.
+
+    Args:
+        answer: A result or an enclosure.
+        quantity: An expression.
+        ax: The axes to draw on. By default a new figure is made.
+        scenario: The name of a scenario, in place of the problem itself.
+        seed: Chooses the sampled runs.
+
+    Returns:
+        The matplotlib axes.
+
+    Examples:
+        >>> result = synth.verify(synth.example("infusion"), {"infusion": 5})
+        >>> synth.report.plot_runs(result, "level").figure.savefig("level.svg")
+    """
     quantity = expression(quantity)
     if isinstance(answer, Result):
         (quantity,) = answer.problem.scenario(scenario).localised([quantity])
@@ -82,7 +97,27 @@ def draw_scene(scene: scenes.Scene, quantity: Expr, ax: Axes | None) -> Axes:
 def plot_modes(
     answer: Result | Enclosure, ax: Axes | None = None, *, scenario: str | None = None, seed: int = 0
 ) -> Axes:
-    """When sampled runs and any counterexample are in each mode, and when any run may be."""
+    """Draw when sampled runs and any counterexample are in each mode, and when any run may be.
+
+    Args:
+        answer: A result or an enclosure, of a problem with modes.
+        ax: The axes to draw on. By default a new figure is made.
+        scenario: The name of a scenario, in place of the problem itself.
+        seed: Chooses the sampled runs.
+
+    Returns:
+        The matplotlib axes.
+
+    Examples:
+        >>> problem = synth.Problem(
+        ...     horizon=2,
+        ...     initial={"level": 0},
+        ...     start_mode="filling",
+        ...     modes={"filling": {"dynamics": {"level": 1}}, "full": {}},
+        ...     events=[{"when": "level >= 1", "to": "full"}],
+        ... )
+        >>> ax = synth.report.plot_modes(synth.reach(problem))
+    """
     scene = scenes.scene(answer, scenario, [], seed)
     if MODE not in scene.modes:
         raise InputError("The problem has no modes.")
@@ -127,7 +162,18 @@ def draw_disturbance(scene: scenes.Scene, key: str, ax: Axes | None) -> Axes:
 
 
 def plot_margins(result: Result, ax: Axes | None = None) -> Axes:
-    """The proved bounds on each requirement's margin."""
+    """Draw the proved bounds on each requirement's margin.
+
+    Args:
+        result: One with requirements.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib axes.
+
+    Examples:
+        >>> ax = synth.report.plot_margins(synth.verify(synth.example("infusion"), {"infusion": 5}))
+    """
     ax = axes(ax, "margin")
     rows = requirement_rows(result)
     lo, hi = _extent([np.array([0.0]), np.array(list(result.requirements.values()), dtype=float).ravel()])
@@ -145,7 +191,20 @@ def plot_margins(result: Result, ax: Axes | None = None) -> Axes:
 
 
 def plot_truth(result: Result, requirement: str, ax: Axes | None = None) -> Axes:
-    """When each subformula of a requirement is true on all runs (green), false on all (red), or neither."""
+    """Draw when each subformula is true on all runs (green), false on all (red), or neither (grey).
+
+    Args:
+        result: One that is proved or refuted.
+        requirement: A key of `result.requirements`.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib axes.
+
+    Examples:
+        >>> result = synth.verify(synth.example("infusion"), {"infusion": 5})
+        >>> ax = synth.report.plot_truth(result, "effective")
+    """
     explanations = result.outcome.explanations
     if requirement not in explanations:
         raise InputError(
@@ -168,7 +227,19 @@ def plot_truth(result: Result, requirement: str, ax: Axes | None = None) -> Axes
 
 
 def plot_training(result: Result, ax: Axes | None = None, *, curve: str = "margin") -> Axes:
-    """A curve of each candidate during training: "margin", "loss" or "residual". The chosen one is bold."""
+    """Draw a curve for each candidate during training. The chosen one is bold.
+
+    Args:
+        result: One of `solve`.
+        ax: The axes to draw on. By default a new figure is made.
+        curve: "margin", "loss" or "residual".
+
+    Returns:
+        The matplotlib axes.
+
+    Examples:
+        >>> ax = synth.report.plot_training(synth.solve(synth.example("infusion")), curve="loss")
+    """
     curves = {key: rows for key, rows in (result.history or {}).items() if np.ndim(rows) == 2}
     if curve not in curves:
         raise InputError(f"The result has no training curve '{curve}'.{suggestion(curve, curves)}")
@@ -198,7 +269,21 @@ def trace_limits(scored: ScoredTrace) -> dict[Expr, list[Limit]]:
 
 
 def plot_trace(scored: ScoredTrace, quantity: Any, ax: Axes | None = None) -> Axes:
-    """An expression of a recorded trace, with the formula's limits on it."""
+    """Draw an expression of a recorded trace, with the formula's limits on it.
+
+    Args:
+        scored: What `synth.monitor` returns.
+        quantity: An expression of the signals that the formula reads.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib axes.
+
+    Examples:
+        >>> with open("trace.csv", "w") as file:
+        ...     print("time,x", "0,1", "1,2", "5,1.5", sep="\\n", file=file)
+        >>> ax = synth.report.plot_trace(synth.monitor("always (x <= 3)", "trace.csv"), "x")
+    """
     quantity, times = expression(quantity), scored.times
     ax = axes(ax, "time", str(quantity))
     (values,) = floats.values([quantity], {"t": times} | scored.signals)
@@ -213,7 +298,20 @@ def plot_trace(scored: ScoredTrace, quantity: Any, ax: Axes | None = None) -> Ax
 
 
 def plot_robustness(scored: ScoredTrace, ax: Axes | None = None) -> Axes:
-    """The robustness of the formula from each instant of the trace on. The band is what is left open."""
+    """Draw the robustness of the formula from each instant of a trace on. The band is what is left open.
+
+    Args:
+        scored: What `synth.monitor` returns.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib axes.
+
+    Examples:
+        >>> with open("trace.csv", "w") as file:
+        ...     print("time,x", "0,1", "1,2", "5,1.5", sep="\\n", file=file)
+        >>> ax = synth.report.plot_robustness(synth.monitor("eventually[0,1] (x >= 1.8)", "trace.csv"))
+    """
     ax = axes(ax, "time", "robustness")
     times, lower, upper = scored.over_time.values()
     lo, hi = _extent([lower, upper, np.zeros(1)])

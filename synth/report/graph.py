@@ -16,9 +16,17 @@ _COLOURS = {"->": BLUE, "-|": RED}
 
 
 def plot_graph(network: Result | Iterable[str], ax: Axes | None = None) -> Axes:
-    """The species on a circle. An arrow activates and a bar inhibits; other kinds of edge end in a dot.
+    """Draw species on a circle. An arrow activates and a bar inhibits; other kinds of edge end in a dot.
 
-    `network` is the result of `discover`, or edges such as "a -> b" and "b -| a".
+    Args:
+        network: The result of `discover`, or edges as text.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib axes.
+
+    Examples:
+        >>> ax = synth.report.plot_graph(["a -> b", "b -| a"])
     """
     species: list[str] = []
     if isinstance(network, Result):

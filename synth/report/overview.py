@@ -30,6 +30,18 @@ def style() -> Element:
 
 
 def fragment(answer: Answer) -> str:
+    """Write the top of the page, without figures. A notebook shows an answer so.
+
+    Args:
+        answer: A result, an enclosure, an exploration or a scored trace.
+
+    Returns:
+        One HTML element, with its style.
+
+    Examples:
+        >>> "Proved" in synth.report.fragment(synth.verify(synth.example("infusion"), {"infusion": 5}))
+        True
+    """
     return html(tag("div.stlsynth", style(), *overview(answer)))
 
 

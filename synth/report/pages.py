@@ -27,9 +27,19 @@ _POLICY = {
 
 
 def page(answer: Answer, seed: int = 0, time_limit: TimeLimit = None) -> str:
-    """The HTML of a result, an enclosure or a scored trace. `seed` chooses the sampled runs.
+    """Write the page of `--report`, which has no script and loads nothing.
 
-    The figures for which the time limit leaves no time are left out.
+    Args:
+        answer: A result, an enclosure, an exploration or a scored trace.
+        seed: Chooses the sampled runs.
+        time_limit: Seconds. The figures for which they leave no time are left out.
+
+    Returns:
+        The text of an HTML file.
+
+    Examples:
+        >>> synth.report.page(synth.reach(synth.example("infusion"), {"infusion": 5}))[:15]
+        '<!doctype html>'
     """
     path = answer.problem.path if isinstance(answer, Result | Enclosure | Exploration) else answer.path
     title = path.name if path else "Problem"

@@ -19,9 +19,21 @@ _MOST_BARS = 12
 def plot_region(
     found: Exploration, x: str | None = None, y: str | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The boxes over two drawn values, by default the most influential. The frame is the best box.
+    """Draw an exploration's boxes over two drawn values. The frame is the best box.
 
     With more values, this is the slice through the middle of the best box, or else through their medians.
+
+    Args:
+        found: What `explore` returns.
+        x: The name of a drawn value. By default the most influential.
+        y: Another. By default the next.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib axes.
+
+    Examples:
+        >>> ax = synth.report.plot_region(synth.explore(synth.example("infusion"), width=0.05))
     """
     drawn = {shown(key): each for key, each in found.survey.region.drawn.items()}
     for key in filter(None, (x, y)):
@@ -64,7 +76,18 @@ def plot_region(
 
 
 def plot_influence(found: Exploration, ax: Axes | None = None) -> Axes:
-    """How much each value moves the margin, by sampling."""
+    """Draw how much each value moves the margin, by sampling.
+
+    Args:
+        found: What `explore` returns.
+        ax: The axes to draw on. By default a new figure is made.
+
+    Returns:
+        The matplotlib axes.
+
+    Examples:
+        >>> ax = synth.report.plot_influence(synth.explore(synth.example("infusion"), width=0.05))
+    """
     ax = axes(ax, "mean change of the margin, sampled")
     bars = list(found.influence.items())[:_MOST_BARS]
     ax.barh(-np.arange(len(bars)), [size for _, size in bars], color=BLUE)

@@ -134,7 +134,18 @@ def _brief(value: Any) -> str:
 
 
 def summary(answer: Result | Enclosure | Exploration | ScoredTrace) -> str:
-    """What a command prints, and so does `print(answer)`."""
+    """Write the report that a command prints, and `print(answer)` too.
+
+    Args:
+        answer: A result, an enclosure, an exploration or a scored trace.
+
+    Returns:
+        Plain text that starts with the verdict.
+
+    Examples:
+        >>> synth.report.summary(synth.verify(synth.example("infusion"), {"infusion": 5}))[:6]
+        'proved'
+    """
     if isinstance(answer, Result):
         rivals = table(network_rows(answer)) if len(networks(answer)) > 1 else ""
         return _joined([result_summary(answer), rivals])

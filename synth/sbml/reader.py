@@ -12,11 +12,23 @@ from synth.sbml.source import read_source
 
 
 def read_model(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """The sections initial, constants, definitions, dynamics, inputs and events, as plain data.
+    """Read a model's equations. Constants keep their names, so what is computed from one follows an override.
 
-    Constants keep their names, so that what is computed from one follows an override. Those that
-    set the instant of a state's jump are the exception: they are written out as numbers. To change one, pass
-    its `Expr` in `overrides`. Any other value there, such as a range, keeps its name and makes a guard.
+    Those that set the instant of a state's jump are the exception: they are written out as numbers.
+
+    Args:
+        path: An SBML or Antimony file.
+        overrides: To change such a constant, its `Expr`. Any other value, such as a range, keeps its name and
+            makes a guard.
+
+    Returns:
+        The sections initial, constants, definitions, dynamics, inputs and events, as plain data.
+
+    Examples:
+        >>> with open("decay.ant", "w") as file:
+        ...     print("S -> ; k*S; S = 1; k = 0.5", file=file)
+        >>> list(synth.sbml.read_model("decay.ant")["dynamics"])
+        ['S']
     """
     return read_equations(Path(path), overrides or {}).sections()
 

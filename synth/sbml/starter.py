@@ -12,7 +12,21 @@ from synth.sbml.reader import read_equations
 
 
 def template(path: str | os.PathLike[str], folder: str | os.PathLike[str] = ".") -> str:
-    """A problem file, to be saved in `folder`, that lists what the model has. It lacks only a requirement."""
+    """Start a problem file for a model, as `stlsynth init` does.
+
+    Args:
+        path: An SBML or Antimony file.
+        folder: Where the problem file is to be saved, since it names the model relative to itself.
+
+    Returns:
+        Commented TOML that lists what the model has. It lacks only a requirement.
+
+    Examples:
+        >>> with open("decay.ant", "w") as file:
+        ...     print("S -> ; k*S; S = 1; k = 0.5", file=file)
+        >>> 'model = "decay.ant"' in synth.sbml.template("decay.ant")
+        True
+    """
     equations = read_equations(Path(path), {})
     model, labels = equations.sections(), equations.model.labels
     starts, constants = model["initial"], model["constants"]

@@ -36,11 +36,23 @@ _TIME = '<csymbol encoding="text" definitionURL="http://www.sbml.org/sbml/symbol
 def export(
     problem: Statement, parameters: Mapping[str, Any] | None = None, scenario: str | None = None
 ) -> str:
-    """The central run as an SBML model: each range is at its middle, or near it if `assume` requires.
+    """Write the central run as an SBML model: each range is at its middle, or near it if `assume` requires.
 
     If the problem changes only the values of its `model`, this is that model with those values. Otherwise
     states are species with rate rules, definitions are assignment rules, and events set inputs and the mode.
     With [prepare], the model's time 0 is the start of the preparation.
+
+    Args:
+        problem: A `Problem`.
+        parameters: A value for each parameter, such as `result.parameters`.
+        scenario: The name of a scenario, in place of the problem itself.
+
+    Returns:
+        The text of an SBML file.
+
+    Examples:
+        >>> 'id="level"' in synth.sbml.export(synth.load(synth.example("infusion")), {"infusion": 5})
+        True
     """
     problem.claim(scenario)
     if problem.networks:

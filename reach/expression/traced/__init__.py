@@ -19,13 +19,21 @@ __all__ = ["check_size", "is_static", "is_vector", "trace", "translate"]
 
 
 def trace(function: Callable[..., Any], *arguments: Any) -> Any:
-    """What a JAX function computes, as an `Expr` for each scalar and a NumPy array of them for each array.
+    """Translate any JAX function into expressions, for use in a system, an event or a formula.
 
-    An argument is a pytree. Its text and `Expr` leaves are scalars, a list of such is a vector, and
-    its numbers and arrays are constants with exactly their binary values. Other leaves, such as a module's
-    activation, are passed on as they are:
+    Args:
+        function: One that `jax.jit` could compile.
+        *arguments: A pytree each. Text and `Expr` leaves are scalars, a list of such is a vector, and numbers
+            and arrays are constants with exactly their binary values. Other leaves, such as a module's
+            activation, are passed on as they are.
 
-        torque = trace(controller, weights, ["angle", "speed"])
+    Returns:
+        The function's result, with an `Expr` for each scalar and a NumPy array of them for each array.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> print(reach.trace(lambda x: jnp.sin(x[0]) + x[1], ["angle", "speed"]))
+        sin(angle) + speed
     """
     return translate(function, arguments, {})
 
