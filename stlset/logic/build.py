@@ -4,6 +4,7 @@ settles = eventually(always(within("x", 0.9, 1.1)), (0, 10))
 spec = settles & always(at_least("dose", 1) >> eventually("y >= 2", (0, "delay")))
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,19 +22,10 @@ from stlset.logic.formula import (
     Since,
     Until,
     Window,
+    formula_of,
 )
 
 Ends = tuple[Any, Any] | None
-
-
-def formula_of(source: Formula | str) -> Formula:
-    if isinstance(source, Formula):
-        return source
-    if not isinstance(source, str):
-        raise InputError(f"{source!r} is not a formula. Write text such as 'always (x <= 1)'.")
-    from stlset.logic.text import parse
-
-    return parse(source)
 
 
 def at_most(quantity: Any, limit: Any) -> Formula:
@@ -270,7 +262,8 @@ def _window(ends: Ends) -> Window | None:
         return None
     if not isinstance(ends, tuple | list) or len(ends) != 2:
         raise InputError(f"A window has two ends, such as (0, 5), not {ends!r}.")
-    window = Window(*map(expression, ends))
+    endless = isinstance(ends[1], float) and ends[1] == math.inf
+    window = Window(expression(ends[0]), expression("inf" if endless else ends[1]))
     if window.start.is_number and window.end.is_number:
         window.exact()
     return window

@@ -47,17 +47,30 @@ class Formula:
 
     operands: tuple[Formula, ...]
 
-    def __and__(self, other: Formula) -> Formula:
-        return And((self, other))
+    def __and__(self, other: Formula | str) -> Formula:
+        return And((self, formula_of(other)))
 
-    def __or__(self, other: Formula) -> Formula:
-        return Or((self, other))
+    def __rand__(self, other: str) -> Formula:
+        return formula_of(other) & self
+
+    def __or__(self, other: Formula | str) -> Formula:
+        return Or((self, formula_of(other)))
+
+    def __ror__(self, other: str) -> Formula:
+        return formula_of(other) | self
 
     def __invert__(self) -> Formula:
         return Not((self,))
 
-    def __rshift__(self, other: Formula) -> Formula:
-        return Implies((self, other))
+    def __rshift__(self, other: Formula | str) -> Formula:
+        return Implies((self, formula_of(other)))
+
+    def __rrshift__(self, other: str) -> Formula:
+        return formula_of(other) >> self
+
+    def __bool__(self) -> bool:
+        # Python's `p and q` is q, and so would drop a requirement without a word.
+        raise InputError("Python's and, or and not cannot join formulas. Write p & q, p | q and ~p.")
 
     def __repr__(self) -> str:
         from stlset.logic.printer import show
@@ -157,6 +170,16 @@ class Once(Past):
 
 class Since(Past):
     """The first operand has held from an instant at which the second did, up to and including now."""
+
+
+def formula_of(source: Formula | str) -> Formula:
+    if isinstance(source, Formula):
+        return source
+    if not isinstance(source, str):
+        raise InputError(f"{source!r} is not a formula. Write text such as 'always (x <= 1)'.")
+    from stlset.logic.text import parse
+
+    return parse(source)
 
 
 def window_parameters(formula: Formula) -> list[str]:

@@ -55,7 +55,7 @@ def connected(connective: type[Connective], *operands: Phrase) -> Phrase:
         (
             _doubt(connective, left.tail, right.head)
             for left, right in itertools.pairwise(operands)
-            if left.tail and right.head and _reads_the_present(right.head)
+            if left.tail is not None and right.head is not None and _reads_the_present(right.head)
         ),
     )
     return Phrase(formula, False, operands[0].head, operands[-1].tail, next(filter(None, doubts), None))

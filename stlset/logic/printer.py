@@ -44,7 +44,7 @@ def show(formula: Formula, terse: bool = False) -> str:
         bare = bare and not isinstance(
             formula, Historically | Once
         )  # these need a parenthesis to be operators
-        if following and not terse and not isinstance(formula, Temporal):
+        if following is not None and not terse and not isinstance(formula, Temporal):
             bare = bare and not (_temporal_at(part, -1) and not _temporal_at(following, 0))
         return show(part, terse) if bare else f"({show(part, terse)})"
 

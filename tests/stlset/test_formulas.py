@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from hypothesis import given
 
@@ -140,3 +142,14 @@ def test_formulas_that_the_horizon_empties(text, emptied):
 def test_a_requirement_on_the_first_instant_alone_is_flagged():
     assert "always (x <= 1)" in review(parse("x <= 1"), 20)[0]
     assert review(parse("at(x, 5) <= 1"), 20) == []
+
+
+def test_pythons_own_and_cannot_drop_a_requirement():
+    with pytest.raises(InputError, match="Write p & q"):
+        _ = always("x <= 1") and always("x >= 0")
+
+
+def test_operators_take_text_and_a_window_takes_infinity():
+    safe = always("x <= 1", (0, math.inf))
+    text = "y > 0 -> (always[0,inf] x <= 1) and x > 0 or x < 1"
+    assert "y > 0" >> (safe & "x > 0" | "x < 1") == parse(text)
