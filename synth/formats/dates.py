@@ -51,6 +51,19 @@ def seconds(cells: Sequence[str]) -> np.ndarray:
     return np.fromiter(((count - origin) / _NANO for count in nanoseconds), float, len(nanoseconds))
 
 
+def refuse_serials(heading: str, times: np.ndarray) -> None:
+    """A spreadsheet's date is a number of days, which shows where the cell has lost its format."""
+    if not times.size or not re.fullmatch(r"(?i)date(?:[ _/]?time)?|time ?stamp", heading):
+        return
+    # Days from 1982 to 2064, or digits such as 20270301.
+    if 30_000 <= times[0] < 60_000 or (heading.lower() == "date" and 19_000_000 < times[0] < 21_000_000):
+        raise CellError(
+            0,
+            f"is {times[0]:.15g}, which may be a date or a count of seconds. Write it like "
+            "2027-03-01 14:30:00, or head the column 'time' to take its numbers as they are.",
+        )
+
+
 def _offset(zone: str | None) -> int:
     """The minutes by which a zone is ahead of UTC."""
     if not zone or zone[0] not in "+-":

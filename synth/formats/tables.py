@@ -141,6 +141,7 @@ class _Sheet:
                 times = dates.seconds(cells)
             else:
                 times = self.column(self.clock, False)
+                dates.refuse_serials(self.header[self.clock], times)
             if ordered and (back := times[1:] < times[:-1]).any():
                 i = int(back.argmax()) + 1
                 before, after = (cells[k] if cells else f"{times[k]:.15g}" for k in (i - 1, i))
