@@ -13,7 +13,7 @@ from reach.model.distributions import Normal
 from reach.model.events import FLAGS, Event
 from reach.model.modes import Mode
 from reach.model.system import Range, Steps, entry
-from stlset.logic.formula import Formula
+from stlset.logic.formula import Formula, Temporal
 from synth.formats import neural
 from synth.formats.numbers import length_of_time, quantity
 from synth.problem.sections import Sections, Where
@@ -30,6 +30,7 @@ LIMITS = {
 }
 MAX_ENTRIES = 100_000
 
+_TOP_KEYS = ("horizon", "after_horizon", "start_mode", "minimize", "observations", "model", "petab")
 _NAME = re.compile(r"[^\W\d]\w*(\.\w+)*")
 _PLAIN_NAME = re.compile(r"[^\W\d]\w{0,499}")
 
@@ -225,12 +226,19 @@ def _spec(value: Any, where: Where) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, text in _table({"spec": value} if isinstance(value, str | Formula) else value, where).items():
         with entry(*where, key):
-            if key.lower() in ("horizon", "after_horizon", "minimize", "observations", "model", "petab"):
+            if key.lower() in _TOP_KEYS or (key.lower() == "assume" and not _is_temporal(text)):
                 raise InputError(f"Move {key} to the top of the file, above the first [heading].")
             if not (isinstance(text, str | Formula) or (text is False and where[0] == "scenarios")):
                 raise InputError('A requirement is a formula in quotes, such as "always (x <= 1)".')
             result[key] = parse(text) if isinstance(text, str) else text
     return result
+
+
+def _is_temporal(text: Any) -> bool:
+    from stlset.logic import formula_of
+
+    parts = formula_of(text).subformulas() if isinstance(text, str | Formula) else ()
+    return text is False or any(isinstance(part, Temporal) for part in parts)
 
 
 def _scenarios(value: Any, where: Where) -> Sections:

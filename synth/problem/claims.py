@@ -6,6 +6,7 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name, names, substitute
 from reach.expression.text import is_mode_test
+from reach.model.ensemble import Ensemble
 from reach.model.system import entry
 from stlset.claim import Claim
 from stlset.logic.formula import Formula, with_forever
@@ -127,7 +128,7 @@ def _claim(
     inherited = {key: f for key, f in spec_of(None).items() if mentioned(f) <= table.known[None]}
     meanings: dict[str, Expr] = dict(own.aliases)
     wanted: dict[Scope, dict[str, str]] = {}
-    readers: dict[Scope, set[str]] = {}
+    read: dict[str, set[Scope]] = {}  # the scenarios whose runs each requirement reads
     for key, formula in written.items():
         for word in names(*formula.expressions()):
             symbol = _reading(word, title, table, ("spec", key))
@@ -136,21 +137,15 @@ def _claim(
             elif symbol.scope is not None:
                 meanings[word] = name(table.spelling(symbol))
                 wanted.setdefault(symbol.scope, {})[symbol.name] = key
-                readers.setdefault(symbol.scope, set()).add(key)
-    comparison = Comparison(own.ensemble, table)
+                read.setdefault(key, set()).add(symbol.scope)
+    comparison = Comparison(Scope(title), own.ensemble, table)
     for scope, uses in wanted.items():
         with entry("spec", next(iter(uses.values()))):
             comparison.add(scope, scenarios[scope.scenario], uses)
     spec = written if title is None else {k: f for k, f in (inherited | stated).items() if f is not False}
-    for scope in comparison.narrowing:
-        if others := spec.keys() - readers[scope]:
-            raise InputError(
-                f"'assume' allows other values of a shared range in {_described(scope.scenario)}, so this "
-                f"comparison would leave runs out of '{min(others)}'. Move it to a scenario that requires "
-                "nothing else.",
-                ("spec", min(readers[scope])),
-            )
     requirements = {key: f.rewritten(lambda roots: substitute(roots, meanings)) for key, f in spec.items()}
+    if comparison.ensemble.assume and wanted:
+        _check_coverage(requirements, read, Scope(title), own.ensemble, comparison)
     hold = problem.get("after_horizon") == "hold"
     claim = Claim(comparison.ensemble, requirements, problem["horizon"], hold, title)
     if hold and claim.is_endless:
@@ -158,6 +153,27 @@ def _claim(
             "Signals cannot be held in a claim for all time. Remove this line.", ("after_horizon",)
         )
     return claim
+
+
+def _check_coverage(
+    spec: Mapping[str, Formula],
+    read: Mapping[str, set[Scope]],
+    scope: Scope,
+    own: Ensemble,
+    comparison: Comparison,
+) -> None:
+    """Each requirement must cover all the runs that the scenarios which it reads allow."""
+    varying = {*own.system.states, *own.system.disturbances, *own.ranges}
+    for key, formula in spec.items():
+        reads_own = key not in read or varying & mentioned(own.written_out(map(name, mentioned(formula))))
+        if other := comparison.narrowing(read.get(key, set()) | ({scope} if reads_own else set())):
+            cure = "Move the comparison to a scenario that requires nothing else"
+            raise InputError(
+                f"'assume' allows other values of a shared range in {_described(other.scenario)}, which "
+                f"would leave runs out of '{key}'. "
+                f"{cure if reads_own else 'State it in the scenario that it is about'}.",
+                ("spec", min((k for k in read if other in read[k]), default=key)),
+            )
 
 
 def _reading(word: str, title: str | None, table: Names, where: Where) -> Symbol:

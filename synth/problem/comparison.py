@@ -1,6 +1,6 @@
 """Scenarios side by side in one ensemble, so that a requirement can compare them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from reach.errors import InputError
 from reach.expression import Expr, name, names, substitute
@@ -15,15 +15,22 @@ _Uncertainty = tuple[str, str, Role, Range]
 
 
 class Comparison:
-    """A scenario's `ensemble`, to which others are added. Equal uncertainties take one value in all.
+    """A scenario's `ensemble`, to which others are added. Equal uncertainties take one value in all."""
 
-    `narrowing` are those whose assumptions may leave out runs of the rest.
-    """
-
-    def __init__(self, own: Ensemble, table: Names) -> None:
+    def __init__(self, scope: Scope, own: Ensemble, table: Names) -> None:
         self.ensemble, self._table = own, table
         self._shared = dict(self._uncertainties(own))
-        self.narrowing: list[Scope] = []
+        self._ranges = {scope: set(own.ranges)}
+        self._assumed = {scope: _conjuncts(own.assume)}
+
+    def narrowing(self, scopes: Collection[Scope]) -> Scope | None:
+        """Another scenario whose assumptions may leave out runs that these allow."""
+        ranges = {key for scope in scopes for key in self._ranges[scope]}
+        agreed = [part for scope in scopes for part in self._assumed[scope]]
+        for scope, parts in self._assumed.items():
+            if any(part not in agreed and not ranges.isdisjoint(names(*part.margins())) for part in parts):
+                return scope
+        return None
 
     def add(self, scope: Scope, other: Scenario, wanted: Iterable[str]) -> None:
         """Add the other's runs, and give each wanted name in its scope a meaning."""
@@ -78,8 +85,8 @@ class Comparison:
             for part in _conjuncts(theirs.assume)
         ]
         added = [part for part in assumed if part not in _conjuncts(own.assume)]
-        if any(key in own.ranges for part in added for key in names(*part.margins())):
-            self.narrowing.append(scope)
+        self._assumed[scope] = assumed
+        self._ranges[scope] = {self._shared[uncertainty] for uncertainty, _ in self._uncertainties(theirs)}
         starts, assume = own.initial | initial | shared_starts, all_conditions(_conjuncts(own.assume) + added)
         self.ensemble = Ensemble(product, starts, constants, own.start, assume)
 

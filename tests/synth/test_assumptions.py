@@ -107,6 +107,24 @@ def test_a_comparison_does_not_narrow_the_other_requirements():
         assert synth.verify(problem).verdict == verdict
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_comparison_does_not_narrow_another_scenario(order):
+    spec = [("other", "always (low.x <= 9)"), ("safe", "always (wide.x <= 0.7)")][::order]
+    sections = {"horizon": 1, "initial": {"x": 0}, "dynamics": {"x": "k"}, "assume": ["c <= 0.5"]}
+    low = {"constants": {"k": [0, 1], "c": "k"}}
+    sections["scenarios"] = {"wide": {"constants": {"k": [0, 1], "c": 0}}, "low": low}
+    with pytest.raises(synth.InputError, match="would leave runs out of 'safe'"):
+        synth.Problem(**sections, constants={"k": 0, "c": 0}, spec=dict(spec))
+    with pytest.raises(synth.InputError, match=r"out of 'safe'\. State it in the scenario"):
+        synth.Problem(**sections, **low, spec={"safe": "always (wide.x <= 0.7)"})
+
+
+@pytest.mark.parametrize("assume", ["x <= 0.5", ["x <= 0.5"]])
+def test_an_assumption_below_the_heading_spec_is_no_requirement(assume):
+    with pytest.raises(synth.InputError, match="Move assume to the top"):
+        synth.Problem(**CAPPED, spec={"safe": "always (x <= 0.7)", "assume": assume})
+
+
 def test_compared_scenarios_may_share_an_assumption():
     spec = {"safe": "always (x + y <= 1.4)", "same": "always (other.x <= x + 1)"}
     result = synth.verify(synth.Problem(**DISC, scenarios={"other": {}}, spec=spec))
