@@ -70,7 +70,7 @@ class Functions:
         sections = self._lowered(placeholder)
         if callable(dynamics := sections.get("dynamics")):
             own = schema.sections({key: value for key, value in sections.items() if key != "dynamics"})
-            states, given = list(own["initial"]), models.given_names(own)
+            states, given = models.state_names(own), models.given_names(own)
             inputs = [TIME, *map(name, states), *given.values()]
             rates = placeholder(partial(_rates, dynamics, states, list(given)), inputs, len(states))
             sections["dynamics"] = System(dict(zip(states, rates, strict=True)))

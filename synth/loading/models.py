@@ -10,6 +10,7 @@ from reach.expression import Expr, name
 from reach.expression.floats import nearest
 from reach.model.system import Range, Steps, System, entry
 from synth.formats import schema
+from synth.loading.changes import overlaid
 from synth.problem import drawn
 from synth.problem.sections import Sections, in_modes, in_terms_of, layers, mentioned, states
 
@@ -64,6 +65,8 @@ def laid_over(model: Sections, own: Sections, is_open: bool = False) -> Sections
         key: model[key] + own[key] if key == "events" else model[key] | own[key]
         for key in (model.keys() & own) - {"start_mode"}
     }
+    if "modes" in merged:
+        merged |= overlaid({"modes": model["modes"]}, {"modes": own["modes"]})
     return model | own | merged
 
 
@@ -121,13 +124,22 @@ def traced(function: Callable[..., Any], others: Mapping[str, Any]) -> System:
     typical = {key: nearest(v.middle) for key, v in values.items() if isinstance(v, Range)}
     typical |= {key: nearest(v.value) for key, v in values.items() if isinstance(v, Expr) and v.is_number}
     with entry("dynamics"):
-        return System(traced_rates(function, list(own.get("initial", ())), given_names(own), typical))
+        return System(traced_rates(function, state_names(own), given_names(own), typical))
+
+
+def state_names(own: Sections) -> list[str]:
+    """The vector x of a JAX function f(t, x, p)."""
+    fields = {
+        k: key for section, key, found in drawn.tables(own) if section == "initial" for k in found.values()
+    }
+    return list(dict.fromkeys(fields.get(key, key) for key in own.get("initial", ())))
 
 
 def given_names(own: Sections) -> dict[str, Expr]:
     """The dict p of a JAX function f(t, x, p)."""
     keys = [*(key for section in _MEANINGS for key in own.get(section, {})), *in_modes(own, "definitions")]
     keys += [key for section, key, _ in drawn.tables(own) if section == "constants"]
+    keys += [key for network in own.get("neural", {}).values() for key in network["outputs"]]
     return {key: name(key) for key in keys}
 
 

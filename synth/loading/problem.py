@@ -19,6 +19,7 @@ from synth.formats import document, neural, schema
 from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
 from synth.loading import models
+from synth.loading.changes import check_added, overlaid
 from synth.loading.functions import Arrays, Function, Functions, has_functions, may_be_traced
 from synth.petab import SUFFIXES as PETAB_SUFFIXES
 from synth.problem import drawn
@@ -103,6 +104,7 @@ class Problem(Statement):
 
                 sections["dynamics"] = from_matrices(sections["dynamics"])
             self.may_be_traced = may_be_traced(sections)
+            self._is_function = callable(sections.get("dynamics"))
             functions = Functions(sections) if has_functions(sections) else None
             sections = functions.written_out() if functions else sections
             self._functions = functions if functions and functions.arrays else None
@@ -155,10 +157,24 @@ class Problem(Statement):
         return document.to_toml(self.document)
 
     def changed(self, **sections: Any) -> Problem:
-        """A copy in which these entries are overridden or added. None drops a section."""
-        old = self._functions.sections if self._functions else self._own
-        merged = {k: old[k] | v for k, v in sections.items() if isinstance(v, dict) and k in old}
-        copy = Problem(self._source, **old | sections | merged)
+        """A copy in which these entries are overridden or added, also within scenarios, modes and `prepare`.
+
+        None drops a section or an entry. `events`, `assume` and `observations` are replaced whole.
+        """
+        old = dict(self._own)
+        if self._functions:  # they are traced again, with the new arrays
+            given = self._functions.sections
+            old |= {key: given[key] for key in ("parameters", "neural") if key in given}
+            if callable(given.get("dynamics")):
+                old |= {"dynamics": given["dynamics"], "model": None}
+        dynamics = sections.get("dynamics", {})
+        replaced = "dynamics" not in old if dynamics is None else not isinstance(dynamics, Mapping)
+        if replaced and isinstance(old.get("model"), System):
+            del old["model"]
+        copy = Problem(self._source, **overlaid(old, sections))
+        with self.locating():
+            check_added(self.sections, copy.sections, self._is_function and "dynamics" not in sections)
+        copy._is_function |= self._is_function and "model" in old
         copy.files += self.files
         return copy
 

@@ -145,7 +145,7 @@ class Preparation:
     def _check_used(self, system: System, initial: Mapping[str, Any]) -> None:
         roots = [value for _, value in system.entries()]
         roots += [v for v in (*initial.values(), *self._constants.values()) if isinstance(v, Expr)]
-        known = {*names(*roots), *self._constants, *system.inputs}
+        known = {*names(*roots), *self._constants, *self._parameters, *system.inputs}
         known -= {"t", *system.dynamics, *system.definitions, *system.disturbances}
         known = {self._table.symbol(key).name for key in known}
         for where in self._where.values():

@@ -138,12 +138,18 @@ class Statement:
                 raise InputError(message, ("spec",))
 
     def _unused(self) -> list[str]:
-        used = (
-            mentioned([self.sections, self.study.expressions() if self.study else []])
-            if self.parameters
-            else set()
-        )
-        return [f"The parameter '{key}' is not used anywhere." for key in self.parameters if key not in used]
+        scenarios = self.sections.get("scenarios", {})
+        if not (self.parameters or scenarios):
+            return []
+        used = mentioned([self.sections, self.study.expressions() if self.study else []])
+        found = [f"The parameter '{key}' is not used anywhere." for key in self.parameters if key not in used]
+        return found + [
+            f"The scenario '{title}' overrides '{key}', which is not used anywhere."
+            for title, layer in scenarios.items()
+            for section in ("constants", "inputs", "disturbances")
+            for key in layer.get(section, {})
+            if key not in used and not self.study and "network" not in self.sections
+        ]
 
     def _check_goal(self) -> None:
         if self.minimize is None:

@@ -1,0 +1,89 @@
+"""`Problem.changed` keeps all that it is not told to change."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import reach
+import synth
+
+RAMP = {"horizon": 1, "initial": {"x": 0}, "constants": {"k": 1}, "dynamics": {"x": "k"}}
+
+
+def end(problem, **options):
+    return synth.simulate(problem, points=2, **options)["x"][-1]
+
+
+def test_a_scenario_keeps_its_requirement_unless_that_is_dropped():
+    problem = synth.Problem(
+        **RAMP, spec="always (x <= 9)", scenarios={"s": {"spec": {"low": "always (x <= 2)"}}}
+    )
+    faster = problem.changed(scenarios={"s": {"constants": {"k": 3}}})
+    assert synth.verify(faster).verdict == "refuted"
+    assert synth.verify(faster.changed(scenarios={"s": {"spec": {"low": None}}})).verdict == "proved"
+    assert len(faster.changed(scenarios={"s": None}).claims) == 1
+
+
+def test_a_network_with_new_weights_is_still_sampled():
+    def section(gain):
+        return {"network": reach.Network([reach.Layer([[gain]], [1.0])]), "inputs": ["x"], "outputs": ["u"]}
+
+    problem = synth.Problem(**RAMP | {"dynamics": {"x": "u"}}, neural={"c": section(0.0) | {"every": 0.5}})
+    assert end(problem.changed(neural={"c": section(2.0)})) == pytest.approx(1.5)
+
+
+def test_observations_are_replaced_whole():
+    problem = synth.Problem(**RAMP, definitions={"y": "x"}, observations={"time": [0, 1], "x": [0, 1]})
+    assert list(problem.changed(observations={"time": [0, 0.5], "y": [1, 2]}).observations[None]) == [
+        "time",
+        "y",
+    ]
+
+
+def test_a_distribution_is_replaced_whole():
+    problem = synth.Problem(**RAMP | {"initial": {"x": {"mean": 5, "sigma": 1}}})
+    assert end(problem.changed(initial={"x": {"median": 2, "log_sigma": 1}})) == pytest.approx(3)
+    assert not problem.changed(initial={"x": 2}).distributions
+
+
+def test_a_change_that_would_have_no_effect_is_refused():
+    with pytest.raises(synth.InputError, match="Did you mean 'k'"):
+        synth.Problem(**RAMP).changed(constants={"K": 3})
+    problem = synth.Problem(**RAMP | {"dynamics": lambda t, x, p: [p["k"] + p.get("wind", 0.0)]})
+    with pytest.raises(synth.InputError, match="Nothing uses 'wind'"):
+        problem.changed(horizon=2).changed(constants={"wind": 3})
+
+
+def test_an_idle_override_gets_a_warning():
+    problem = synth.Problem(
+        **RAMP | {"constants": {"k": 1, "j": 1}}, scenarios={"s": {"constants": {"j": 2}}}
+    )
+    assert problem.warnings == ["The scenario 's' overrides 'j', which is not used anywhere."]
+
+
+def test_a_function_or_system_replaces_another():
+    problem = synth.Problem(
+        **RAMP | {"dynamics": reach.System({"x": "k"}, events=[reach.Event({"x": 7}, [0])])}
+    )
+    assert end(problem.changed(dynamics={"x": "2*k"})) == pytest.approx(9)
+    assert end(problem.changed(dynamics=lambda t, x, p: [3 * p["k"]])) == pytest.approx(3)
+
+
+def test_a_function_with_arrays_is_traced_again():
+    sections = RAMP | {"dynamics": lambda t, x, p: [p["k"] * jnp.sum(p["w"])], "spec": "always (x <= 7)"}
+    problem = synth.Problem(**sections, parameters={"w": np.ones(3)})
+    copy = problem.changed(
+        parameters={"w": np.full(3, 2.0)}, constants={"k": 2}, spec={"b": "always (x >= 0)"}
+    )
+    assert end(copy) == pytest.approx(12) and list(copy.claim().requirements) == ["spec", "b"]
+
+
+def test_a_function_sees_a_drawn_start_as_one_state_and_reads_a_network():
+    network = {"network": reach.Network([reach.Layer([[2.0]], [0.0])]), "inputs": ["y"], "outputs": ["u"]}
+    problem = synth.Problem(
+        horizon=1,
+        initial={"y": {"mean": 3, "sigma": 1}, "x": 0},
+        dynamics=lambda t, x, p: jnp.array([0.0, x[0] + p["u"]]),
+        neural={"c": network},
+    )
+    assert end(problem) == pytest.approx(9)
