@@ -206,7 +206,8 @@ def _conclude(solver: Solver, job: Job) -> int:
     run.first_step = False
     effort = max(_RK4_STEPS * ratio, run.stiffness / 1.5)
     if run.dense:
-        _record(solver, job, now - ROUNDING * abs(now), effort)
+        # A sample at the step's end comes after its jumps, also at 0, where a preparation ends.
+        _record(solver, job, now - max(ROUNDING * abs(now), 5e-324), effort)
     move_to(solver, share)
     _take_state(solver)
     run.time, run.effort = memory[model.time], run.effort + share * effort + _CROSSING_STEPS * crossed
