@@ -16,7 +16,6 @@ from synth.problem.sections import Sections, in_modes, in_terms_of, layers, ment
 
 MODEL_SUFFIXES = (".xml", ".sbml", ".ant")
 _MEANINGS = ("constants", "parameters", "disturbances", "inputs", "definitions", "dynamics")
-_SIGNALS = ("disturbances", "inputs", "definitions")
 
 
 def inlined(own: Sections, folder: Path) -> Sections:
@@ -151,6 +150,7 @@ def _overrides(own: Sections) -> dict[str, Any]:
     varied += [key for section in _MEANINGS if section != "constants" for key in own.get(section, {})]
     varied += [key for _, key, _ in drawn.tables(own)]
     varied += list(drawn.distributions(own))
+    varied += [key for network in own.get("neural", {}).values() for key in network["outputs"]]
     return own.get("initial", {}) | own.get("constants", {}) | dict.fromkeys([*varied, *_switched(own)])
 
 
@@ -176,41 +176,13 @@ def _read(model: Any, folder: Path, own: Sections) -> Sections:
 
 def translated(path: Path, own: Sections, varied: Iterable[str] = ()) -> tuple[Any, Sections]:
     """A model's equations and their sections, ready for the user's changes and for `varied` constants."""
-    from synth.sbml.equations import Changes
+    from synth.sbml.changes import changes_of
+    from synth.sbml.conflicts import check_changes
     from synth.sbml.reader import read_equations
 
-    moved = {*own.get("dynamics", {}), *_switched(own)} - in_modes(own, "definitions").keys()
-    tables = [layer.get(s, {}) for layer in layers(own).values() for s in _SIGNALS]
-    outputs = [key for network in own.get("neural", {}).values() for key in network["outputs"]]
-    defined = {*own.get("definitions", {}), *in_modes(own, "definitions"), *outputs}
-    signals = defined.union(*tables)
-    ranked = any(e.priority or e.samples for layer in layers(own).values() for e in layer.get("events", ()))
-    driven = {*own.get("dynamics", {}), *in_modes(own, "dynamics")}
-    preparations = [layer["prepare"] for layer in layers(own).values() if "prepare" in layer]
-    prepared = {key for part in preparations for section in _MEANINGS for key in part.get(section, {})}
-    changes = Changes(
-        moved, signals, defined, ranked, driven, _jumping(own), prepared if preparations else None
-    )
-    equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), changes)
-    _check_overrides(equations, own, driven)
+    equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), changes_of(own))
+    check_changes(equations, own)
     return equations, schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
-
-
-def _check_overrides(equations: Any, own: Sections, driven: set[str]) -> None:
-    """Refuse what would not reach the model's equations."""
-    for key in sorted(equations.model.reactions.keys() & _overrides(own).keys()):
-        rate = equations.model.reactions[key].rate
-        is_named = key in equations.rules or key in equations.constants
-        if not is_named and own.get("definitions", {}).get(key) is not rate:
-            raise InputError(
-                f"'{key}' is a reaction with the rate {rate}, which the problem cannot replace. Override "
-                "the constants in that rate, or give your own quantity another name."
-            )
-    if starts := (equations.amounts.keys() & own.get("initial", {})) - driven:
-        key = min(starts)
-        raise InputError(
-            f"The compartment of '{key}' changes size. Give its start as the amount {equations.amounts[key]}."
-        )
 
 
 def _fixed_species_as_constants(own: Sections, constants: dict[str, Any]) -> Sections:

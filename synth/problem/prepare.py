@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from fractions import Fraction
+from itertools import groupby
 from typing import Any
 
 from reach.errors import InputError, suggestion
@@ -60,11 +61,11 @@ class Preparation:
         self._check_used(system, initial)
         overrides = self._overrides(system)
         switched = {key: self._named(key, Role.SWITCH) for key in overrides if key not in system.inputs}
-        first = self._with_derived({key: overrides[key][self._start] for key in switched})
+        phases = self._phases({key: overrides[key] for key in switched})
+        first = phases[self._start]
         inputs = {switched[key].value: _joined(overrides[key], Steps([0], [name(key)])) for key in switched}
         for key, signal in system.inputs.items():
-            held = substitute([_from_zero(signal).values[0]], first)[0]
-            inputs[key] = _joined(overrides.get(key, {self._start: held}), signal)
+            inputs[key] = _joined(overrides.get(key) or _held(signal, phases), signal)
         model = system.replaced(inputs={}).substituted(self._with_derived(switched))
         self._check_periods(system, overrides)
         # Timed events fire from t = 0 on, so their times keep the later values.
@@ -89,6 +90,15 @@ class Preparation:
 
     def _with_derived(self, values: dict[str, Expr]) -> dict[str, Expr]:
         return dict(zip(self._derived, substitute(self._derived.values(), values), strict=True)) | values
+
+    def _phases(self, overrides: Mapping[str, _Levels]) -> dict[Fraction, dict[str, Expr]]:
+        """The overridden and derived constants, from each time at which one of them changes."""
+        phases: dict[Fraction, dict[str, Expr]] = {}
+        now: dict[str, Expr] = {}
+        for time in sorted({self._start}.union(*overrides.values())):
+            now |= {key: levels[time] for key, levels in overrides.items() if time in levels}
+            phases[time] = self._with_derived(now)
+        return phases
 
     def _levels(self, entries: Sections) -> dict[str, _Levels]:
         """Each overridden name's values by time, as they are written."""
@@ -156,6 +166,12 @@ class Preparation:
 
 def _substituted(levels: _Levels, replacements: Mapping[str, Expr]) -> _Levels:
     return dict(zip(levels, substitute(levels.values(), replacements), strict=True))
+
+
+def _held(signal: Steps, phases: Mapping[Fraction, Mapping[str, Expr]]) -> _Levels:
+    """An input's value of t = 0, which follows the constants in it."""
+    levels = {time: substitute(_from_zero(signal).values[:1], now)[0] for time, now in phases.items()}
+    return {next(run)[0]: level for level, run in groupby(levels.items(), lambda pair: pair[1])}
 
 
 def _from_zero(signal: Steps) -> Steps:

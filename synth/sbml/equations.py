@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 from reach.errors import InputError
 from reach.expression import ONE, ZERO, Expr, apply, evaluate, name, names, substitute
-from reach.expression.conditions import Comparison, Condition
+from reach.expression.conditions import Comparison
 from reach.model.events import FIRST, Event
 from reach.model.system import resolved
 from synth.sbml import events
@@ -19,26 +19,12 @@ from synth.sbml.algebra import (
     kink,
     replaced,
 )
+from synth.sbml.changes import UNCHANGED, Changes, Experiment
 from synth.sbml.elements import Elements, Trigger, inside
 from synth.sbml.events import NotTimed
 from synth.sbml.flows import Flows, Table
 
 MAX_NAMED_SETTINGS = 8  # of one quantity; comparing their instants takes a term for each pair
-
-
-class Changes(NamedTuple):
-    """What a problem does to its model, beyond giving it other values."""
-
-    moved: Collection[str] = ()  # become states
-    signals: Collection[str] = ()  # become functions of time
-    defined: Collection[str] = ()  # those of the signals that may read any state
-    ranks_events: bool = False  # its own events may fire before the model's
-    driven: Collection[str] = ()  # get an equation from the problem
-    jumping: Collection[str] = ()  # are set by its events
-    prepared: Collection[str] | None = None  # have other values before t = 0, if any run starts earlier
-
-
-UNCHANGED = Changes()
 
 
 class Equations(Flows):
@@ -49,16 +35,8 @@ class Equations(Flows):
     """
 
     def __init__(self, model: Elements, overrides: Mapping[str, Any], changes: Changes = UNCHANGED) -> None:
-        super().__init__(model, overrides, {*changes.driven, *changes.signals}, changes.moved)
-        self.overrides, self._changes = overrides, changes
-        self._varying = {*changes.moved, *changes.signals}
-        resized = dependents(self.rules, changes.jumping)
-        for key, size in self._ruled_sizes().items():
-            if size.value in resized:
-                raise InputError(
-                    f"The problem's events resize '{size}', but would not dilute '{key}', which has a rate "
-                    "rule. Write them in the model."
-                )
+        super().__init__(model, overrides, changes)
+        self._varying = {*changes.moved, *changes.signals, *self._opaque}
         self.before_zero: Table = {}  # the earlier level of each input that switches at t = 0
         self.inputs: dict[str, dict[str, list[Any]]] = {}
         self.pinned: Table = {}
@@ -71,12 +49,14 @@ class Equations(Flows):
             return replaced(entries, self.pinned)
 
         events = [event.rewritten(lambda roots: substitute(roots, self.pinned)) for event in self.events]
-        constants = {k: v for k, v in self.constants.items() if k not in self.pinned or k in self.overrides}
+        gone = self.pinned.keys() - self.overrides.keys() - self.changes.read
+        constants = {key: value for key, value in self.constants.items() if key not in gone}
+        added = self._defined - self.model.rules.keys() - self.named_rates.keys()
         inputs = {k: s | {"values": substitute(s["values"], self.pinned)} for k, s in self.inputs.items()}
         return {
             "initial": table({key: self.starts[key] for key in self.dynamics if key in self.starts}),
             "constants": table(constants),
-            "definitions": table(self.rules),
+            "definitions": table({key: rule for key, rule in self.rules.items() if key not in added}),
             "dynamics": table(self.dynamics),
             "inputs": inputs,
             "events": [event.written() for event in events],
@@ -95,20 +75,20 @@ class Equations(Flows):
         fixed = {k: v for k, v in self.constants.items() if v.is_number and k not in self.overrides}
         events.check_priorities(ranked, fixed, lambda roots: {*names(*roots), *self._states_in(roots)})
         guarded = [event for trigger in self.triggers for event in self._guarded(trigger)]
-        return guarded if self._changes.prepared is None else self._from_zero(guarded)
+        return self._from_zero(guarded)
 
     def _from_zero(self, guarded: list[Event]) -> list[Event]:
         """Guards that depend on time alone wait for the end of a preparation, as timed jumps do."""
-        changes, formulas = self._changes, self.constants | self.rules
-        of_states = dependents(formulas, [*self.dynamics, *changes.moved, *changes.defined])
-        of_signals = dependents(formulas, [*changes.signals, *(changes.prepared or ())])
-        of_time = dependents(formulas, ["t"])
-
-        def is_timed(when: Condition) -> bool:
-            read = set(names(*when.margins()))
-            return not read & of_states and bool(read & of_time or not read & of_signals)
-
-        if not any(event.when and is_timed(event.when) for event in guarded):
+        prepared = [each for each in self.changes.experiments if each.prepared is not None]
+        verdicts = zip(*(self._waiting(guarded, each) for each in prepared), strict=True)
+        waits = [set(each) - {None} for each in verdicts]
+        for event, each in zip(guarded, waits, strict=False):
+            if len(each) > 1:
+                raise InputError(
+                    f"The event at `{event.when}` would fire during the preparation of some scenarios, and "
+                    "wait for t = 0 in others. Override what it reads in all of them, or in none."
+                )
+        if {True} not in waits:
             return guarded
         # Not `t < 0`: only a jump can make a condition false for a single instant, as `sin(t) > 0` is at 0.
         started = self._fresh("has_started")
@@ -116,10 +96,24 @@ class Equations(Flows):
         has_started = Comparison(ONE, 2 * name(started))
         return [Event({started: ONE}, [0], priority=FIRST)] + [
             event.replaced(when=event.when | ~has_started if event.already_true else event.when & has_started)
-            if event.when and is_timed(event.when)
+            if event.when and each == {True}
             else event
-            for event in guarded
+            for event, each in zip(guarded, waits, strict=True)
         ]
+
+    def _waiting(self, guarded: list[Event], experiment: Experiment) -> Iterator[bool | None]:
+        """Whether each event must wait for t = 0 there. None if that makes no difference."""
+        formulas, states = self.formulas_in(experiment)
+        of_states, of_time = dependents(formulas, states), dependents(formulas, ["t"])
+        of_signals = dependents(formulas, [*experiment.signals, *(experiment.prepared or ())])
+        for event in guarded:
+            read = set(names(*event.when.margins())) if event.when else None
+            if read is None or read & of_states:
+                yield False
+            elif read & (of_time | of_signals):
+                yield bool(read & of_time)
+            else:
+                yield None if event.already_true else True
 
     def _fresh(self, key: str) -> str:
         """A name for a state of our own, which the problem must not override by accident."""
@@ -130,7 +124,7 @@ class Equations(Flows):
     def _guarded(self, trigger: Trigger) -> Iterator[Event]:
         """The event by itself. Of SBML's flags, it keeps those that another event can make matter."""
         others = {self.amounts.get(k, k) for t in self.triggers if t is not trigger for k in t.assignments}
-        others |= {k for k, size in self._ruled_sizes().items() if others & set(self._states_in([size]))}
+        others |= {k for k, size in self.ruled_sizes().items() if others & set(self._states_in([size]))}
 
         def is_disturbed(roots: Iterable[Expr]) -> bool:
             roots = list(roots)
@@ -151,8 +145,9 @@ class Equations(Flows):
             *self._sizes(diluted),
             *map(name, diluted),
         ]
-        if early and is_disturbed(sizes):
-            # Its values are read when it becomes due, but its compartments when it fires.
+        is_sampled = not self.changes.sampled.isdisjoint(names(*self._written_out(values.values())))
+        if early and (is_sampled or is_disturbed(sizes)):
+            # Its values are read once it is due and networks are sampled, but its compartments when it fires.
             held = {key: self._fresh(f"{key}_pending") for key in values}
             for table in self.dynamics, self.starts:
                 table |= dict.fromkeys(held.values(), ZERO)
@@ -168,12 +163,12 @@ class Equations(Flows):
     def _is_exposed(self, roots: Iterable[Expr]) -> bool:
         """Whether the problem lets other jumps of an instant change these, in ways that the model hides."""
         read = set(names(*self._written_out(roots))) - {"t"}
-        is_preceded = self._changes.ranks_events and not read.isdisjoint([*self._moved, *self.dynamics])
-        return is_preceded or not read.isdisjoint(self._changes.defined)
+        is_preceded = self.changes.ranks_events and not read.isdisjoint([*self.changes.moved, *self.dynamics])
+        return is_preceded or not read.isdisjoint(self._opaque)
 
     def _jumps(self) -> dict[Fraction, Table]:
         values = [value for trigger in self.triggers for value in trigger.assignments.values()]
-        if self._changes.ranks_events or (len(values) > 1 and self._is_exposed(values)):
+        if self.changes.ranks_events or (len(values) > 1 and self._is_exposed(values)):
             raise NotTimed("The order within an instant depends on the problem.")
         self.triggers = [self._checked(trigger) for trigger in self.triggers]
         switches = self._switches()
@@ -183,7 +178,7 @@ class Equations(Flows):
             del self.dynamics[key]
         stepped = [key for key in switches if not self._define_by_instants(key)]
         triggers = [trigger for trigger in self.triggers if trigger.assignments]
-        jumps = events.jumps(triggers, self._pin(triggers), self._written_out)
+        jumps = events.jumps(triggers, self._pin(triggers), self._written_out, self.changes.has_guards)
         for key in stepped:
             steps = {Fraction(0): self.starts[key]}
             if key in jumps.get(Fraction(0), ()):
@@ -201,7 +196,7 @@ class Equations(Flows):
                     f"A delay is not supported in an event that depends on a state ('{states[0]}'). "
                     "Let the event start a timer, and trigger another by that."
                 )
-            for key in self.rules.keys() & self.overrides.keys():
+            for key in self.rules.keys() & self._replaced:
                 if dependents(self.rules, [key]).intersection(names(*events.timing(trigger))):
                     raise NotTimed(f"'{key}' decides when this event fires, so it cannot be overridden.")
             values = trigger.assignments
@@ -233,14 +228,19 @@ class Equations(Flows):
     def _switches(self) -> list[str]:
         """What only events change, to values that are known beforehand, and what no jump reads."""
         settings = [pair for trigger in self.triggers for pair in trigger.assignments.items()]
-        excluded = set(self._states_in([*(value for _, value in settings), *self._ruled_sizes().values()]))
+        excluded = set(self._states_in([*(value for _, value in settings), *self.ruled_sizes().values()]))
         still = [key for key in dict(settings) if self.dynamics[key] is ZERO and key in self.starts]
-        excluded |= self.model.rates.keys() | self._moved
+        excluded |= self.model.rates.keys() | self.changes.moved | self.changes.started
         excluded |= {
             key
             for trigger in self.triggers
             for key, value in trigger.assignments.items()
-            if key not in self.overrides and self._varying.intersection(names(value, trigger.condition))
+            if key not in self.changes.replaced
+            and (
+                self._varying.intersection(names(value, trigger.condition, self.starts.get(key, ZERO)))
+                # Inputs switch before states jump, and the problem's guards would see the values in between.
+                or (self.changes.has_guards and len(trigger.assignments) > 1)
+            )
         }
         moving = self.dynamics.keys() | self.rules.keys()
         levels = [*settings, *((key, self.starts[key]) for key in still)]
@@ -256,6 +256,8 @@ class Equations(Flows):
             return False
         if all(instant.is_number for instant, _ in thresholds):
             return False
+        if self.changes.has_guards and len(setters) < len(self.triggers):
+            return False  # as a function of time, it would switch before the other events of its instant
         settings = [
             (instant, comes, substitute([trigger.assignments.pop(key)], {"t": instant})[0])
             for trigger, (instant, comes) in zip(setters, thresholds, strict=True)
@@ -279,13 +281,13 @@ class Equations(Flows):
         self.pinned = resolved(needed, "constants")
         return self.pinned
 
-    def _ruled_sizes(self) -> Table:
+    def ruled_sizes(self) -> Table:
         """The compartment of each concentration that a rate rule drives."""
         return {key: s.size for key, s in self.model.species.items() if s.size and key in self.model.rates}
 
     def _diluted(self, changes: Table) -> Table:
         """Such a concentration keeps its amount when a jump resizes its compartment."""
-        sizes = self._ruled_sizes()
+        sizes = self.ruled_sizes()
         before = self._written_out(sizes.values())
         return {
             key: changes.get(key, name(key)) * old / new

@@ -80,9 +80,12 @@ def check_priorities(
 
 
 def jumps(
-    triggers: Sequence[Trigger], known: Mapping[str, Expr], written_out: WriteOut
+    triggers: Sequence[Trigger], known: Mapping[str, Expr], written_out: WriteOut, is_watched: bool = False
 ) -> dict[Fraction, Assignments]:
-    """All that happens at each instant, in terms of the values before it. `known` fixes the timings."""
+    """All that happens at each instant, in terms of the values before it. `known` fixes the timings.
+
+    If it `is_watched`, other events read the values between two jumps of an instant.
+    """
     due: dict[Fraction, list[Trigger]] = {}
     for trigger in triggers:
         with inside(trigger.title):
@@ -96,6 +99,8 @@ def jumps(
                 rank = trigger.priority and substitute([priority], {"t": number(time)})[0]
                 assignments = dict(zip(trigger.assignments, values, strict=True))
                 due.setdefault(time, []).append(replace(trigger, priority=rank, assignments=assignments))
+    if is_watched and any(len(together) > 1 for together in due.values()):
+        raise NotTimed("Simultaneous events cannot be joined.")
     return {time: _composed(due[time], time, written_out) for time in sorted(due)}
 
 

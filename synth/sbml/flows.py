@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from reach.errors import InputError
@@ -17,6 +17,7 @@ from synth.sbml.algebra import (
     weighted_sum,
     without_factor,
 )
+from synth.sbml.changes import Changes, Experiment
 from synth.sbml.elements import Elements
 
 Table = dict[str, Expr]
@@ -25,26 +26,40 @@ Table = dict[str, Expr]
 class Flows:
     """Sorts a model's quantities into states, constants and rules, and derives each state's rate.
 
-    A rule among the `overridden` keeps its name wherever it is read, since the problem replaces it.
-    `driven` are the quantities to which the problem gives another course in time, and `moved` those
-    that it makes states.
+    The problem's definitions join the rules, so that all that is derived from a rule is derived from them.
+    Any other rule among the `overrides` keeps its name wherever it is read, since the problem replaces it.
     """
 
-    def __init__(
-        self, model: Elements, overridden: Mapping[str, Any], driven: Collection[str], moved: Collection[str]
-    ) -> None:
-        self.model, self._driven, self._moved = model, set(driven), set(moved)
+    def __init__(self, model: Elements, overrides: Mapping[str, Any], changes: Changes) -> None:
+        self.model, self.overrides, self.changes = model, overrides, changes
         self.rules, self.triggers = dict(model.rules), list(model.triggers)
         self.values = {key: value for key, value in model.values.items() if key not in self.rules}
         self.dynamics: Table = {}
         self._name_used_rates()
         self._find_states()
+        self._opaque = changes.opaque | (changes.definitions.keys() - self._defined)
         # A concentration whose start alone varies, as in a PEtab condition, keeps its rule.
-        restarted = {key for key in self.amounts if overridden.get(key) is None} - self._driven
-        self._replaced = (self.rules.keys() & overridden.keys()) - restarted
+        restarted = self.amounts.keys() - changes.replaced - changes.driven
+        self._replaced = (self.rules.keys() & overrides.keys()) - restarted - self._defined
         self._add_reactions()
         self._write_out_rates()
         self._split_values()
+
+    def following(self, sources: Iterable[str], values: Mapping[str, Expr] = {}) -> set[str]:
+        """These, and the rules and `values` that read them and that the problem keeps."""
+        gone = self.changes.replaced - self._defined
+        return dependents({k: v for k, v in {**values, **self.rules}.items() if k not in gone}, sources)
+
+    def formulas_in(self, experiment: Experiment) -> tuple[Table, set[str]]:
+        """What each constant and rule is computed from there, and the states that may change."""
+        states = {*self.dynamics.keys() - self._still, *experiment.moved, *self._opaque}
+        formulas = experiment.formulas(self.constants | self.rules)
+        return {key: formulas[key] for key in formulas.keys() - states - set(self._still)}, states
+
+    def _moving(self) -> set[str]:
+        """What changes with time in the model alone, or through the problem's equations."""
+        own = dependents(self.model.rules | self.named_rates, ["t", *self.dynamics])
+        return dependents(self.rules, [*own, *self.changes.moved, *self.changes.opaque])
 
     def _name_used_rates(self) -> None:
         """A reaction's id stands for its rate. Those that the model uses become definitions."""
@@ -52,17 +67,22 @@ class Flows:
         roots = [*self.values.values(), *self.rules.values(), *model.rates.values()]
         roots += [root for r in model.reactions.values() for root in (r.rate, *r.changes.values())]
         roots += [root for t in self.triggers for root in (*events.deciding(t), *t.assignments.values())]
-        self.rules |= {key: model.reactions[key].rate for key in names(*roots) if key in model.reactions}
+        self.named_rates = {key: model.reactions[key].rate for key in names(*roots) if key in model.reactions}
+        self.rules |= self.named_rates
 
     def _find_states(self) -> None:
         model = self.model
         changing = {key for key, s in model.species.items() if s.reacts and key not in self.rules}
         changing |= {*model.rates, *(key for trigger in self.triggers for key in trigger.assignments)}
         self.dynamics = {key: model.rates.get(key, ZERO) for key in model.labels if key in changing}
+        definitions = {key: value for key, value in self.changes.definitions.items() if key not in changing}
+        self._defined = definitions.keys()
+        self.rules |= definitions
+        self.values = {key: value for key, value in self.values.items() if key not in definitions}
         # Where a compartment changes size it is the amount that carries over, so that is the state.
         self.amounts: dict[str, str] = {}
         while True:
-            moving = dependents(self.rules, ["t", *self.dynamics, *self._moved])
+            moving = self._moving()
             diluted = {
                 key: species.size
                 for key, species in model.species.items()
@@ -85,13 +105,11 @@ class Flows:
 
     def _add_reactions(self) -> None:
         model = self.model
-        fixed_sizes = {
-            name(key)
-            for key in model.compartments - dependents(self.rules, ["t", *self.dynamics, *self._moved])
-        }
+        fixed_sizes = set(map(name, model.compartments - self._moving()))
         terms: dict[str, list[tuple[Expr, Expr]]] = {}
         for key, reaction in model.reactions.items():
-            rate = name(key) if key in self.rules else cancelled(reaction.rate, fixed_sizes.__contains__)
+            is_named = key in self.named_rates
+            rate = name(key) if is_named else cancelled(reaction.rate, fixed_sizes.__contains__)
             for species, count in reaction.changes.items():
                 if species not in model.species:
                     raise InputError(f"In reaction '{key}': '{species}' is not a species.")
@@ -115,7 +133,9 @@ class Flows:
 
         def visit(node: Expr, *args: Expr) -> Expr:
             if node.op == "rate":
-                for key in sorted(self._driven | self._replaced):
+                for key in sorted(
+                    {*self.changes.driven, *self.changes.signals, *self._opaque, *self._replaced}
+                ):
                     if dependents(self.rules, [key]).intersection(names(*args)):
                         raise InputError(
                             f"A rateOf() needs the model's own equation for '{key}', so the problem "
@@ -138,18 +158,28 @@ class Flows:
 
     def _split_values(self) -> None:
         """Separate constants from starts. What is computed from a start must follow it, as a still state."""
-        meanings = self._kept_meanings()
-        timed = dependents(self.rules, ["t", *(key for t in self.triggers for key in t.assignments)])
+        changes, meanings = self.changes, self._kept_meanings()
+        stirred = [*changes.moved, *self._opaque]
+        varied = self.following([*stirred, *changes.signals, *self._defined])
+        timed = varied | dependents(self.rules, ["t", *(key for t in self.triggers for key in t.assignments)])
         at_start = replaced({key: value for key, value in meanings.items() if key in timed}, {"t": ZERO})
         values = replaced(self.values, at_start | {"t": ZERO})
-        still = dependents(values | self.rules, self.dynamics)
-        self.dynamics |= {key: ZERO for key in values if key in still and key not in self.dynamics}
+        kept = {key: value for key, value in values.items() if key not in changes.replaced}
+        still = dependents(kept | self.rules, self.dynamics)
+        following = self.following(stirred, kept)
+        still |= {key for key, value in kept.items() if following.intersection(names(value))} - changes.moved
+        self._still = [key for key in values if key in still and key not in self.dynamics]
+        self.dynamics |= dict.fromkeys(self._still, ZERO)
         self.starts = {key: value for key, value in values.items() if key in self.dynamics}
-        moving = dependents(self.rules, ["t", *self.dynamics])
+        # A rule of constants that the problem makes a state or a signal is still its start, or its default.
+        moving = dependents(self.rules, ["t", *self.dynamics]) | self._defined
+        moving |= {key for key, rule in self.rules.items() if key in varied and varied & set(names(rule))}
         self.constants = {key: value for key, value in values.items() if key not in self.dynamics}
         self.constants |= {key: value for key, value in self.rules.items() if key not in moving}
         self.rules = {key: value for key, value in self.rules.items() if key in moving}
-        if not self.dynamics and not self.rules:  # nothing ever changes, but a system needs an equation
+        if not (
+            self.dynamics or self.rules or stirred
+        ):  # nothing ever changes, but a system needs an equation
             self.rules, self.constants = self.constants, {}
         self._meanings = self._kept_meanings()
 

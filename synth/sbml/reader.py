@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError
+from synth.sbml.changes import UNCHANGED, Changes
 from synth.sbml.elements import Elements
-from synth.sbml.equations import UNCHANGED, Changes, Equations
+from synth.sbml.equations import Equations
 from synth.sbml.source import read_source
 
 
@@ -36,7 +37,7 @@ def read_model(path: str | os.PathLike[str], overrides: Mapping[str, Any] | None
 def read_equations(path: Path, overrides: Mapping[str, Any], changes: Changes = UNCHANGED) -> Equations:
     try:
         equations = Equations(Elements(read_source(path)), overrides, changes)
-        if not (equations.dynamics or equations.rules):
+        if not (equations.dynamics or equations.rules or equations.constants):
             raise InputError("The model is empty: it has no reaction, rule or value.")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

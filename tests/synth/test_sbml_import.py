@@ -204,8 +204,10 @@ def test_an_event_sets_a_concentration_in_the_old_compartment(rule, run):
 def test_an_event_follows_a_definition_that_is_overridden(run):
     model = "x = 0; x' = 1; age := time + 1; at age > 2: x = 0"
     assert run(model, "x", [3], definitions={"age": "t"}) == pytest.approx([1])
+    delayed = model.replace("at ", "at 1 after ")
+    assert run(delayed, "x", [3.5], definitions={"age": "t"}) == pytest.approx([0.5])
     with pytest.raises(InputError, match="'age' decides when"):
-        run(model.replace("at ", "at 1 after "), "x", [3], definitions={"age": "t"})
+        run(delayed, "x", [3], inputs={"age": 5})
 
 
 def test_a_trigger_that_holds_for_one_instant_fires(saved):
@@ -567,6 +569,8 @@ STARTED = "x' = 0; y = 0; y' = c; u = 1; at time >= 1: u = 2; r := 3 + time; s :
     [
         ("r", {"constants": {"r": 10}}, 10),
         ("s", {"constants": {"r": [9, 11]}}, 20),
+        ("s", {"definitions": {"r": "10 + t"}}, 20),
+        ("u", {"initial": {"u": 10}}, 10),
         ("q", {"constants": {"q": 10}}, 10),
         ("q", {"constants": {"u": 10}}, 40),
         ("u", {"constants": {"u": 10}}, 10),
@@ -580,7 +584,7 @@ def test_a_start_follows_the_override_of_what_it_reads(run, start, sections, val
 
 def test_a_start_may_not_read_a_rule_that_the_problem_replaces_by_a_signal(saved):
     with pytest.raises(InputError, match="A start cannot depend on"):
-        synth.Problem(model=saved(STARTED + "x = s; c = 0"), horizon=1, definitions={"r": "10 + t"})
+        synth.Problem(model=saved(STARTED + "x = s; c = 0"), horizon=1, inputs={"r": RISING["k"]})
 
 
 @pytest.mark.parametrize("sections", [{"dynamics": {"V": 1}}, {"events": [{"at": 1, "set": {"V": 4}}]}])
@@ -618,7 +622,7 @@ def test_a_reactions_id_may_name_only_its_own_rate(run):
 
 @pytest.mark.parametrize(
     ("of", "sections"),
-    [("x", {"dynamics": {"x": 5}}), ("k", {"dynamics": {"k": 1}}), ("k", {"definitions": {"k": "t"}})],
+    [("x", {"dynamics": {"x": 5}}), ("k", {"dynamics": {"k": 1}}), ("k", {"inputs": RISING})],
 )
 def test_an_equation_that_rateof_needs_cannot_be_replaced(saved, of, sections):
     model = saved(f"x = 0; x' = 1; k = 1; y = 0; y' = rateOf({of})")
@@ -642,3 +646,102 @@ def test_a_guard_on_time_alone_waits_for_the_end_of_a_preparation(run, trigger, 
     for sections in {}, {"prepare": {"duration": 20}}:
         assert run(model, "n", [7], constants={"T": [1, 2]}, **sections)[0] == count
         assert run(model, "x", [0], constants={"T": [1, 2]}, **sections)[0] == pytest.approx(0, abs=1e-9)
+
+
+COMPUTED = "x = 0; x' = c; k = 1\n"
+IN_A_MODE = {"start_mode": "a", "modes": {"a": {}, "b": {"definitions": {"k": 9}}}}
+
+
+@pytest.mark.parametrize(
+    ("sections", "always", "once"),
+    [
+        ({"inputs": RISING}, 22, None),
+        ({"disturbances": {"k": [1, 3]}}, 12, None),
+        ({"definitions": {"k": "1 + t"}}, 15, 6),
+        ({"dynamics": {"k": 1}}, 15, 6),
+        ({"events": [{"at": 2, "set": {"k": 9}}]}, 22, 6),
+        (IN_A_MODE | {"events": [{"at": 2, "to": "b"}]}, 22, 6),
+    ],
+)
+def test_a_rule_follows_what_the_problem_varies_and_an_initial_assignment_does_not(
+    run, sections, always, once
+):
+    assert run(COMPUTED + "c := 2*k", "x", [3], **sections)[0] == pytest.approx(always)
+    if once:
+        assert run(COMPUTED + "c = 2*k", "x", [3], **sections)[0] == pytest.approx(once)
+    else:
+        with pytest.raises(InputError, match=r"that of 'c' from 'k'. Give 'c' a value under \[constants\]"):
+            run(COMPUTED + "c = 2*k", "x", [3], **sections)
+
+
+def test_a_trigger_on_the_problems_definition_of_time_waits_for_the_end_of_a_preparation(run):
+    model = "n = 0; x = 0; x' = n; wave = 0; at wave > 0.5: n = n + 1"
+    assert run(model, "n", [0, 7], definitions={"wave": "sin(t)"}, prepare={"duration": 20}).tolist() == [
+        0,
+        2,
+    ]
+
+
+def test_the_problems_guard_sees_all_the_values_of_an_event_at_once(run):
+    model = "x = 1; x' = 0; u = 0; n = 0; n' = 0; at time >= 1: u = 2, x = 3"
+    assert run(model, "n", [2], events=[{"when": "u > x", "set": {"n": 1}}])[0] == 0
+
+
+def test_a_definition_in_place_of_a_compartment_dilutes(run):
+    assert run(DECAY, "A", [2], definitions={"V": "2 + t"})[0] == pytest.approx(1.5 / math.e, rel=1e-6)
+
+
+def test_rateof_follows_the_problems_definition(run):
+    assert run("k = 1; y = 0; y' = rateOf(k)", "y", [2], definitions={"k": "t^2"})[0] == pytest.approx(4)
+
+
+def test_the_problem_may_read_a_constant_that_times_a_jump(run):
+    assert run("x = 0; x' = 1; T = 2; at time >= T: x = 0", "z", [3], definitions={"z": "x + T"})[
+        0
+    ] == pytest.approx(3)
+
+
+def test_every_event_reads_a_network_after_its_sample(run):
+    network = reach.Network([reach.Layer([[2.0]], [0])])
+    neural = {"n": {"network": network, "inputs": ["x"], "outputs": ["u"], "every": "0.5"}}
+    model = "x = 0; x' = 1; L = 0; M = 0; at time >= 1: L = u, M = 1"
+    assert run(model, "L", [3], neural=neural)[0] == pytest.approx(2)
+
+
+GROWING = "compartment V = 1; V' = 1; species $F in V = 2; x = 0; x' = F\n"
+PREPARED = {"prepare": {"duration": 1, "constants": {"k": 0}}}
+
+
+@pytest.mark.parametrize(
+    ("model", "sections", "words"),
+    [
+        (GROWING, {"parameters": {"F": [1, 2]}}, "as the amount F_amount"),
+        (GROWING, {"constants": {"F": 1}}, "as the amount F_amount"),
+        (GROWING + "at time > 1: F = 5", {"dynamics": {"F": 1}}, "through its amount"),
+        (DECAY.replace("V = 2", "V := 4*k"), {"inputs": RISING}, "not dilute 'A'"),
+        (COMPUTED + "c = k; at x > 1: c = 0", PREPARED, "computes 'c' once, from 'k'"),
+        (
+            COMPUTED + "c := time",
+            {"scenarios": {"s": {"constants": {"c": 1}}}},
+            "'c' changes with time by a rule",
+        ),
+        (
+            COMPUTED + "c = 1; at k > 0, t0 = false: x = 1",
+            {"prepare": {"duration": 1}, "scenarios": {"s": {"inputs": RISING}}},
+            "preparation of some scenarios",
+        ),
+    ],
+)
+def test_a_change_that_could_mean_two_things_is_refused(saved, model, sections, words):
+    with pytest.raises(InputError, match=words):
+        synth.Problem(model=saved(model), horizon=1, **sections)
+
+
+def test_a_switch_follows_the_steps_of_its_first_level_in_a_preparation(run):
+    prepare = {"duration": 3, "inputs": RISING}
+    assert run(COMPUTED + "c = k; at time > 1: c = 0", "x", [0], prepare=prepare)[0] == pytest.approx(11)
+
+
+def test_a_switching_run_is_sampled_after_the_jumps_that_end_its_preparation(run):
+    model = COMPUTED + "c := k + x/4; at x > 0.71: x = x + 1"
+    assert run(model, "c - x/4", [0, 1], **PREPARED).tolist() == pytest.approx([1, 1])
