@@ -2,7 +2,6 @@
 
 import re
 import threading
-from pathlib import Path
 
 from reach.errors import InputError
 from synth.sbml.extra import library
@@ -12,7 +11,7 @@ _NOT_CODE = re.compile(r'"[^"\n]*"|(?://|#).*|/\*(?s:.*?)(?:\*/|\Z)')
 _antimony_in_use = threading.Lock()
 
 
-def from_antimony(text: str, folder: Path) -> str:
+def from_antimony(text: str) -> str:
     antimony = library("antimony")
     depth = 0
     for bracket in re.findall(r"[()]", text):
@@ -21,8 +20,6 @@ def from_antimony(text: str, folder: Path) -> str:
             raise InputError(f"The model is nested more than {MAX_DEPTH} deep, which is the limit.")
     with _antimony_in_use:
         antimony.clearPreviousLoads()
-        antimony.clearDirectories()
-        antimony.addDirectory(str(folder))
         if antimony.loadAntimonyString(text + "\n") < 0:
             _check_characters(text)  # first, as Antimony's own complaint about one is not valid UTF-8
             raise InputError(f"The model is not valid Antimony. {_complaint(antimony.getLastError(), text)}")

@@ -13,6 +13,7 @@ from reach.errors import InputError
 from reach.expression import exact
 from synth.formats.numbers import exact_text
 from synth.formats.source import decoded
+from synth.sbml import included
 from synth.sbml.antimony import from_antimony
 from synth.sbml.extra import library
 from synth.sbml.validation import check_errors, checked_xml
@@ -32,7 +33,7 @@ _HARMLESS_PACKAGES = {"comp", "groups", "l3v2extendedmath", "layout", "render"}
 
 @dataclass(frozen=True)
 class Source:
-    """A document, and the decimal as written behind each stand-in (see `_shortened`).
+    """A document, and the decimal as written behind each stand-in.
 
     `used` are all the numbers in the text, which no stand-in may equal.
     """
@@ -70,12 +71,34 @@ class Source:
 
 
 def read_source(path: Path) -> Source:
-    libsbml, text = library("libsbml"), _text(path)
-    is_sbml = text.lstrip().startswith("<") or path.suffix.lower() in (".xml", ".sbml")
-    used = set(map(_decimal, _NUMBER.finditer(text)))
-    text, written = _shortened(text, used)
-    text = checked_xml(text) if is_sbml else from_antimony(text, path.parent)
-    document = libsbml.readSBMLFromString(text)
+    library("libsbml")
+    texts = included.texts_of(path := path.parent.resolve() / path.name, _text)
+    used = {_decimal(found) for text in texts.values() for found in _NUMBER.finditer(text)}
+    # Each decimal that a double would round gets a stand-in.
+    stand_ins = {value: _stand_in(value, used) for value in sorted(used) if _DOUBLE.plus(value) != value}
+    texts = {file: _checked(file, _swapped(text, stand_ins), file == path) for file, text in texts.items()}
+    is_sbml = included.is_sbml(path, texts[path])
+    with included.copied(texts) as text:
+        document = _document(text, is_sbml, path)
+    return Source(document, {short: value for value, short in stand_ins.items()}, used)
+
+
+def _checked(path: Path, text: str, is_main: bool) -> str:
+    """The libraries keep quiet about the faults of the SBML files that they include."""
+    if not included.is_sbml(path, text):
+        return text
+    if is_main:
+        return checked_xml(text)
+    try:
+        text = checked_xml(text)
+        check_errors(library("libsbml").readSBMLFromString(text), with_lines=True)
+    except InputError as error:
+        raise InputError(f"In {path.name}: {error}") from None
+    return text
+
+
+def _document(text: str, is_sbml: bool, path: Path) -> Any:
+    document = library("libsbml").readSBMLFromString(text if is_sbml else from_antimony(text))
     check_errors(document, with_lines=is_sbml)
     for plugin in map(document.getPlugin, range(document.getNumPlugins())):
         package = plugin.getPackageName()
@@ -84,11 +107,10 @@ def read_source(path: Path) -> Source:
     if document.getModel() is None:
         raise InputError("The file holds no SBML model.")
     if document.isPackageEnabled("comp"):
-        _check_included_files(document, path, set())
         _flatten(document, path)
     if not is_sbml:
         _start_products_at_zero(document.getModel())
-    return Source(document, written, used)
+    return document
 
 
 def _text(path: Path) -> str:
@@ -131,12 +153,6 @@ def _swapped(text: str, others: dict[Decimal, Decimal]) -> str:
     return _NUMBER.sub(swap, text) if others else text
 
 
-def _shortened(text: str, used: set[Decimal]) -> tuple[str, dict[Decimal, Decimal]]:
-    """Swap each decimal that a double would round for a stand-in."""
-    stand_ins = {value: _stand_in(value, used) for value in sorted(used) if _DOUBLE.plus(value) != value}
-    return _swapped(text, stand_ins), {short: value for value, short in stand_ins.items()}
-
-
 def _start_products_at_zero(model: Any) -> None:
     """Antimony's users leave these starts out, and Tellurium takes them for 0."""
     for reaction in model.getListOfReactions():
@@ -146,21 +162,6 @@ def _start_products_at_zero(model: Any) -> None:
             given = species.isSetInitialAmount() or species.isSetInitialConcentration()
             if not (given or model.getInitialAssignment(key) or model.getAssignmentRule(key)):
                 species.setInitialAmount(0)
-
-
-def _check_included_files(document: Any, path: Path, seen: set[Path]) -> None:
-    """libSBML reads the files of external submodels itself, and keeps quiet about their faults."""
-    plugin = document.getPlugin("comp")
-    for definition in plugin.getListOfExternalModelDefinitions() if plugin else ():
-        file = (path.parent / definition.getSource().removeprefix("file:")).resolve()
-        if file not in seen and file.is_file():
-            seen.add(file)
-            try:
-                included = library("libsbml").readSBMLFromString(checked_xml(_text(file)))
-                check_errors(included, with_lines=True)
-            except InputError as error:
-                raise InputError(f"In {file.name}: {error}") from None
-            _check_included_files(included, file, seen)
 
 
 def _flatten(document: Any, path: Path) -> None:

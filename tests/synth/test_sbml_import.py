@@ -434,8 +434,8 @@ def test_the_file_of_a_submodel_is_checked_too(saved, tmp_path):
     submodel = whole.createModel("whole").getPlugin("comp").createSubmodel()
     submodel.setId("a"), submodel.setModelRef("outside")
     path = saved(libsbml.writeSBMLToString(whole), ".xml")
-    (tmp_path / "part.xml").write_text(part)
-    assert list(read_model(path)["dynamics"]) == ["a__x"]
+    (tmp_path / "part.xml").write_text(part.replace("1.5", "1.5000000000000000001"))
+    assert read_model(path)["dynamics"] == {"a__x": expression("-1.5000000000000000001*a__x")}
     (tmp_path / "part.xml").write_text(part.replace("1.5", "1,5"))
     with pytest.raises(InputError, match=r"In part.xml: .* '-1,5'"):
         read_model(path)
@@ -745,3 +745,22 @@ def test_a_switch_follows_the_steps_of_its_first_level_in_a_preparation(run):
 def test_a_switching_run_is_sampled_after_the_jumps_that_end_its_preparation(run):
     model = COMPUTED + "c := k + x/4; at x > 0.71: x = x + 1"
     assert run(model, "c - x/4", [0, 1], **PREPARED).tolist() == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("suffix", [".ant", ".xml"])
+def test_an_imported_file_keeps_its_digits_and_is_found_beside_the_model(
+    suffix, saved, tmp_path, monkeypatch
+):
+    part, long = "model part()\nx = 0.3; k = 7.5; x' = -k*x\nend", "0.30000000000000004"
+    for folder, value in ("elsewhere/parts", "9"), ("parts", long):
+        (tmp_path / folder).mkdir(parents=True)
+        text = part if suffix == ".ant" else as_sbml(part)
+        (tmp_path / folder / f"pärt{suffix}").write_text(text.replace("7.5", value), "utf-16")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    model = read_model(
+        saved(f'// import "gone.ant"\nimport "parts/pärt{suffix}"\nmodel *all()\na: part()\nend')
+    )
+    assert list(model["constants"].values()) == [expression(long)]
+    assert list(model["initial"].values()) == [expression("0.3")]
+    with pytest.raises(InputError, match=r"In gone.ant: .* cannot be read"):
+        read_model(saved('import "gone.ant"'))
