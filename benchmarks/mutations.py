@@ -346,7 +346,6 @@ VERDICTS = [
         "core/plans",
         ("cell takes another's bounds", "if found.cell != twin.cell", "if False"),
         ("run takes another's bounds", "if w.evidence.cell != case.task.cell_of(w.run)", "if False"),
-        ("box takes another's bounds", "if found.cell != failing_cell(task, box, run)", "if False"),
         ("cells missing from a plan", "    if stack:\n        raise", "    if False:\n        raise"),
         (
             "scenario missing from a plan",
@@ -358,6 +357,12 @@ VERDICTS = [
             "        node.evidence.append(",
             "        cases[0].root.evidence.append(",
         ),
+        compiled=True,
+    ),
+    *faults(
+        "stlset/core/paving",
+        "core/plans",
+        ("box takes another's bounds", "if x.found.cell != cell", "if False"),
         ("failing run leaves its range", "key in box or span.lo <= run.values[key] <= span.hi", "True"),
         ("one failing box stands for all", "max(worst.values())", "min(worst.values())"),
         (
@@ -367,8 +372,8 @@ VERDICTS = [
         ),
         (
             "box of parameters taken as a point",
-            "box[key] if key in box",
-            "Range(box[key].lo, box[key].lo) if key in box",
+            "box[key] if key in box else Range(",
+            "Range(box[key].lo, box[key].lo) if key in box else Range(",
         ),
         compiled=True,
     ),

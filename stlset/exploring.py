@@ -10,13 +10,14 @@ from reach.deadline import Deadline
 from reach.errors import InputError
 from reach.model.distributions import Distribution
 from stlset.claim import Claim
-from stlset.core.paving import Fails, Paving, Region, is_negative, probability
+from stlset.core.paving import Fails, Paving, Region, probability
 from stlset.crosscheck import cross_checked
 from stlset.logic.formula import window_parameters
 from stlset.outcome import Counterexample, Outcome, Verdict
 from stlset.search.largest_box import largest_box
-from stlset.search.paving import bulk, pave
+from stlset.search.paving import pave
 from stlset.search.population import Sample, sample
+from stlset.search.share import Share, bulk
 
 _MOST_PROBABLE = 8  # proved boxes in which the states that are left out are simulated
 
@@ -55,9 +56,9 @@ def explore(
         if progress:
             progress(text + (f" (sampled: {sampled.share:.3f})" if sampled else ""))
 
-    paving = Paving.of(claims, drawn, whole)
-    pave(paving, width, sampled.promising if sampled else None, deadline, report)
-    return replace(surveyed(claims, paving, deadline), sample=sampled, plan=paving.plain())
+    paving = Paving.of(claims, whole)
+    pave(paving, Share(paving, drawn, width, sampled.promising if sampled else None), deadline, report)
+    return replace(surveyed(claims, drawn, paving, deadline), sample=sampled, plan=paving.plain())
 
 
 def _simulated_boxes(region: Region, best: Cell | None, leaves_out: bool) -> list[Cell]:
@@ -72,9 +73,11 @@ def _simulated_boxes(region: Region, best: Cell | None, leaves_out: bool) -> lis
     return boxes
 
 
-def surveyed(claims: Sequence[Claim], paving: Paving, deadline: Deadline) -> Survey:
+def surveyed(
+    claims: Sequence[Claim], drawn: Mapping[str, Distribution], paving: Paving, deadline: Deadline
+) -> Survey:
     """What the paving proves, unless simulation objects. Raises Contradiction if a run disagrees."""
-    region = paving.concluded()
+    region = paving.region(drawn)
     best = largest_box(region)
     if best is not None and not region.is_proved(best):
         raise ArithmeticError("The best box is not proved throughout. Please report this.")
@@ -92,7 +95,7 @@ def surveyed(claims: Sequence[Claim], paving: Paving, deadline: Deadline) -> Sur
         (probability(region.drawn, box.cell), box.cell, x)
         for box in paving.root.nodes()
         for x in box.evidence
-        if isinstance(x, Fails) and is_negative(x.found)
+        if isinstance(x, Fails) and x.found.least[1] < 0
     ]
     if failures:
         _, cell, (index, run, found) = max(failures, key=lambda failure: failure[0])

@@ -109,7 +109,8 @@ def check(
         problem, plan = Problem(source, **_sections(record)), _plan(record)
         problem.require_spec()
         problem.require_weights()
-        from stlset.core.plan import repeat, repeat_infeasible
+        from stlset.core.paving import repeat_infeasible
+        from stlset.core.plan import repeat
         from stlset.crosscheck import cross_checked, cross_checked_infeasible
 
         jobs = partial(_in_batches, progress)
@@ -144,7 +145,7 @@ def _check_paving(
     record: Mapping[str, Any], problem: Problem, deadline: Deadline, progress: Progress
 ) -> Exploration:
     """It is `complete` only if the stated share follows."""
-    from stlset.core.paving import repeat
+    from stlset.core.paving import repeat, whole_of
     from stlset.exploring import surveyed
     from synth.calls.exploration import population
 
@@ -154,8 +155,9 @@ def _check_paving(
         _bounds(record.get("share")),
         population(problem, record["parameters"]),
     )
-    paving = repeat(claims, drawn, _plan(record), partial(_in_batches, progress), deadline)
-    found = Exploration(surveyed(claims, paving, deadline), 1.0, fixed, problem)
+    plan = _plan(record)
+    paving = repeat(claims, whole_of(drawn, plan), plan, partial(_in_batches, progress), deadline)
+    found = Exploration(surveyed(claims, drawn, paving, deadline), 1.0, fixed, problem)
     if lower <= found.survey.region.share[0] <= found.survey.region.share[1] <= upper:
         return found
     why = f"The certificate does not hold: it states a share in [{lower:g}, {upper:g}]. Explore it again."

@@ -18,13 +18,12 @@ from reach.errors import InputError
 from reach.integration.invariant import MAX_BOXES, Axis, Candidate
 from reach.integration.settings import Settings
 from reach.model.ensemble import Run
-from reach.model.system import Range, Steps
+from reach.model.system import Steps
 from stlset.claim import Claim
-from stlset.core.leaves import reported
 from stlset.core.listed_steps import packed, unpacked
 from stlset.core.proof import Case, Evidence, Witness, best_evidence, conclude
 from stlset.core.task import Attempt, Task
-from stlset.outcome import Outcome, Verdict
+from stlset.outcome import Outcome
 
 Spread = Callable[[Callable[..., Evidence], Iterable[tuple]], list[Evidence]]
 
@@ -240,65 +239,3 @@ def repeat(
     for case, run, *_ in runs:
         case.witnesses.append(Witness(run, next(results)))
     return conclude(cases)
-
-
-def parameter_tasks(claims: Sequence[Claim], parameters: Mapping[str, Range]) -> list[Task]:
-    return [Task(claim.bind(parameters)) for claim in claims if claim.requirements]
-
-
-def failing_cell(task: Task, box: Cell, run: Run) -> Cell:
-    """The cell of one choice of starts and constants, with all the parameters in a box."""
-    if not all(key in box or span.lo <= run.values[key] <= span.hi for key, span in task.ranges.items()):
-        raise InputError("The run leaves the ranges of the problem.")
-    if (assumption := task.full.ensemble.assumption) and not assumption.admits(run.values):
-        raise InputError("The run is not proved to satisfy 'assume'.")
-    return {key: box[key] if key in box else Range(run.values[key], run.values[key]) for key in task.ranges}
-
-
-def under_signals(task: Task, run: Run) -> Task:
-    """The task in which each disturbance is the run's own signal, and the ranges remain."""
-    if not task.claim.ensemble.system.disturbances:
-        return task
-    return Task(replace(task.full, ensemble=task.full.ensemble.driven(run)))
-
-
-def conclude_infeasible(leaves: Sequence[tuple[Cell, Task, Run, Evidence]]) -> Outcome:
-    """Each leaf's evidence is of a run, with the parameters anywhere in that leaf's box."""
-    worst: dict[str, float] = {}
-    for box, task, run, found in leaves:
-        if found.cell != failing_cell(task, box, run):
-            raise ArithmeticError(MISPLACED)
-        upper, key = min((hi, key) for key, (_, hi) in found.bounds.items())
-        worst[task.claim.label(key)] = max(upper, worst.get(task.claim.label(key), upper))
-    upper, names = max(worst.values()), [f"'{label}'" for label in sorted(worst)]
-    if not upper < 0:
-        return Outcome(
-            Verdict.UNKNOWN, (-float("inf"), reported(upper)), {}, "Some parameters were not ruled out."
-        )
-    what = f"meet {names[0]}" if len(names) == 1 else f"meet {', '.join(names[:-1])} and {names[-1]} together"
-    bounds = -float("inf"), reported(upper)
-    requirements = dict.fromkeys(worst, bounds) if len(worst) == 1 else {}
-    return Outcome(Verdict.INFEASIBLE, bounds, requirements, f"No parameters in the ranges {what}.")
-
-
-def repeat_infeasible(
-    claims: Sequence[Claim],
-    parameters: Mapping[str, Range],
-    plan: Mapping[str, Any],
-    spread: Spread,
-    deadline: Deadline | None,
-) -> Outcome:
-    tasks, leaves, jobs = dict(enumerate(parameter_tasks(claims, parameters))), [], []
-    driven: dict[tuple, Task] = {}
-    with reading():
-        for node, data in tree_of(parameters, plan["boxes"]):
-            if not node.parts:
-                task = tasks[data["claim"]]
-                leaves.append((node.cell, task, run := run_of(task, data)))
-                key = task, *run.disturbances.items()
-                if key not in driven:
-                    driven[key] = under_signals(task, run)
-                jobs.append((driven[key], failing_cell(task, node.cell, run), *leaf_of(task, data), deadline))
-    return conclude_infeasible(
-        [(*leaf, found) for leaf, found in zip(leaves, spread(evidence, jobs), strict=True)]
-    )

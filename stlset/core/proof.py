@@ -23,6 +23,12 @@ class Evidence:
     bounds: Mapping[str, Bounds]
     strides: Array | None
 
+    @property
+    def least(self) -> Bounds:
+        """Around the least margin of any requirement."""
+        lowers, uppers = zip(*self.bounds.values(), strict=True)
+        return min(lowers), min(uppers)
+
 
 def best_evidence(node: Node[Evidence], requirement: str) -> Evidence | None:
     return max(node.inherited(), key=lambda found: found.bounds[requirement][0], default=None)

@@ -104,7 +104,7 @@ def _of_one_run(obstacle: Obstacle, deadline: Deadline) -> str | None:
         )
     if not abs(margin) > _RESOLUTION * np.abs(batch.outputs).max():
         return f"The margin of {which} is too close to 0 to call. Leave some slack in the requirement."
-    lower, upper = (min(bounds[side] for bounds in alone.bounds.values()) for side in (0, 1))
+    lower, upper = alone.least
     return (
         f"Even for {which} alone, the bounds on the margin are as wide as [{lower:.3g}, {upper:.3g}]. "
         f"Its simulation has a margin of {margin:.3g}."

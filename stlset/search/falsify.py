@@ -57,15 +57,13 @@ class _Search:
         self.block = max(_PILOTS, _VALUES // (len(scorer.times) * len(scorer.signals)))
 
     def explore(self, random: np.random.Generator, brief: bool) -> None:
-        space, program = self.space, self.scorer.simulator.program
+        space = self.space
         self._keep(
             np.vstack([np.full(space.size, 0.5), space.draw(random, _PILOTS - 1 if space.size else 0)])
         )
         if not space.size:
             return
-        cost = 15 * self.steps * (program.size + 8 * len(program.moving) + 10)
-        cost += len(self.scorer.times) * (20 + 4 * len(program.moving) + 20 * len(self.scorer.signals))
-        self.left = budget = int(np.clip(WORK / cost, FEWEST_RUNS, MOST_RUNS))
+        self.left = budget = int(np.clip(WORK / self.scorer.cost(self.steps), FEWEST_RUNS, MOST_RUNS))
         constant = len(space.ranges) + len(space.disturbances)
         if 2**constant <= _MOST_CORNERS:
             self._keep(space.held(np.array(list(itertools.product([0.0, 1.0], repeat=constant)))))

@@ -26,9 +26,9 @@ def prepared(claim: Claim, deadline: Deadline) -> Task:
         found = evidence(
             *task.alone(run), Attempt(replace(strategy.ONE_RUN, max_steps=10**6)), None, deadline
         )
-        if (lower := min(lo for lo, _ in found.bounds.values())) > margin:
+        if (lower := found.least[0]) > margin:
             best, margin = task, lower
-        if margin > 0 or min(hi for _, hi in found.bounds.values()) < 0:
+        if margin > 0 or found.least[1] < 0:
             break
     return best
 

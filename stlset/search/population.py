@@ -105,10 +105,8 @@ class _Runs:
             )
             corners = corners if 2**sides <= _MOST_CORNERS else random.integers(0, 2, corners.shape) * 1.0
             self.points = np.unique(np.vstack([self.points, *worst, space.held(corners)]), axis=0)
-        program = self.scorer.simulator.program
         steps = float(self.scorer.simulate(medians, self.points[:1], deadline).steps.max())
-        each = 15 * steps * (program.size + 8 * len(program.moving) + 10)
-        self.cost = len(self.points) * (each + len(self.scorer.times) * (20 + 60 * len(self.scorer.signals)))
+        self.cost = len(self.points) * self.scorer.cost(steps)
 
     def margins(self, values: Mapping[str, Array], count: int) -> Array:
         return np.min([self._at(values, np.tile(point, (count, 1))) for point in self.points], axis=0)

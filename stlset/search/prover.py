@@ -244,7 +244,7 @@ class _Prover(Refinement[Reading]):
         for run, reading in zip(new, spread(enclose_run, jobs), strict=True):
             case.witnesses.append(Witness(run, reading))
             self.work, self.spent_on_runs = self.work + reading.work, self.spent_on_runs + reading.work
-            lo, hi = (min(bounds[side] for bounds in reading.bounds.values()) for side in (0, 1))
+            lo, hi = reading.least
             self.ceiling = min(self.ceiling, hi)
             if not lo > 0 and (reading.failure or not hi < 0) and not strategy.ran_out(reading.failure):
                 self.obstacle = self.obstacle or advice.Obstacle(case, run, reading)

@@ -118,6 +118,12 @@ class Scorer:
             margins[:, i] = batch_robustness(formula, times, signals, horizon, runs, slack)
         return margins
 
+    def cost(self, steps: float) -> float:
+        """The instructions that it takes to simulate and score one run of so many steps."""
+        program = self.simulator.program
+        stepping = 15 * steps * (program.size + 8 * len(program.moving) + 10)
+        return stepping + len(self.times) * (20 + 4 * len(program.moving) + 20 * len(self.signals))
+
     def read_by(self, requirement: int) -> list[int]:
         """The outputs that a requirement reads."""
         used = set(names(*self.formulas[requirement].expressions()))

@@ -59,10 +59,10 @@ def enclose_run(
             settings = strategy.finer(settings)
         else:
             break
-    best = min(reversed(readings), key=lambda reading: min(hi for _, hi in reading.bounds.values()))
+    best = min(reversed(readings), key=lambda reading: reading.least[1])
     return replace(best, work=sum(reading.work for reading in readings))
 
 
 def _looseness(reading: Reading) -> float:
-    lo, hi = (min(bounds[side] for bounds in reading.bounds.values()) for side in (0, 1))
+    lo, hi = reading.least
     return (hi - lo) / (abs(hi) + abs(lo) + 1e-300) if math.isfinite(hi - lo) else math.inf

@@ -19,6 +19,7 @@ import pytest
 import synth
 from reach.search.pool import spread
 from reach.simulation.grid import Grid
+from stlset.proving import prove_infeasible
 from synth import cli, cluster
 from synth.networks.section import read_network
 from synth.networks.training import GraphTrainer
@@ -93,6 +94,29 @@ def test_commands_answer_as_they_do_locally(shared, tmp_path, capsys):
             assert cli.run([*command.split(), "--json", *more]) == 0
             answers.append(capsys.readouterr().out)
         assert answers[0] == answers[1]
+
+
+def test_a_paving_is_the_same_on_the_workers(shared, tmp_path, capsys, monkeypatch):
+    file, proof = tmp_path / "p.toml", tmp_path / "proof.json"
+    sections = {"parameters": {"k": [-2, 3]}, "disturbances": {"w": [-0.5, 0.5]}, "initial": {"x": [0, 0.1]}}
+    problem = synth.Problem(horizon=1, dynamics={"x": "k + w"}, spec="always (abs(x) <= 1)", **sections)
+    file.write_text(problem.to_toml())
+    fetched, answer = [], cluster._Cluster.answer
+    monkeypatch.setattr(cluster._Cluster, "answer", lambda *a: fetched.append(answer(*a)) or fetched[-1])
+    for command in f"explore {file} --width 0.1 --certificate {proof}", f"check {proof}":
+        answers = []
+        for more in [], ["--cluster", shared[0]]:
+            fetched.clear()
+            assert cli.run([*command.split(), "--json", *more]) == 0
+            answers.append(capsys.readouterr().out)
+        assert answers[0] == answers[1]
+        assert len(fetched) > 2 and None not in fetched
+
+    tight = problem.changed(spec="always (abs(x) <= 0.3)")
+    with cluster.connected(shared[0]):
+        remote = prove_infeasible(tight.claims, tight.parameters)
+    assert remote.verdict == "infeasible"
+    assert remote == prove_infeasible(tight.claims, tight.parameters)
 
 
 def test_the_command_in_the_manual(shared, tmp_path, monkeypatch):

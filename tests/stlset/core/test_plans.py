@@ -20,15 +20,8 @@ from reach.search.pool import spread
 from stlset import check, prove
 from stlset.core import task as task_module
 from stlset.core.listed_steps import packed, unpacked
-from stlset.core.plan import (
-    conclude_infeasible,
-    conclude_search,
-    evidence,
-    failing_cell,
-    parameter_tasks,
-    repeat,
-    repeat_infeasible,
-)
+from stlset.core.paving import Fails, Paving, repeat_infeasible
+from stlset.core.plan import conclude_search, evidence, repeat
 from stlset.core.proof import Case, Evidence, Witness
 from stlset.core.task import Attempt, Task
 from stlset.search.infeasible import prove_infeasible
@@ -116,7 +109,7 @@ def test_infeasibility_is_proved_and_repeated():
     assert repeat_infeasible(band(1.01), GAIN, outcome.plan, spread, None).verdict == "unknown"
 
     changed = copy.deepcopy(outcome.plan)
-    changed["boxes"][-1]["values"]["x"] = [9, 1]
+    changed["boxes"][-1]["evidence"][0]["values"]["x"] = [9, 1]
     with pytest.raises(InputError):
         repeat_infeasible(band(0.5), GAIN, changed, spread, None)
 
@@ -191,29 +184,30 @@ def test_a_plan_needs_a_part_for_each_scenario():
 @pytest.mark.parametrize("uppers", [(-1.0, 0.5), (0.5, -1.0), (-1.0, 0.0)])
 @pytest.mark.parametrize("keys", [("low", "low"), ("low", "high")])
 def test_every_box_of_parameters_must_fail(keys, uppers):
-    (task,) = parameter_tasks(band(0.5), GAIN)
-    run = Run({"x": 1, "k": 0})
-    found = (
-        Evidence(failing_cell(task, GAIN, run), None, {k: (-9.0, hi)}, None)
-        for k, hi in zip(keys, uppers, strict=True)
+    paving, run = Paving.of(band(0.5), GAIN), Run({"x": 1, "k": 0})
+    halves = paving.root.split("k", Fraction(1))
+    for half, key, hi in zip(halves, keys, uppers, strict=True):
+        assert paving.infeasibility().verdict == "unknown"
+        found = Evidence(paving.failing(0, half.cell, run)[1], None, {key: (-9.0, hi)}, None)
+        half.evidence.append(Fails(0, run, found))
+    assert paving.infeasibility().verdict == "unknown"
+    paving.root.evidence.append(
+        Fails(0, run, Evidence(paving.failing(0, GAIN, run)[1], None, {"low": (-9, -2)}, None))
     )
-    leaves = [(GAIN, task, run, each) for each in found]
-    assert conclude_infeasible(leaves).verdict == "unknown"
-    assert conclude_infeasible([leaves[uppers.index(-1)]]).verdict == "infeasible"
+    assert paving.infeasibility().verdict == "infeasible"
 
 
 def test_a_failing_run_takes_its_whole_box_of_parameters():
-    (task,) = parameter_tasks(band(0.5), GAIN)
-    assert failing_cell(task, GAIN, Run({"x": 1, "k": 0})) == {"x": (1, 1), "k": (0, 4)}
+    _, cell = Paving.of(band(0.5), GAIN).failing(0, GAIN, Run({"x": 1, "k": 0}))
+    assert cell == {"x": (1, 1), "k": (0, 4)}
 
 
 def test_a_search_cannot_lend_one_box_or_run_the_bounds_of_another():
-    (task,) = parameter_tasks(band(0.5), GAIN)
-    found = evidence(
-        task, failing_cell(task, {"k": Range.of((0, 1))}, run := Run({"x": 1, "k": 0})), Attempt(), None, None
-    )
+    paving, run = Paving.of(band(0.5), GAIN), Run({"x": 1, "k": 0})
+    found = evidence(*paving.failing(0, {"k": Range.of((0, 1))}, run), Attempt(), None, None)
+    paving.root.evidence.append(Fails(0, run, found))
     with pytest.raises(ArithmeticError):
-        conclude_infeasible([(GAIN, task, run, found)])
+        paving.infeasibility()
     task = Task(CLAIMS["refuted"])
     found = evidence(task, task.cell_of(Run({"x": Fraction(5, 2)})), Attempt(), None, None)
     with pytest.raises(ArithmeticError):
