@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -113,7 +114,8 @@ class Outputs:
             lowest = np.argsort(self._on_parts(tube, slices).lo[index])[:1]
             if not len(lowest):
                 return np.zeros(tube.influence.shape[1]), math.inf
-            slices = Slices(slices.curves, *(x[lowest] for x in (slices.segment, slices.begin, slices.end)))
+            # Parts stay parts, since their segments are not the tube's.
+            slices = replace(slices, **{k: getattr(slices, k)[lowest] for k in ("segment", "begin", "end")})
         values, affine = self._readings(tube, slices, True)
         centres, root = {key: Interval(x.ball()[0]) for key, x in values.items()}, self.roots[index]
         slopes, curvature = np.zeros(len(tube.variables)), 0.0
