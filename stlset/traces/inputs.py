@@ -24,6 +24,8 @@ def stamps(times: Any) -> np.ndarray:
         raise InputError("The times must be a flat list of numbers, with at least one.")
     if not np.isfinite(times).all():
         raise InputError(f"The time of sample {np.isfinite(times).argmin() + 1} is not a finite number.")
+    if times.dtype.kind in "iu" and ((np.diff(times.astype(float)) == 0) & (np.diff(times) != 0)).any():
+        raise InputError("Some times differ only beyond their 15th digit. Subtract the first from all.")
     wrong = times[1:] < times[:-1]
     if wrong.any():
         i = wrong.argmax() + 1
@@ -45,6 +47,8 @@ def used(formula: Formula, signals: Mapping[str, Any], count: int) -> dict[str, 
     found = {}
     for key in names(*margins):
         if key in signals:
+            if np.ma.is_masked(signals[key]) or np.iscomplexobj(signals[key]):
+                raise InputError(f"'{key}' has masked or complex values. Give a real number for each time.")
             found[key] = signals[key] if hasattr(signals[key], "at") else np.asarray(signals[key])
         elif key != "t":
             known = [str(other) for other in signals]

@@ -53,14 +53,20 @@ def seconds(cells: Sequence[str]) -> np.ndarray:
 
 def refuse_serials(heading: str, times: np.ndarray) -> None:
     """A spreadsheet's date is a number of days, which shows where the cell has lost its format."""
-    if not times.size or not re.fullmatch(r"(?i)date(?:[ _/]?time)?|time ?stamp", heading):
+    word, first = heading.lower(), times[0] if times.size else 0
+    is_serial = 30_000 <= first < 60_000  # from 1982 to 2064
+    if is_serial and word == "time":
+        # Whole seconds, written as endless fractions of a day.
+        is_serial = (times != times.round(6)).any() and abs(
+            times * 86400 - (times * 86400).round()
+        ).max() < 0.01
+    elif not re.fullmatch(r"date(?:[ _/]?time)?|time ?stamp", word):
         return
-    # Days from 1982 to 2064, or digits such as 20270301.
-    if 30_000 <= times[0] < 60_000 or (heading.lower() == "date" and 19_000_000 < times[0] < 21_000_000):
+    if is_serial or (word == "date" and 19_000_000 < first < 21_000_000):
         raise CellError(
             0,
             f"is {times[0]:.15g}, which may be a date or a count of seconds. Write it like "
-            "2027-03-01 14:30:00, or head the column 'time' to take its numbers as they are.",
+            "2027-03-01 14:30:00, or head it 'time (s)' to take its numbers as they are.",
         )
 
 

@@ -270,3 +270,16 @@ for formula, holds in [("max(x, y) >= 0", True), ("max(x, y) > 0", False), ("abs
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("times", "x", "words"),
+    [
+        ([0, 1], np.array([1, 9j]), "complex"),
+        ([0, 1], np.ma.array([1, 99], mask=[0, 1]), "masked"),
+        (np.arange(2) + 17 * 10**17, [1, 9], "15th digit"),
+    ],
+)
+def test_values_that_floats_would_lose_are_refused(times, x, words):
+    with pytest.raises(InputError, match=words):
+        monitor("always (abs(x) <= 2)", times, {"x": x})

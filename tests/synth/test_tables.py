@@ -171,7 +171,10 @@ def test_a_long_file_keeps_its_encoding(saved, encoding, shift):
     assert list(read_trace(saved(text.encode(encoding)), ["α"])[1]["α"]) == [-1] * 500
 
 
-@pytest.mark.parametrize(("heading", "first"), [("Date", 46447), ("timestamp", 46447.25), ("date", 20270301)])
+@pytest.mark.parametrize(
+    ("heading", "first"),
+    [("Date", 46447), ("timestamp", 46447.25), ("date", 20270301), ("time", 46447.6041666667)],
+)
 def test_a_date_that_has_become_a_number_is_refused(saved, heading, first):
     with pytest.raises(InputError, match=r"row 2.*may be a date or a count of seconds"):
         read_trace(saved(f"{heading},x\n{first},0\n{first + 1},1\n".encode()), ["x"])
