@@ -78,7 +78,7 @@ class Event:
         times = dict.fromkeys(map(_time, [at] if isinstance(at, str | Expr) else at))
         literal = sorted(time for time in times if isinstance(time, Fraction))
         vars(self).update(
-            set={key: expression(value) for key, value in (set or {}).items()},
+            set={str(key): expression(value) for key, value in (set or {}).items()},
             at=(*literal, *(time for time in times if isinstance(time, Expr))),
             every=None if every is None else _time(every),
             when=None if when is None else condition(when),

@@ -137,7 +137,7 @@ class System:
         if modes:
             self.as_given |= {"modes": modes, "start_mode": start_mode}
         self.disturbances: dict[str, Range] = converted("disturbances", disturbances, Range.of)
-        self.inputs = dict(inputs or {})
+        self.inputs = {str(key): signal for key, signal in (inputs or {}).items()}
         self.mode_states = dict(mode_states or {})
         self.definitions: dict[str, Expr] = converted("definitions", definitions, expression)
         self.dynamics: dict[str, Expr] = converted("dynamics", dynamics, expression)

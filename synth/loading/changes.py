@@ -56,6 +56,15 @@ def _dotted(table: Mapping[str, Any], depth: int = 10) -> Iterator[str]:
             yield from (f"{key}.{rest}" for rest in _dotted(value, depth - 1))
 
 
+def check_effect(modes: Sections, changes: Mapping[str, Any]) -> None:
+    """Refuse an equation or definition that each of these modes hides under its own."""
+    for section in Mode._fields if modes and "modes" not in changes else ():
+        for key, value in changes[section].items() if isinstance(changes.get(section), Mapping) else ():
+            if value is not None and all(str(key) in mode.get(section, {}) for mode in modes.values()):
+                message = f"Every mode has its own '{key}', so this has no effect. Override it under 'modes'."
+                raise InputError(message, (section, str(key)))
+
+
 def check_added(old: Sections, new: Sections, is_function: bool) -> None:
     """Refuse a new name that nothing uses, if it looks misspelt or was meant for a function."""
     known = {key for section in DECLARING for key in old.get(section, {})}
@@ -63,6 +72,7 @@ def check_added(old: Sections, new: Sections, is_function: bool) -> None:
         (s, k) for s in ("constants", "inputs", "disturbances") for k in new.get(s, {}) if k not in known
     ]
     used = mentioned(new) if added else set()
+    used |= {key for layer in new.get("scenarios", {}).values() for key in layer.get("constants", {})}
     for section, key in added:
         if key not in used and (is_function or suggestion(key, known)):
             cure = suggestion(key, known) or " Declare it in the problem that takes the function."

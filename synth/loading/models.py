@@ -10,7 +10,7 @@ from reach.expression import Expr, name
 from reach.expression.floats import nearest
 from reach.model.system import Range, Steps, System, entry
 from synth.formats import schema
-from synth.loading.changes import overlaid
+from synth.loading.changes import check_effect, overlaid
 from synth.problem import drawn
 from synth.problem.sections import Sections, in_modes, in_terms_of, layers, mentioned, states
 
@@ -27,6 +27,14 @@ def inlined(own: Sections, folder: Path) -> Sections:
         source = own.pop("model")
         model = _read(source, folder, own)
     return laid_over(model, own, is_open=isinstance(source, System))
+
+
+def as_in_checkpoints(own: Sections) -> Sections | None:
+    """A problem on a system, with its definitions written out. None if it overrides one, or has no system."""
+    system = own.get("model")
+    if not isinstance(system, System) or system.mode_states or system.definitions.keys() & _overrides(own):
+        return None
+    return inlined(own | {"model": system.replaced()}, Path())
 
 
 def laid_over(model: Sections, own: Sections, is_open: bool = False) -> Sections:
@@ -64,6 +72,7 @@ def laid_over(model: Sections, own: Sections, is_open: bool = False) -> Sections
         key: model[key] + own[key] if key == "events" else model[key] | own[key]
         for key in (model.keys() & own) - {"start_mode"}
     }
+    check_effect(model.get("modes", {}), own)
     if "modes" in merged:
         merged |= overlaid({"modes": model["modes"]}, {"modes": own["modes"]})
     return model | own | merged
@@ -160,12 +169,7 @@ def location(model: str | Path, folder: Path) -> Path:
 
 def _read(model: Any, folder: Path, own: Sections) -> Sections:
     if isinstance(model, System):
-        parts = ("dynamics", "definitions", "disturbances", "inputs", "events")
-        sections = {part: getattr(model, part) for part in parts}
-        # Stored checkpoints know a system by its written-out equations, which no override would reach.
-        if "modes" in model.as_given or model.definitions.keys() & _overrides(own).keys():
-            sections |= model.as_given
-        return schema.sections(sections)
+        return schema.sections(model.as_given | {"disturbances": model.disturbances, "inputs": model.inputs})
     if not isinstance(model, str | Path):
         raise InputError('Name an SBML or Antimony file, such as model = "cell.xml".')
     try:

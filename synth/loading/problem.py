@@ -19,7 +19,7 @@ from synth.formats import document, neural, schema
 from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
 from synth.loading import models
-from synth.loading.changes import check_added, overlaid
+from synth.loading.changes import check_added, check_effect, overlaid
 from synth.loading.functions import Arrays, Function, Functions, has_functions, may_be_traced
 from synth.petab import SUFFIXES as PETAB_SUFFIXES
 from synth.problem import drawn
@@ -150,7 +150,10 @@ class Problem(Statement):
     @property
     def identity(self) -> dict[str, Any]:
         """What a checkpoint knows the problem by. Stored checkpoints fix its spelling."""
-        return document.document(self.sections, terse=True)
+        sections = models.as_in_checkpoints(self._own) or self.sections
+        for name, table in self.observations.items():
+            layers(sections)[name]["observations"] = table
+        return document.document(sections, terse=True)
 
     def to_toml(self) -> str:
         """The text of a self-contained problem file."""
@@ -173,6 +176,7 @@ class Problem(Statement):
             del old["model"]
         copy = Problem(self._source, **overlaid(old, sections))
         with self.locating():
+            check_effect(self.sections.get("modes", {}), sections)
             check_added(self.sections, copy.sections, self._is_function and "dynamics" not in sections)
         copy._is_function |= self._is_function and "model" in old
         copy.files += self.files

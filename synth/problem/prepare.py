@@ -120,11 +120,11 @@ class Preparation:
 
     def _overrides(self, system: System) -> dict[str, _Levels]:
         """The written values, which follow each other by the rule that a scenario's do."""
-        hidden = {key: self._named(key, Role.OVERRIDDEN) for key in self._written}
+        hidden = {key: self._named(key, Role.OVERRIDDEN) for key in (*self._written, *self._parameters)}
         levels = {}
         for key, steps in self._written.items():
             is_constant = self._where[key][1] == "constants"
-            outer = {k: hidden[k] for k in self._parameters & hidden.keys() if is_constant}
+            outer = {k: hidden[k] for k in self._parameters if is_constant}
             if key not in outer and isinstance(entry := self._constants.get(key), Expr):
                 outer[key] = entry
             for replacements in outer, self._derived, {key: hidden[key]}:

@@ -1,8 +1,11 @@
 """`Problem.changed` keeps all that it is not told to change."""
 
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import sympy
 
 import reach
 import synth
@@ -87,3 +90,24 @@ def test_a_function_sees_a_drawn_start_as_one_state_and_reads_a_network():
         neural={"c": network},
     )
     assert end(problem) == pytest.approx(9)
+
+
+def test_a_systems_definition_can_be_overridden_in_every_copy():
+    problem = synth.Problem(**RAMP | {"dynamics": reach.System({"x": "k*g"}, {"g": 1})})
+    for copy in problem, pickle.loads(pickle.dumps(problem)), synth.Problem(**problem.document):
+        assert end(copy.changed(definitions={"g": 5})) == pytest.approx(5)
+    assert problem.identity["dynamics"] == {"x": "k*1"}  # as in stored checkpoints
+
+
+def test_an_override_that_every_mode_hides_is_refused():
+    system = reach.System({"x": "g"}, modes={"a": reach.Mode(definitions={"g": 1})}, start_mode="a")
+    with pytest.raises(synth.InputError, match="Every mode has its own 'g'"):
+        synth.Problem(**RAMP | {"dynamics": system}, definitions={"g": 5})
+    with pytest.raises(synth.InputError, match="Every mode has its own 'g'"):
+        synth.Problem(**RAMP | {"dynamics": system}).changed(definitions={"g": 5})
+
+
+def test_a_systems_events_and_inputs_may_be_keyed_by_symbols():
+    x, u = sympy.symbols("x u")
+    system = reach.System({x: u}, inputs={u: reach.Steps([0], [3])}, events=[reach.Event({x: 5}, at=[0])])
+    assert reach.flowpipe(system, {x: 0}, 1).bounds("x", 1) == pytest.approx((8, 8))

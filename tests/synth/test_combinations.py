@@ -162,8 +162,9 @@ class Oracle:
 
         if key not in self.layer.get("constants", {}):
             return original(key)
+        hidden = {key, *PARAMETERS.keys() & self.layer["constants"]}
         entry = self.layer["constants"][key]
-        return form(entry, lambda k: original(k) if k in (key, *PARAMETERS) else read(k), ("constant", key))
+        return form(entry, lambda k: original(k) if k in hidden else read(k), ("constant", key))
 
     def later(self, key):
         return self.constant(key, self.later)
@@ -285,6 +286,11 @@ def compare(seed, proofs):
 
 def test_every_spelling_of_a_problem_has_the_runs_that_the_manual_gives_it():
     assert sum(compare(seed, proofs=seed < 3) for seed in range(10)) > 7
+
+
+@pytest.mark.parametrize("seed", [120, 127], ids=["an input after a switch", "a parameter in a preparation"])
+def test_rare_combinations(seed):
+    assert compare(seed, proofs=True)
 
 
 if __name__ == "__main__":
