@@ -106,7 +106,9 @@ class Outputs:
         values |= {key: values[source] for key, (source, _) in self._pinned.items()}
         found = Interval.stack(enclose(self.roots, values))
         signed = (found.lo >= 0) | (found.hi <= 0)
-        return found.where(signed & (signed.any() and runs_exist(self.model, end)), UNDEFINED)
+        return found.where(
+            signed & (signed.any() and runs_exist(self.model, end, self.model.limits)), UNDEFINED
+        )
 
     def gradient(self, index: int, tube: Tube, slices: Slices) -> tuple[Array, float]:
         """Guesses, on one slice, of an expression's slopes across the cell and its distance from linear."""

@@ -50,6 +50,10 @@ def integrate(
         from reach.integration.adjoint import integrate_adjoint
 
         return integrate_adjoint(outputs, cell, settings, end, deadline or Deadline())
+    if settings.lasting:
+        from reach.trapping.trap import trapped
+
+        return trapped(outputs, cell, settings.max_work, end, deadline or Deadline())
     model = outputs.model
     if model.has_switches and settings.method != "box" and (model.is_hybrid or not settings.clocks):
         from reach.hybrid.branching import Branching

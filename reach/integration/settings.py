@@ -12,7 +12,7 @@ class Settings:
     """`segments` and `rough_segments` are the fewest steps over the whole time, the second while a
     disturbance or a kink acts. `tolerance` is a step's relative error (for a box, its relative movement).
     With `clocks`, each run keeps its own time (`clocks.py`). With `parts`, a set that is lost is cut on
-    its way (`parts.py`).
+    its way (`parts.py`). A `lasting` box takes no steps, and holds the runs at all times (`reach/trapping`).
     Work is counted from the size and number of steps, in units of roughly a second.
     """
 
@@ -26,6 +26,7 @@ class Settings:
     max_steps: int = 10**7
     clocks: bool = False
     parts: bool = False
+    lasting: bool = False
 
     def __post_init__(self) -> None:
         counts = [(self.degree, 1, MAX_DEGREE), (self.order, 2, 30)]
@@ -36,5 +37,6 @@ class Settings:
         known = known and all(
             flag is False or (flag is True and has_sets) for flag in (self.clocks, self.parts)
         )
+        known = known and (self.lasting is False or (self.lasting is True and self.method == "box"))
         if not (known and all(type(n) is int and least <= n <= most for n, least, most in counts)):
             raise InputError(f"These are not valid settings: {self}.")

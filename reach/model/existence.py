@@ -85,17 +85,17 @@ def _growth(tape: Tape, slot: int, slots: list[_Growth]) -> _Growth:
     return _Growth.of(ends.operate(kind, a.value, a.value), a.up if kind == ends.LOG else math.inf)
 
 
-def runs_exist(model: Model, end: Fraction) -> bool:
-    """True if every run exists up to `end`, with its rates and jumps defined."""
+def runs_exist(model: Model, end: Fraction, limits: dict[str, Interval]) -> bool:
+    """True if every run exists up to `end`, with its rates and jumps defined, if none leaves the limits."""
     if model.is_hybrid:  # its jumps may accumulate
         return False
-    limits = model.limits | ({"t": Interval.of(model.ensemble.start, end)} if end < FOREVER else {})
+    limits = limits | ({"t": Interval.of(model.ensemble.start, end)} if end < FOREVER else {})
     assigned = [value for event in model.events for value in event.values()]
     jumps = enclose(assigned, {name(key): value for key, value in limits.items()})
     if any(x.undefined for x in jumps) or not all(model.at_start(x).finite for x in model.start.values()):
         return False
     bounded: set[str] = set()
-    rates = _nonnegative_rates(model)
+    rates = _nonnegative_rates(model, limits)
     for _ in range(_MOST_STAGES):
         if not (slots := _slots(model, limits, bounded)):
             return False
@@ -111,7 +111,7 @@ def runs_exist(model: Model, end: Fraction) -> bool:
 
 
 def _grow_linearly(model: Model, limits: dict[str, Interval], slots: list[_Growth]) -> bool:
-    rates, is_slow = _nonnegative_rates(model), partial(_is_within, model, slots, 1)
+    rates, is_slow = _nonnegative_rates(model, limits), partial(_is_within, model, slots, 1)
     for key, slot in zip(model.states, model.flow.tape.outputs, strict=True):
         rate, limit = slots[slot], limits[key]
         if ends.is_undefined(rate.value) or not (limit.lo > -math.inf or rate.down <= 1):
@@ -129,7 +129,7 @@ def _is_within(model: Model, slots: list[_Growth], degree: int, term: Hashable, 
 def falling_limits(model: Model, states: Iterable[str]) -> dict[str, Interval]:
     """Limits of some states, while runs exist: no term of a sum that never rises can exceed its start."""
     jumping = {key for event in model.events for key in event}
-    rates = {key: rate for key, rate in _nonnegative_rates(model).items() if key not in jumping}
+    rates = {key: rate for key, rate in _nonnegative_rates(model, model.limits).items() if key not in jumping}
     wanted = [key for key in states if key in rates]
     if model.is_hybrid or not 0 < len(wanted) <= _MOST_FALLING or not (slots := _slots(model, model.limits)):
         return {}
@@ -165,9 +165,7 @@ def _term(model: Model, slots: list[_Growth], term: Any) -> _Growth:
     return _Growth.of((1.0, 1.0)) if term == CONSTANT else slots[model.flow.places[term]]
 
 
-def _nonnegative_rates(model: Model) -> dict[str, Form]:
+def _nonnegative_rates(model: Model, limits: dict[str, Interval]) -> dict[str, Form]:
     return {
-        key: form
-        for key, form in zip(model.states, model.flow.forms, strict=True)
-        if model.limits[key].lo >= 0
+        key: form for key, form in zip(model.states, model.flow.forms, strict=True) if limits[key].lo >= 0
     }

@@ -47,6 +47,8 @@ _GAIN_WHEN_NEAR, _GAIN_WHEN_FAR, _GAIN_OF_REFINING = 0.05, 0.5, 0.2  # shares of
 class Refinement(ABC, Generic[T]):
     """Scores rise towards `ceiling`, and a cell above `target` needs no more work."""
 
+    has_use_for_coarse_bounds = False
+
     def __init__(self, budget: float, deadline: Deadline) -> None:
         self.deadline, self.work, self.limit, self.ceiling = deadline, 0.0, budget, math.inf
         self.exhausted: list[Piece] = []
@@ -105,7 +107,8 @@ class Refinement(ABC, Generic[T]):
 
     def best(self, piece: Piece, box: bool | None = None) -> T | None:
         """The cell's own best trial: by boxes, by sets, or by either."""
-        found = [trial for trial in piece.node.evidence if box in (None, trial.settings.method == "box")]
+        stepped = [trial for trial in piece.node.evidence if not trial.settings.lasting]
+        found = [trial for trial in stepped if box in (None, trial.settings.method == "box")]
         return max(
             reversed(found), key=lambda t: (self.merit(piece, t), t.settings.method != "box"), default=None
         )
@@ -120,6 +123,8 @@ class Refinement(ABC, Generic[T]):
             by_adjoint = self._first_sets(piece).method == "adjoint" and math.isfinite(piece.score)
             piece.box = piece.box if self.wants_box(piece) and not by_adjoint else None
         self._try([(piece, piece.box) for piece in pieces])
+        for piece in (piece for piece in pieces if piece not in cheap):
+            self._try_lasting(piece)
         self._start_sets([piece for piece in pieces if not self._is_enough(piece) or piece in cheap])
 
     def refine(self, pieces: list[Piece]) -> None:
@@ -161,6 +166,7 @@ class Refinement(ABC, Generic[T]):
         self.rescore(piece)  # a cell around it may have gained since it was chosen
         if (
             piece.score > before
+            or self._try_lasting(piece)
             or self._try_implicit(piece)
             or self._try_clocks(piece)
             or self._try_parts(piece)
@@ -305,6 +311,8 @@ class Refinement(ABC, Generic[T]):
 
     def _settle_method(self, piece: Piece, first: Settings, trial: T) -> None:
         if trial.failure and not self._is_enough(piece):
+            self._try_lasting(piece)
+        if trial.failure and not self._is_enough(piece):
             first = self._method_after_failure(piece, first, trial)
         piece.subject.sets = piece.sets = replace(
             first, max_steps=Settings.max_steps, max_work=Settings.max_work
@@ -355,7 +363,18 @@ class Refinement(ABC, Generic[T]):
                 and expected < min(trial.work * 5, 20)
             ):
                 options.append(patient)
+        if stiff and piece.score == -math.inf:  # before single runs, which are dear here
+            self._try_lasting(piece, now=True)
         return max(promise, key=promise.__getitem__)
+
+    def _try_lasting(self, piece: Piece, now: bool = False) -> bool:
+        subject, spent = piece.subject, math.inf if now else piece.subject.spent
+        is_due = strategy.is_lasting_due(subject.outputs.model, subject.root.evidence, spent)
+        if is_due := is_due and self.has_use_for_coarse_bounds and self.is_open(piece):
+            self._try([(self._whole(piece), strategy.LASTING)])
+            self.rescore(piece)
+            self.reorder()
+        return is_due
 
     def _try_implicit(self, piece: Piece) -> bool:
         """Implicit steps are dear, but keep errors far smaller, so the whole cell gets a turn with them."""

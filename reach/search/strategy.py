@@ -40,6 +40,8 @@ _FEWEST_PARTED, _BEFORE_PARTS, _PARTS_WORK = 3, 4.0, 25.0  # ranges, and work
 ADJOINT = Settings("adjoint", tolerance=0.012, rough_segments=512)
 _FEWEST_ADJOINT_STATES = 16
 BOX = Settings("box", tolerance=2e-3, segments=256, max_work=0.5)
+LASTING = Settings("box", lasting=True, max_work=4.0)
+_BEFORE_LASTING, _MANY_STATES = 0.4, 20
 
 
 class Trial(Protocol):
@@ -149,7 +151,9 @@ def due_implicit(model: Model, current: Settings, trials: Sequence[Trial], spent
     """The next implicit settings for a whole cell with these trials, if other work has cost enough."""
     if len(model.states) > MOST_IMPLICIT_STATES or network_weights(model):
         return None
-    if current.method != "implicit" and (is_linear(model) or model.is_hybrid):
+    # Where a guard is what lost the runs, no other method of stepping helps.
+    is_lost = any(trial.failure and trial.failure.cause is Cause.BLEW_UP for trial in trials)
+    if current.method != "implicit" and (is_linear(model) or (model.is_hybrid and not is_lost)):
         return None
     earlier = [
         t for t in trials if t.settings.method == "implicit" and not (t.settings.clocks or t.settings.parts)
@@ -163,6 +167,12 @@ def due_implicit(model: Model, current: Settings, trials: Sequence[Trial], spent
     if earlier and 0 < variables < _MANY_RANGES and not earlier[-1].failure:
         return None
     return settings if spent > patience * typical else None
+
+
+def is_lasting_due(model: Model, trials: Sequence[Trial], spent: float) -> bool:
+    """A region for all times is coarse, but far cheaper than the steps of a large stiff model."""
+    is_worth = spent > _BEFORE_LASTING or len(model.states) >= _MANY_STATES
+    return is_worth and not (model.is_hybrid or any(trial.settings.lasting for trial in trials))
 
 
 def due_parts(model: Model, trials: Sequence[Trial], spent: float) -> Settings | None:

@@ -67,6 +67,8 @@ def prove(
 class _Prover(Refinement[Reading]):
     """`ceiling` is the least upper bound of any single run."""
 
+    has_use_for_coarse_bounds = True
+
     def __init__(
         self,
         claims: Sequence[Claim],
@@ -239,7 +241,9 @@ class _Prover(Refinement[Reading]):
         keyed = {(case, *run.values.items(), *run.disturbances.items()): run for run in runs}
         new = [run for key, run in keyed.items() if key not in self.tried]
         self.tried |= keyed.keys()
-        settings = replace(settings, max_work=min(settings.max_work, max(1.0, (self.limit - self.work) / 2)))
+        # Once a cell is proved, its run only says how much of the margin was lost.
+        most = min(self.limit - self.work, self.work if piece.score > 0 else math.inf) / 2
+        settings = replace(settings, max_work=min(settings.max_work, max(1.0, most)))
         jobs = [(case.task, run, settings, self.precision, self.deadline) for run in new]
         for run, reading in zip(new, spread(enclose_run, jobs), strict=True):
             case.witnesses.append(Witness(run, reading))

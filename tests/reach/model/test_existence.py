@@ -10,8 +10,9 @@ from reach.model.prepared import Model
 
 
 def exist(dynamics, end=10, start=(1, 2), **sections):
-    ensemble = Ensemble(System(dynamics, **sections), dict.fromkeys(dynamics, start))
-    return runs_exist(Model(ensemble), Fraction(end))
+    starts = start if isinstance(start, dict) else dict.fromkeys(dynamics, start)
+    model = Model(Ensemble(System(dynamics, **sections), starts))
+    return runs_exist(model, Fraction(end), model.limits)
 
 
 @pytest.mark.parametrize(
@@ -57,8 +58,7 @@ def test_runs_that_may_end(dynamics):
 def test_jumps_and_starts_must_be_defined():
     assert exist({"x": "-x"}, events=[Event({"x": "x^2"}, at=[1])])
     assert not exist({"x": "-x"}, events=[Event({"x": "log(x - 1)"}, at=[1])])
-    system = System({"x": "-x", "y": "0"})
-    assert not runs_exist(Model(Ensemble(system, {"x": "abs(1/y)", "y": (-1, 1)})), Fraction(1))
+    assert not exist({"x": "-x", "y": "0"}, 1, {"x": "abs(1/y)", "y": (-1, 1)})
 
 
 def test_a_ligand_that_is_only_bound_and_used_up_keeps_below_its_start():
@@ -68,9 +68,9 @@ def test_a_ligand_that_is_only_bound_and_used_up_keeps_below_its_start():
     model = Model(Ensemble(System(dynamics), start))
     limits = falling_limits(model, dynamics)
     assert limits.keys() == {"a", "c"} and 2.5 <= limits["a"].hi < 2.5 + 1e-12
-    assert runs_exist(model, Fraction(10))
+    assert runs_exist(model, Fraction(10), model.limits)
     for changed in {"p": "c*p + p^2"}, {"p": "2*c*p", "c": f"{binding} + c*p"}:
-        assert not runs_exist(Model(Ensemble(System(dynamics | changed), start)), Fraction(10))
+        assert not exist(dynamics | changed, 10, start)
     dosed = System(dynamics, events=[Event({"c": "c + 1"}, at=[1])])
     assert not falling_limits(Model(Ensemble(dosed, start)), dynamics)
 

@@ -1,0 +1,1 @@
+"""Regions that no run leaves, found without taking a step."""
