@@ -16,6 +16,7 @@ from synth.problem.tolerance import held_exact, tolerance_box
 
 SHARES = Range(Fraction(1, 100_000), Fraction(99, 100))  # where the largest tolerance is sought
 MAX_PROOFS = 7
+BRIEF = 0.04  # the effort of a first proof, while no tolerance is proved yet
 BISECTIONS = 8  # of the shares' logarithm, which leave a bracket of 5 %
 
 
@@ -39,14 +40,14 @@ def verify_within(
     deadline = deadline or Deadline()
     extras: dict[str, Any] = {"tolerance": tolerance}
 
-    def attempt(share: Fraction, gap: float) -> Outcome:
+    def attempt(share: Fraction, gap: float, effort: float = 1.0) -> Outcome:
         def report(text: str) -> None:
             if progress:
                 progress(f"Tolerance {float(100 * share):g}%: {text}")
 
         box = tolerance_box(problem, parameters, share)
         claims = [claim.bind(box) for claim in problem.claims]
-        return prove(claims, gap=gap, seed=seed, deadline=deadline, progress=report)
+        return prove(claims, gap=gap, effort=effort, seed=seed, deadline=deadline, progress=report)
 
     if isinstance(tolerance, Fraction):
         outcome = attempt(tolerance, gap)
@@ -60,11 +61,27 @@ def verify_within(
 
 
 def _largest(
-    attempt: Callable[[Fraction, float], Outcome], limit: float, gap: float, deadline: Deadline
+    attempt: Callable[..., Outcome], limit: float, gap: float, deadline: Deadline
 ) -> tuple[Fraction, Outcome]:
-    """Start just below where sampled runs fail, fall until a proof holds, and then bisect."""
+    """Start just below where sampled runs fail, fall until a proof holds, and then bisect.
+
+    Brief proofs go first, so that a hard one near the limit does not leave a time limit without any answer.
+    """
     proved, failed, best = Fraction(0), limit, None
     trial = limit if limit >= SHARES.hi else 0.93 * limit
+
+    def between() -> float:
+        return math.sqrt(proved * failed) if proved else failed * min(failed / limit, 0.5)
+
+    for brief in trial, trial / 4, trial / 16:
+        if deadline.passed or best or brief < SHARES.lo:
+            break
+        share = short_decimal(brief, SHARES, digits=2)
+        if (outcome := attempt(share, math.inf, BRIEF)).verdict == Verdict.PROVED:
+            proved, best = share, outcome
+        elif outcome.verdict == Verdict.REFUTED:
+            failed = float(share)
+    trial = trial if failed == limit else between()
     for _ in range(MAX_PROOFS):
         if deadline.passed or trial < SHARES.lo or proved >= 0.88 * failed:
             break
@@ -73,7 +90,7 @@ def _largest(
             proved, best = share, outcome
         else:
             failed = float(share)
-        trial = math.sqrt(proved * failed) if proved else failed * min(failed / limit, 0.5)
+        trial = between()
     if best and deadline.passed:
         return proved, best
     tight = attempt(proved, gap)
