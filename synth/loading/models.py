@@ -1,7 +1,7 @@
 """A problem on top of an imported model: its sections override the model's values by id."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -178,13 +178,14 @@ def _read(model: Any, folder: Path, own: Sections) -> Sections:
         raise InputError(str(error), ("model",)) from None
 
 
-def translated(path: Path, own: Sections, varied: Iterable[str] = ()) -> tuple[Any, Sections]:
+def translated(path: Path, own: Sections, varied: Collection[str] = ()) -> tuple[Any, Sections]:
     """A model's equations and their sections, ready for the user's changes and for `varied` constants."""
     from synth.sbml.changes import changes_of
     from synth.sbml.conflicts import check_changes
     from synth.sbml.reader import read_equations
 
-    equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), changes_of(own))
+    changes = changes_of(own)._replace(tabled=set(varied))
+    equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), changes)
     check_changes(equations, own)
     return equations, schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
 

@@ -35,6 +35,7 @@ class Changes(NamedTuple):
     definitions: Mapping[str, Expr] = {}  # those that are the same in every mode
     replaced: Set[str] = _NONE  # have a value, signal or definition of the problem in every scenario
     started: Set[str] = _NONE  # get a start
+    tabled: Set[str] = _NONE  # get a start, or a value if they never change, from the tables of PEtab
     signals: Set[str] = _NONE  # become inputs or disturbances
     driven: Set[str] = _NONE  # get a derivative
     jumping: Set[str] = _NONE  # are set by its events

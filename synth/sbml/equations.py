@@ -230,7 +230,7 @@ class Equations(Flows):
         settings = [pair for trigger in self.triggers for pair in trigger.assignments.items()]
         excluded = set(self._states_in([*(value for _, value in settings), *self.ruled_sizes().values()]))
         still = [key for key in dict(settings) if self.dynamics[key] is ZERO and key in self.starts]
-        excluded |= self.model.rates.keys() | self.changes.moved | self.changes.started
+        excluded |= self.model.rates.keys() | self.changes.moved | self.changes.started | self.changes.tabled
         excluded |= {
             key
             for trigger in self.triggers
