@@ -27,6 +27,7 @@ from synth.fitting.misfit import Misfit
 from synth.fitting.runs import full_accuracy
 
 MOST_ROWS = 2000  # beyond which the petab package takes minutes
+NEAR = 0.09  # a misfit so far above the nominal one counts as reaching it
 
 
 def suite(folder: Path) -> bool:
@@ -98,17 +99,29 @@ def collection(indices: list[Path]) -> None:
 
 
 def fits(indices: list[Path], seeds: int) -> None:
-    print("| Problem | Seed | Nominal | Fitted | Starts at best | CPU seconds |\n|---|---|---|---|---|---|")
+    print("| Problem | Seed | Nominal | Fitted | Starts at best | CPU seconds to the nominal | To the end |")
+    print("|---|---|---|---|---|---|---|")
     for index in indices:
         problem = synth.load(index)
         nominal = Misfit(problem).goals(problem.study.nominal)["misfit"]
         problem.study = replace(problem.study, nominal={})
         for seed in range(seeds):
-            began = time.process_time()
-            found = synth.solve(problem, seed=seed).extras
-            starts, seconds = f"{found['starts_at_best']} of {found['starts']}", time.process_time() - began
-            misfits = f"{nominal:.3f} | {found['misfit']:.3f}"
-            print(f"| {index.stem} | {seed} | {misfits} | {starts} | {seconds:.1f} |", flush=True)
+            found, reached, seconds = timed_fit(problem, seed, nominal + NEAR)
+            starts = f"{found['starts_at_best']} of {found['starts']}"
+            figures = f"{nominal:.3f} | {found['misfit']:.3f} | {starts} | {reached:.1f} | {seconds:.1f}"
+            print(f"| {index.stem} | {seed} | {figures} |", flush=True)
+
+
+def timed_fit(problem: synth.Problem, seed: int, target: float) -> tuple[dict, float, float]:
+    """The extras of its result, and the CPU seconds until a start reaches the target, and until the end."""
+    began, times = time.process_time(), []
+
+    def note(text: str) -> None:
+        if float(text.split()[-1]) <= target:
+            times.append(time.process_time() - began)
+
+    found = synth.solve(problem, seed=seed, progress=note).extras
+    return found, min(times, default=np.inf), time.process_time() - began
 
 
 def main() -> None:

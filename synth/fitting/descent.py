@@ -19,13 +19,16 @@ _LENGTHS = np.array([0.3, 1, 3])  # in radii
 _LONGEST, _SHORTEST = 3.0, 1e-9  # radii
 _DIFFERENCE = 3e-5
 _MEMORY = 8  # steps over which progress is judged
-_CATCHING_UP = 60  # a start is dropped if it needs more such stretches to reach the best
+_CATCHING_UP = 20  # a start is dropped if it needs more such stretches to reach the best
 
 
 class Cost(Protocol):
     @property
     def laplace(self) -> np.ndarray: ...
     def terms(self, values: np.ndarray, effort: Effort) -> Terms: ...
+    def sigmas(self, terms: Terms) -> np.ndarray:
+        """Those that count: `terms.sigmas`, but for factors that are chosen anew at each point."""
+
     def cost(self, terms: Terms) -> np.ndarray: ...
     def resolution(self, cost: Any) -> Any: ...
 
@@ -87,11 +90,11 @@ class _Step:
     def best(self, radii: np.ndarray, central: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of the moves that are tried from each point: the best one's values, cost and length."""
         here, slopes = self._sensitivities(central)
+        spreading, here = slopes.sigmas / here.sigmas, here._replace(sigmas=self._cost.sigmas(here))
         ratios = here.errors / here.sigmas
         # |r| is bounded by the parabola that touches it here.
         weights = np.where(self._cost.laplace, 1 / np.maximum(abs(ratios), 1e-6), 1)
         pulls, scaled = weights * ratios, slopes.errors / here.sigmas
-        spreading = slopes.sigmas / here.sigmas
         gradient = (scaled * pulls + spreading * (1 - pulls * ratios)).sum(axis=2) + slopes.price
         # Fisher's information has 2 for 1 + r^2, its mean. That would overshoot where sigma is far too small.
         curvature = (scaled * weights) @ scaled.mT + (spreading * (1 + pulls * ratios)) @ spreading.mT

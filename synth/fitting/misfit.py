@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reach.expression import floats, name, number
+from reach.expression import floats, name, names, number
 from reach.model.events import FOREVER
 from synth.fitting.predictions import Equilibrium, Predictor, Reading
 from synth.fitting.runs import Effort, full_accuracy
@@ -47,14 +47,23 @@ class Misfit:
         measured = [series for each in experiments for series in each.series]
         priors = [p for p in study.priors if p.label in problem.parameters] if study else []
         self._priors, self._count = list(map(Reading, priors)), sum(len(each.times) for each in measured)
-        rows = [(v, each.base or math.nan, each.laplace) for each in measured + priors for v in each.values]
-        targets, bases, laplace = np.array(rows, float).reshape(-1, 3).T
-        self.laplace, self._logged = laplace > 0, np.flatnonzero(np.isfinite(bases))
-        self._log_bases = np.log(bases[self._logged])
+        rows = [(v, each.base or 0, each.laplace) for each in measured + priors for v in each.values]
+        self.measured, self.bases, laplace = np.array(rows, float).reshape(-1, 3).T
+        self.laplace, self._logged = laplace > 0, np.flatnonzero(self.bases)
+        self._log_bases = np.log(self.bases[self._logged])
         # The density of a measurement is that of its logarithm times the slope of the logarithm.
         self._constant = np.log(np.where(self.laplace, 2, math.sqrt(2 * math.pi)))[: self._count].sum()
-        self._constant += np.log(targets[self._logged] * self._log_bases).sum()
-        self._targets = self._transformed(targets)
+        self._constant += np.log(self.measured[self._logged] * self._log_bases).sum()
+        self._targets = self._transformed(self.measured)
+
+    @property
+    def only_observed(self) -> set[str]:
+        """The parameters that no run, prior or goal reads."""
+        parts = [*self._equilibria.values(), *(predictor for _, predictor in self._predictors)]
+        read = {key for part in parts for key in part.runs.given}
+        read |= {prior.label for prior in self.problem.study.priors} if self.problem.study else set()
+        read |= set() if self.problem.minimize is None else set(names(self.problem.minimize))
+        return self.problem.parameters.keys() - read
 
     def resolution(self, cost: Any) -> Any:
         """The least difference in cost that matters. That of a likelihood is a ratio of probabilities."""
@@ -74,7 +83,9 @@ class Misfit:
         return np.concatenate([np.empty((2, count, 0)), *parts], axis=2)
 
     def terms(self, values: np.ndarray, effort: Effort) -> Terms:
-        predicted, sigmas = self.predictions(values, effort)
+        return self.compared(values, *self.predictions(values, effort))
+
+    def compared(self, values: np.ndarray, predicted: np.ndarray, sigmas: np.ndarray) -> Terms:
         with np.errstate(all="ignore"):
             errors = self._transformed(predicted) - self._targets
             if not self.problem.study:
@@ -84,6 +95,9 @@ class Misfit:
             named = dict(zip(self.problem.parameters, values.T, strict=True))
             price += floats.values([self.problem.minimize], named)[0]
         return Terms(errors, sigmas, price)
+
+    def sigmas(self, terms: Terms) -> np.ndarray:
+        return terms.sigmas
 
     def cost(self, terms: Terms) -> np.ndarray:
         """Infinite where a run fails."""

@@ -1,18 +1,22 @@
 """The best of many local optima."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from reach.deadline import Deadline
 from synth.fitting.descent import Cost, descended, scored
+from synth.fitting.misfit import Misfit
 from synth.fitting.points import Box, Points
 from synth.fitting.runs import Effort, full_accuracy
+from synth.fitting.separable import Separated
 
 STARTS, DRAWS = 24, 8  # in a round, and the draws from which each start is the best
+LEADERS = 4
 MAX_ROUNDS, MAX_STEPS = 40, 200
 AGREEMENT = 3  # starts that must have reached the best cost
 PATIENCE = 12  # rounds without a gain that end a search which lacks that agreement
@@ -61,8 +65,9 @@ class Multistart:
         if not costs:
             return False
         idle = sum(cost <= costs[-1] + self._same(costs[-1]) for cost in costs) - 1
-        # More parameters leave room for more optima.
-        patience = max(len(self.box.low) // 5, 2 if self.state.work < CHEAP else 1)
+        # More parameters leave room for more optima, unless most starts find the same one.
+        room = len(self.box.low) // 5 * (2 * self.agreeing < len(self.state.optima.costs))
+        patience = max(room, 2 if self.state.work < CHEAP else 1)
         patience = patience if self.agreeing >= AGREEMENT else max(patience, PATIENCE)
         return idle >= patience or self.state.work >= BUDGET
 
@@ -96,7 +101,13 @@ class Multistart:
     def _round(self, guesses: Points | None) -> None:
         state, random = self.state, np.random.default_rng([self.seed, len(self.state.best_costs)])
         effort = Effort(TOLERANCE, state.most_steps, 100, self.deadline)
-        draws = scored(self.cost, self.box.draw(random, STARTS * DRAWS), effort)
+        draws = self.box.draw(random, STARTS * DRAWS)
+        cost = (
+            Separated(self.cost, self.box, draws.values, effort)
+            if isinstance(self.cost, Misfit)
+            else self.cost
+        )
+        draws = scored(cost, draws, effort)
         if effort.cut_short and np.isfinite(draws.costs).mean() < 0.5:
             state.most_steps = effort.most_steps = min(10 * state.most_steps, 3_000_000)
         starts = draws.best(STARTS)
@@ -104,10 +115,34 @@ class Multistart:
             starts = starts.best(STARTS // 2).joined(self._neighbours(random, STARTS // 2))
         if guesses:
             starts = guesses.joined(starts)
-        rival = min(state.best_costs, default=np.inf)
-        found = descended(self.cost, self.box, starts, effort, steps=MAX_STEPS, rival=rival, report=self._say)
-        state.optima, state.work = state.optima.joined(found).best(), state.work + effort.work
+        # The best few go ahead in the first round, so that a good answer exists early.
+        for part in np.split(np.arange(len(starts.costs)), [] if state.best_costs else [LEADERS]):
+            state.optima = state.optima.joined(self._descended(cost, starts.take(part), effort)).best()
+        state.work += effort.work
         state.best_costs.append(float(state.optima.costs[0]))
+
+    def _descended(self, cost: Cost, starts: Points, effort: Effort) -> Points:
+        """In long steps, unless they miss something at a start or at an optimum, such as a short pulse."""
+        rival, coarse = self.state.optima.costs.min(initial=np.inf), replace(effort, fewest_steps=0, work=0.0)
+        descent = partial(descended, cost, self.box, steps=MAX_STEPS, rival=rival, report=self._say)
+        found = scored(cost, starts, effort)
+        if suffices := self._agree(found.costs, scored(cost, starts, coarse).costs):
+            rough = descent(starts, coarse).best()
+            found = scored(cost, rough, effort)
+            found = rough if self.deadline.passed else found
+            suffices = self._agree(found.costs[:AGREEMENT], rough.costs[:AGREEMENT])
+        found = found if suffices else descent(found, effort)
+        effort.work += coarse.work
+        if not isinstance(cost, Separated):
+            return found
+        completed = cost.completed(found, effort)
+        if self.deadline.passed:  # the best point so far is still the answer, and needs its scales
+            return cost.completed(found.best(1), replace(effort, deadline=Deadline()))
+        return completed
+
+    def _agree(self, costs: np.ndarray, others: np.ndarray) -> bool:
+        slack = np.where(np.isfinite(costs), self._same(costs), 0)
+        return bool(np.isclose(costs, others, rtol=0, atol=slack).all())
 
     def _neighbours(self, random: np.random.Generator, count: int) -> Points:
         """Good optima with some parameters drawn again. Often only a part of the model is wrong."""

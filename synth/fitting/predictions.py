@@ -22,10 +22,10 @@ class Equilibrium:
         jumping = {key for event in ensemble.system.events for key in event.set}
         # The other states are constants that are computed from starts.
         self.states = [k for k, rate in ensemble.system.dynamics.items() if rate is not ZERO or k in jumping]
-        self._runs = Runs(ensemble, list(map(name, self.states)))
+        self.runs = Runs(_bare(ensemble), list(map(name, self.states)))
 
     def starts(self, values: Values, count: int, effort: Effort) -> dict[str, np.ndarray]:
-        found = self._runs.at_rest(self._scale, values, count, effort)
+        found = self.runs.at_rest(self._scale, values, count, effort)
         return dict(zip(map(_carried, self.states), found.T, strict=True))
 
 
@@ -42,23 +42,22 @@ class Predictor:
         def written_out(roots: list[Expr]) -> list[Expr]:
             return ensemble.written_out(scenario.localised(roots))
 
-        moving = {"t", *ensemble.system.declared}
-        self._readings = [
-            Reading(each, written_out, moving, ensemble.parameters) for each in experiment.series
-        ]
+        # Sets that differ only in an observable's scale then share one run.
+        moving, bare = {"t", *ensemble.system.declared}, _bare(ensemble)
+        self._readings = [Reading(each, written_out, moving, bare.parameters) for each in experiment.series]
         self._outputs = list(dict.fromkeys(node for each in self._readings for node in each.simulated))
         times = np.unique([time for each in experiment.series for time in each.times])
         self._times, self._rests = times[np.isfinite(times)], np.isinf(times[-1])
         self._places = [np.searchsorted(times, each.times) for each in experiment.series]
         # A steady state needs all states to rest, and not only those that are measured.
         self._outputs += [name(key) for key in ensemble.system.dynamics if self._rests]
-        self._runs = Runs(ensemble, self._outputs)
+        self.runs = Runs(bare, self._outputs)
 
     def __call__(self, values: Values, count: int, effort: Effort) -> Iterator[np.ndarray]:
         """For each series, its predictions and its noise, as (2, parameter set, measurement)."""
-        parts = [self._runs.at(self._times, values, count, effort)] if self._times.size else []
+        parts = [self.runs.at(self._times, values, count, effort)] if self._times.size else []
         if self._rests:
-            parts.append(self._runs.at_rest(self._scale, values, count, effort)[..., None])
+            parts.append(self.runs.at_rest(self._scale, values, count, effort)[..., None])
         outputs = dict(zip(self._outputs, np.concatenate(parts, axis=2).swapaxes(0, 1), strict=True))
         columns = {key: column[:, None] for key, column in values.items()}
         for reading, places in zip(self._readings, self._places, strict=True):
@@ -108,6 +107,12 @@ class Reading:
 
 def _central(scenario: Scenario) -> Ensemble:
     return scenario.ensemble.single(scenario.ensemble.central_run())
+
+
+def _bare(ensemble: Ensemble) -> Ensemble:
+    """The same runs, without the definitions that they do not read."""
+    system = ensemble.system
+    return ensemble.influencing(map(name, [*system.dynamics, *system.inputs]))
 
 
 def _carried(state: str) -> str:

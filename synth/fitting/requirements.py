@@ -63,6 +63,9 @@ class Constrained:
         effort.work += 5000 * len(values) * sum(map(len, self._runs))
         return Terms(errors, np.hstack([own.sigmas, np.ones_like(excess)]), own.price)
 
+    def sigmas(self, terms: Terms) -> np.ndarray:
+        return terms.sigmas
+
     def cost(self, terms: Terms) -> np.ndarray:
         size = len(self.misfit.laplace)
         own = self.misfit.cost(Terms(terms.errors[..., :size], terms.sigmas[..., :size], terms.price))

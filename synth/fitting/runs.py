@@ -13,6 +13,7 @@ from reach.simulation.adaptive import Simulator
 from reach.simulation.adaptive.layout import TOO_LONG
 
 LONGEST_WAIT = 1e12  # for a steady state, in horizons
+_IDLE_LANES = 4  # so unlike are the runs of a fit that explicit steps side by side gain this much less
 _LOOKS = np.array([0, 1e-6, 1e-4, 1e-2, 0.4142, 0.7321, 1])  # shares of a wait, which no period divides
 
 
@@ -20,7 +21,8 @@ _LOOKS = np.array([0, 1e-6, 1e-4, 1e-2, 0.4142, 0.7321, 1])  # shares of a wait,
 class Effort:
     """How runs are simulated, and a count of the `work` that they took.
 
-    A model that time drives takes at least `fewest_steps`, so that a smooth pulse is seen.
+    A model that time drives takes at least `fewest_steps`, so that a smooth pulse is seen. With 0, only
+    its error limits a step.
     """
 
     tolerance: float
@@ -44,6 +46,7 @@ class Runs:
 
     def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr]) -> None:
         self._simulator = Simulator(ensemble, outputs)
+        self.given = self._simulator.program.given
 
     def at(
         self, times: np.ndarray, values: Mapping[str, np.ndarray], count: int, effort: Effort
@@ -69,7 +72,7 @@ class Runs:
 
     def _distinct(self, values: Mapping[str, np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
         """Sets that differ only in what the runs do not read, such as the noise, share one run."""
-        rows = np.array([values[key] for key in self._simulator.program.given], float).reshape(-1, count).T
+        rows = np.array([values[key] for key in self.given], float).reshape(-1, count).T
         places: dict[bytes, int] = {}
         back = np.array([places.setdefault(row.tobytes(), len(places)) for row in rows])
         return rows[np.unique(back, return_index=True)[1]], back
@@ -79,8 +82,12 @@ class Runs:
         job = simulator.job(
             times, dict(zip(program.given, rows.T, strict=True)), len(rows), None, effort.tolerance
         )
-        longest = float(times[-1] - float(simulator.ensemble.start)) / effort.fewest_steps
-        job = job._replace(most_steps=effort.most_steps, longest=min(job.longest, longest))
+        span = float(times[-1] - float(simulator.ensemble.start))
+        job = job._replace(
+            most_steps=effort.most_steps,
+            longest=min(job.longest, span / effort.fewest_steps) if effort.fewest_steps else span,
+            implicit_cost=max(job.implicit_cost / _IDLE_LANES, 2.0),
+        )
         simulator.complete(job, effort.deadline)
         steps = job.outcomes["steps"].sum() + len(rows) * (5 + len(times) / 10)
         effort.work += float(steps) * (program.size + 10 * len(program.moving) + 20)

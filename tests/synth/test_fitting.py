@@ -9,6 +9,7 @@ from scipy.integrate import solve_ivp
 from scipy.optimize import minimize_scalar
 
 import synth
+from reach.deadline import Deadline
 from synth.fitting.misfit import Misfit
 
 TIMES = np.linspace(0.5, 5, 10)
@@ -139,3 +140,22 @@ def test_a_requirement_holds_the_fit_back_for_every_run():
     )
     assert result.verdict == "proved" and 1.99 < result.values["dose"] < 2
     assert result.values["k"] == pytest.approx(best.x, rel=5e-3)
+
+
+def test_a_smooth_pulse_that_long_steps_would_miss_is_fitted():
+    sections = {"dynamics": {"x": "dose*exp(-((t - 2.2)/0.01)^2)/0.01 - k*x"}, "initial": {"x": 1}}
+    pulse = 2 * math.sqrt(math.pi) * (TIMES > 2.2) * np.exp(-0.7 * (TIMES - 2.2))
+    table = {"time": TIMES, "x": np.exp(-0.7 * TIMES) + pulse}
+    result = synth.solve(synth.Problem(**DECAY | sections | {"observations": table}))
+    assert result.values == pytest.approx({"k": 0.7, "dose": 2}, rel=1e-3)
+
+
+def test_a_fit_that_is_cut_short_has_its_scale():
+    sections = {"initial": {"x": 1}, "definitions": {"y": "dose*x"}}
+    table = {"time": TIMES, "y": DECAY["observations"]["x"]}
+    problem = synth.Problem(**DECAY | sections | {"observations": table})
+    stop = Deadline()
+    result = synth.solve(problem, time_limit=stop, progress=lambda text: stop.interrupt())
+    shape = np.exp(-result.values["k"] * TIMES)
+    assert result.verdict == "unknown"
+    assert result.values["dose"] == pytest.approx(shape @ table["y"] / (shape @ shape), rel=1e-4)

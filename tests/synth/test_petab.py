@@ -6,7 +6,11 @@ import pytest
 from scipy import stats
 
 import synth
+from synth.fitting.descent import scored
 from synth.fitting.misfit import Misfit
+from synth.fitting.points import Box
+from synth.fitting.runs import full_accuracy
+from synth.fitting.separable import Separated
 
 MODEL = "A -> B; k1*A; B -> A; k2*B; A = 1; B = 0; k1 = 1; k2 = 1"
 INDEX = """format_version: 1
@@ -161,3 +165,44 @@ def test_requirements_are_added_and_their_certificate_stands_alone(tmp_path):
 def test_what_is_wrong_or_left_out_is_refused_by_name(tmp_path, changes, words):
     with pytest.raises(synth.InputError, match=words):
         synth.load(written(tmp_path, **changes))
+
+
+def test_a_condition_starts_a_value_that_timed_events_switch(tmp_path):
+    path = written(tmp_path, conditions="conditionId|k1|stop\nslow|0.3|0.4\nfast|2|1.5")
+    (tmp_path / "model.ant").write_text(f"{MODEL}; stop = 1; at time >= stop: k1 = 0")
+    levels = [
+        level(0.6, 0, a=(a := level(0.4, 0.3)), b=1 - a),
+        level(0.5, 0, a=(a := level(1.5, 2)), b=1 - a),
+    ]
+    assert nominal_misfit(path) == pytest.approx(-stats.norm.logpdf([0.8, 0.9], levels, 0.2).sum(), abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    "kind, most, separated",
+    [("lin|normal", 1e4, 2), ("log10|normal", 1e4, 2), ("lin|normal", 20, 2), ("lin|laplace", 1e4, 1)],
+)
+def test_scales_and_noise_levels_are_the_best_without_a_search(kind, most, separated, tmp_path):
+    times = np.linspace(0.2, 3, 9)
+    seen = 40 * level(times, 2) * np.exp(np.random.default_rng(0).normal(0, 0.05, 9))
+    problem = synth.load(
+        written(
+            tmp_path,
+            parameters=f"{TABLES['parameters']}\ngain|log10|1e-4|{most}|1|1",
+            observables=f"{OBSERVED}|observableTransformation|noiseDistribution\nseen|gain*A|3*sd|{kind}",
+            conditions="conditionId|k1\nfast|2",
+            measurements="\n".join(
+                [MEASURED, *(f"seen|fast|{t}|{y}" for t, y in zip(times, seen, strict=True))]
+            ),
+        )
+    )
+    misfit, box, effort = Misfit(problem), Box(problem.parameters), full_accuracy()
+    points = box.draw(np.random.default_rng(1), 3)
+    cost = Separated(misfit, box, points.values, effort)
+    best = scored(misfit, cost.completed(points, effort), effort)
+    changed = (best.values != points.values).all(axis=0)
+    assert changed.sum() == separated and not changed[list(box.ranges).index("k2")]
+    assert best.costs == pytest.approx(scored(cost, points, effort).costs)
+    for nudge in np.vstack([np.eye(3)[changed], -np.eye(3)[changed]]):
+        assert (
+            scored(misfit, box.points(best.values * (1 + 1e-4 * nudge)), effort).costs >= best.costs
+        ).all()
