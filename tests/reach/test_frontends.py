@@ -23,6 +23,12 @@ XYZ = ["x", "y", "z"]
 FUNCTIONS = {
     "dense": lambda v: jnp.tanh(MATRIX @ v + 0.1) @ MATRIX,
     "einsum": lambda v: jnp.einsum("bij,i,bkj->bk", CUBE, v, CUBE * v[0]),
+    "convolution": lambda v: (
+        jnp.convolve(v, jnp.array([1.0, -2.0, 1.0]), "same") + jnp.correlate(v, v, "same")
+    ),
+    "strided convolution": lambda v: jax.lax.conv_general_dilated(
+        jnp.outer(v[:2], jnp.tile(v, 2))[None], CUBE[:, :1], (2,), [(2, 1)], (2,), feature_group_count=2
+    ).ravel(),
     "moves": lambda v: jnp.concatenate([v[::-1], jnp.pad(v, 1), jnp.tile(v, 2)]).reshape(2, 7).T[1:],
     "indexing": lambda v: v[np.array([2, 0])] * v[-1] + jnp.roll(v, 1)[:2] + jnp.diff(v),
     "updates": lambda v: jnp.zeros(4).at[1].set(v[0]).at[np.array([1, 1, 3])].add(v),

@@ -76,7 +76,22 @@ class Arrays:
                 casts = (self.elementwise.conversion(v.aval.dtype, dtype) for v in equation.invars)
                 args = list(map(each, casts, args))
             return [self._dot(dtype, args[0], args[1], *params["dimension_numbers"])]
+        if kind == "conv_general_dilated" and all(is_float(v.aval.dtype) for v in equation.invars):
+            return [self._convolved(equation, *args)]
         return unsupported(kind)
+
+    def _convolved(self, equation: Any, signal: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+        """A kernel with a single 1 moves serial numbers to where its weight acts, and gives 0 elsewhere."""
+        total = np.full(equation.outvars[0].aval.shape, number(0))
+        add, times = (self.elementwise.binary(kind, np.float64) for kind in ("add", "mul"))
+        exact = equation.replace(params=equation.params | {"preferred_element_type": np.dtype(float)})
+        serials = np.arange(1.0, signal.size + 1).reshape(signal.shape)
+        self.spend(kernel.size * (100 + total.size))
+        for place, weight in enumerate(kernel.flat):
+            (moved,) = bound(exact, [serials, np.eye(1, kernel.size, place).reshape(kernel.shape)])
+            for i in np.flatnonzero(sources := np.rint(moved).astype(int).ravel()):
+                total.flat[i] = add(total.flat[i], times(signal.flat[sources[i] - 1], weight))
+        return total
 
     def _reduced(self, kind: str, dtype: Any, array: np.ndarray, axes: Sequence[int]) -> np.ndarray:
         step, empty = self.elementwise.binary(kind, dtype), int(kind in ("mul", "and"))
