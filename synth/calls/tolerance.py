@@ -8,6 +8,7 @@ from typing import Any
 
 from reach.deadline import Deadline
 from reach.decimals import short_decimal
+from reach.errors import InputError
 from reach.model.system import Range
 from stlset.outcome import Outcome, Verdict
 from synth.answers.result import Result
@@ -37,6 +38,12 @@ def verify_within(
     """
     from stlset.proving import prove
 
+    if problem.arrays:
+        raise InputError(
+            f"A tolerance cannot vary the array '{min(problem.arrays)}'. Make a parameter of each number "
+            "that may be off, as `reach.from_jax` does.",
+            ("parameters",),
+        )
     deadline = deadline or Deadline()
     extras: dict[str, Any] = {"tolerance": tolerance}
 
@@ -57,6 +64,8 @@ def verify_within(
         extras = {"tolerance": share if outcome.verdict == Verdict.PROVED else None}
         extras["sampled_tolerance"] = limit
     notes = [f"{key} is the end of a window, so it was taken as exact." for key in held_exact(problem)]
+    notes += [f"The weights of the network '{key}' were taken as exact." for key in problem.networks]
+    notes += ["The problem has no parameters, so the tolerance varied nothing."] * (not parameters)
     return Result(replace(outcome, warnings=[*outcome.warnings, *notes]), dict(parameters), problem, extras)
 
 

@@ -133,7 +133,9 @@ def _with_function(sections: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
 def _flat(function: Callable[..., Any], arrays: Arrays, x: Any) -> Any:
     import jax.numpy as jnp
 
-    return jnp.ravel(jnp.asarray(function(x, arrays)))
+    if isinstance(values := function(x, arrays), Mapping):
+        raise InputError("The function returns a dict. Return an array, in the order of 'outputs'.")
+    return jnp.ravel(jnp.asarray(values))
 
 
 def _rates(

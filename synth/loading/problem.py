@@ -213,6 +213,14 @@ class Problem(Statement):
         counts = ", ".join(f"{len(v)} {k}" for k, v in self.sections.items() if isinstance(v, dict | list))
         return f"<Problem{f' {self.path}' if self.path else ''}: horizon {float(self.horizon):g}; {counts}>"
 
+    def __deepcopy__(self, memo: Any = None) -> Problem:
+        """Unlike a pickle, a copy keeps its functions, arrays and model. What it shares never changes."""
+        copy = Problem.__new__(Problem)
+        vars(copy).update(vars(self))
+        return copy
+
+    __copy__ = __deepcopy__
+
     def __reduce__(self) -> tuple:
         return _rebuilt, (self._source, self.sections, self.study)
 

@@ -1,6 +1,7 @@
 """`Problem.changed` keeps all that it is not told to change."""
 
 import pickle
+from copy import deepcopy
 
 import jax.numpy as jnp
 import numpy as np
@@ -75,7 +76,7 @@ def test_a_function_or_system_replaces_another():
 def test_a_function_with_arrays_is_traced_again():
     sections = RAMP | {"dynamics": lambda t, x, p: [p["k"] * jnp.sum(p["w"])], "spec": "always (x <= 7)"}
     problem = synth.Problem(**sections, parameters={"w": np.ones(3)})
-    copy = problem.changed(
+    copy = deepcopy(problem).changed(
         parameters={"w": np.full(3, 2.0)}, constants={"k": 2}, spec={"b": "always (x >= 0)"}
     )
     assert end(copy) == pytest.approx(12) and list(copy.claim().requirements) == ["spec", "b"]
@@ -111,3 +112,9 @@ def test_a_systems_events_and_inputs_may_be_keyed_by_symbols():
     x, u = sympy.symbols("x u")
     system = reach.System({x: u}, inputs={u: reach.Steps([0], [3])}, events=[reach.Event({x: 5}, at=[0])])
     assert reach.flowpipe(system, {x: 0}, 1).bounds("x", 1) == pytest.approx((8, 8))
+
+
+def test_a_tolerance_does_not_pass_over_an_array():
+    sections = RAMP | {"dynamics": lambda t, x, p: [jnp.sum(p["w"])], "spec": "always (x <= 4)"}
+    with pytest.raises(synth.InputError, match="cannot vary the array 'w'"):
+        synth.verify(synth.Problem(**sections, parameters={"w": np.ones(3)}), tolerance="50%")
