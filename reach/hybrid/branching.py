@@ -143,8 +143,10 @@ class Branching:
         if self.deadline.passed:
             raise Stuck(Cause.STOPPED, self.deadline.cause.lower())
         # Each switch takes steps of its own, which say nothing of stiffness.
-        most = self.settings.max_steps * (4 if self.share_done > 1 / 3 else 1) + 64 * self.arrivals
-        if self.mover.work >= self.settings.max_work or self.mover.steps >= most:
+        if (
+            self.settings.share_spent(self.mover.work, self.mover.steps, self.share_done, 64 * self.arrivals)
+            >= 1
+        ):
             raise Stuck(Cause.OUT_OF_STEPS, f"{self.mover.steps:,}")
         if len(self.waiting) + len(self.finished) + len(self.failed) >= _MOST_BRANCHES:
             raise Stuck(Cause.BRANCHED)

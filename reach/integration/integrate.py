@@ -211,9 +211,7 @@ class Integration:
         if self.deadline.passed:
             return self._failure(Cause.STOPPED, self.deadline.cause.lower())
         done = 1 - (float(self.end) - self.time) / self.span
-        # Starting again would cost more than a few times the steps, if those will do.
-        steps = self.settings.max_steps * (4 if done > 1 / 3 else 1) + 4 * len(self.times)
-        share = max(self.work / self.settings.max_work, self.steps / steps)
+        share = self.settings.share_spent(self.work, self.steps, done, 4 * len(self.times))
         # Boxes and steps for stiff systems speed up once they settle, so their early speed predicts nothing.
         predictable = self.settings.method == "taylor" or (self.settings.method == "linear" and self.work > 1)
         if share >= 1 or (share > max(0.05, 20 * done) and predictable):

@@ -40,3 +40,8 @@ class Settings:
         known = known and (self.lasting is False or (self.lasting is True and self.method == "box"))
         if not (known and all(type(n) is int and least <= n <= most for n, least, most in counts)):
             raise InputError(f"These are not valid settings: {self}.")
+
+    def share_spent(self, work: float, steps: int, done: float, forced: int) -> float:
+        """Of what is allowed, when this share of the time is `done`. Jumps have `forced` so many steps."""
+        # Starting again would cost more than a few times the steps, if those will do.
+        return max(work / self.max_work, steps / (self.max_steps * (4 if done > 1 / 3 else 1) + forced))
