@@ -13,7 +13,7 @@ from reach.arithmetic.ends import OPERATIONS, operate
 from reach.arithmetic.layers import network_bounds
 from reach.arithmetic.rounding import ROUNDING, UNDERFLOW, down, floor_float, quietly, up
 from reach.expression import Expr, Real, evaluate, exact
-from reach.expression.network import Output
+from reach.expression.network import Network, Output
 from reach.kernels import Matrix, kernel
 
 Array = Any
@@ -192,13 +192,16 @@ def _lifted(value: Any) -> Interval:
     return Interval(value) if hasattr(value, "dtype") else Interval.of(value)
 
 
+def _network_outputs(network: Network, inputs: tuple[Interval, ...]) -> Interval:
+    ends = np.broadcast_arrays(*(x.lo for x in inputs), *(x.hi for x in inputs))
+    return Interval(*network_bounds(network, *np.split(np.stack(ends, axis=-1), 2, axis=-1)))
+
+
 def enclose_node(node: Expr, *operands: Interval) -> Interval:
     """Enclose one node, given enclosures of its operands."""
     match node.op:
         case Output(network=network, place=place):
-            ends = np.broadcast_arrays(*(x.lo for x in operands), *(x.hi for x in operands))
-            lo, hi = network_bounds(network, *np.split(np.stack(ends, axis=-1), 2, axis=-1))
-            return Interval(lo[..., place], hi[..., place])
+            return _network_outputs(network, operands)[..., place]
         case "number":
             return Interval.of(node.value)
         case "pi":
@@ -218,7 +221,16 @@ def enclose_node(node: Expr, *operands: Interval) -> Interval:
 
 def enclose(roots: Iterable[Expr], known: Mapping[Expr, Interval] | None = None) -> list[Interval]:
     """Enclose expressions whose names are all in `known`."""
-    return evaluate(roots, enclose_node, known)
+    calls: dict[tuple, Interval] = {}
+
+    def visit(node: Expr, *operands: Interval) -> Interval:
+        if not isinstance(node.op, Output):
+            return enclose_node(node, *operands)
+        if (call := (node.op.network, node.args)) not in calls:
+            calls[call] = _network_outputs(node.op.network, operands)
+        return calls[call][..., node.op.place]
+
+    return evaluate(roots, visit, known)
 
 
 def enclosed(constants: Iterable[Expr]) -> Interval:

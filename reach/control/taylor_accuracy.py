@@ -29,12 +29,12 @@ def excess_length(tape: Tape, old: Set, tolerance: float, work: TaylorWork, hint
         hints.weights[state] = work.near.ends[state, 1] - work.near.ends[state, 0] + hints.allowed[state]
         widest = max(widest, hints.weights[state])
     for state in range(states):
-        hints.weights[state] = weight = 1 / (hints.weights[state] + _NARROW * widest)
+        hints.weights[state] = weight = hints.carried[state] / (hints.weights[state] + _NARROW * widest)
         truncation = work.models.radius[state, 1]
         wrapping = weighted_size(slopes[state, 1, RADIUS], old.spread)
         allowed = _OF_TRUNCATION * truncation + _OF_WRAPPING * wrapping + _OF_DRIFT * work.drift[state]
         lagrange = size_of(work.lagrange.value, state, order + 1)
-        remainder = most(remainder, lagrange / (hints.allowed[state] + allowed))
+        remainder = most(remainder, hints.carried[state] * lagrange / (hints.allowed[state] + allowed))
         # Higher orders overestimate as exp(step |slopes|), so they may add no more than the first does.
         first += weight * (truncation + wrapping + _OF_SPREAD * old.spread[state] + hints.allowed[state])
         for k in range(2, order + 1):
@@ -60,7 +60,10 @@ def _switching(tape: Tape, tolerance: float, work: TaylorWork, hints: Hints, wid
                 avoidable, pushed = avoidable + push * max(0.0, 1 - 2 * before / during), pushed + push
         width = work.near.ends[state, 1] - work.near.ends[state, 0] + pushed + _NARROW * widest
         worst = most(
-            worst, avoidable / (0.03 * math.sqrt(tolerance) * (hints.scale[state] + 500 * width) + FLOOR)
+            worst,
+            hints.carried[state]
+            * avoidable
+            / (0.03 * math.sqrt(tolerance) * (hints.scale[state] + 500 * width) + FLOOR),
         )
     return worst
 

@@ -24,13 +24,15 @@ class Hints(NamedTuple):
     widest: Vector  # of the polynomial so far
     peak: Vector
     moving: Flags
+    carried: Flags  # to the next step, so that its errors count
     influence: Vector  # by monomial: its share of the width, integrated over time
     degrees: Counts  # by order in time
 
 
 def new_hints(moving: Flags, monomials: int, degrees: Counts) -> Hints:
     margin, scale, allowed, weights, widest, peak = np.zeros((6, len(moving)))
-    return Hints(margin, scale, allowed, weights, widest, peak, moving, np.zeros(monomials), degrees)
+    carried = np.ones_like(moving)
+    return Hints(margin, scale, allowed, weights, widest, peak, moving, carried, np.zeros(monomials), degrees)
 
 
 @helper

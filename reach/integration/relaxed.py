@@ -4,6 +4,7 @@ A step assumes that every offset stays within a guessed radius, and is kept only
 strictly inside that. No run can then leave the radius first, so the lines hold throughout the step.
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -37,6 +38,7 @@ class RelaxedMethod(TaylorMethod):
         mid, error = (np.pad(x, ((0, len(self.offsets)), (0, added))) for x in channels)
         mid[np.arange(self.shown, len(mid)), self.offsets] = 1
         super().__init__(model, Channels(mid, error + abs(mid) * roundoff(2 * mid.shape[1])), cell, settings)
+        self.hints.carried[self.offsets] = False
         tape = self.program.tape
         self.program = self.program._replace(
             tape=tape._replace(offset=tape.offset.copy(), constant=tape.constant.copy())
@@ -46,7 +48,9 @@ class RelaxedMethod(TaylorMethod):
         self.line_blames = [Blame(self.basis.variables) for _ in self.lines]
         self.blames += self.line_blames
         self.drift, self.spread = np.zeros((2, len(self.offsets)))
-        self.step_cost = self.cost
+        self.step_cost, self.straight = self.cost, 0.0  # the last stride, if its lines were exact
+        signals = {slot for line in self.lines for slot in line.signals}
+        self.is_rough = any(slot not in signals for slot in tape.rough)
 
     @quietly
     def advance(self, stretch: Stretch, progress: Progress) -> tuple[Progress, Vector, Stacks]:
@@ -58,7 +62,9 @@ class RelaxedMethod(TaylorMethod):
         inputs = self.polynomial[self.offsets], self.generators[self.offsets]
         last = stretch.stops[progress.stop] if len(stretch.stops) else 1.0
         stride, tries, work = min(progress.stride, last - progress.position), 0, self.jump_cost
-        stride = stride if len(stretch.stops) else min(stride, stretch.longest_rough, stretch.longest)
+        # Where no neuron bends, the lines are exact, and steps may be as long as for a smooth flow.
+        bent = math.inf if len(stretch.stops) else stretch.longest_rough
+        stride = stride if len(stretch.stops) else min(stride, stretch.longest, 4 * self.straight or bent)
         while stride >= SHORTEST:
             time, tries = stride * stretch.length, tries + 1
             shifts, radii = (
@@ -66,8 +72,13 @@ class RelaxedMethod(TaylorMethod):
                 _SLACK * (abs(self.drift) / 2 + self.spread) * time + 2.0**-300,
             )
             images = self._enclose(*inputs, shifts, radii)
-            after = self._steps(stretch, progress._replace(stride=stride), ends, segments)
             work += _OVERHEAD + sum(image.work for image in images)
+            if not (is_straight := self._is_straight(stretch.tolerance)) and stride > bent:
+                stride, tries = max(stride / 4, bent), 0
+                continue
+            free = is_straight and not self.is_rough
+            step = stretch._replace(longest_rough=stretch.longest) if free else stretch
+            after = self._steps(step, progress._replace(stride=stride), ends, segments)
             work += after.attempts * self.step_cost
             progress = progress._replace(culprit=after.culprit)
             if not after.steps:
@@ -77,7 +88,7 @@ class RelaxedMethod(TaylorMethod):
             self._guess(lo + shifts, hi + shifts, (after.position - progress.position) * stretch.length)
             if (-radii < lo).all() and (hi < radii).all():
                 self.set, self._spare = self._spare, self.set
-                self.duration += time
+                self.duration, self.straight = self.duration + time, stride * free
                 for blame, image in zip(self.line_blames, images, strict=True):
                     blame.note(image)
                 self.cost = work
@@ -110,6 +121,11 @@ class RelaxedMethod(TaylorMethod):
         self.polynomial[self.offsets], self.generators[self.offsets] = 0, 0
         self.polynomial[self.offsets, 0] = -shifts
         return images
+
+    def _is_straight(self, tolerance: float) -> bool:
+        errors = (self.program.tape.constant[line.signals, 1] for line in self.lines)
+        sizes = (abs(self.polynomial[line.held]).sum(1) for line in self.lines)
+        return all((error <= tolerance * size).all() for error, size in zip(errors, sizes, strict=True))
 
     def _guess(self, lo: Array, hi: Array, time: float) -> None:
         """From how far the inputs moved in a step."""
