@@ -5,6 +5,9 @@ While a run stays in a box B, x_i' >= F + D (x_i - l_i), where F bounds f_i on t
 is the worse end of df_i/dx_i over B. That comparison equation is Lipschitz, so x_i stays above its solution
 l_i + F h (exp(D h) - 1)/(D h), however stiff it is. The upper side is alike. If both stay strictly inside B,
 no run can leave B first. It needs f_i to be continuous in x_i on B.
+
+A steep place elsewhere in B would hold a side still. So if f_i >= G > 0 wherever x_i <= S in B, the side also
+ends above min(S, l_i + G h).
 """
 
 import math
@@ -20,6 +23,8 @@ from reach.core.status import ENCLOSED, ESCAPED, NO_SLOT, UNBOUNDED, UNDEFINED_O
 from reach.core.tube import CENTRE, HI, LO, RADIUS
 from reach.kernels import Indices, Matrix, Stack, helper, signed
 from reach.model.tape import LINEAR, NOISE, STEP, Tape
+
+_STEEP = 0.01  # a slope times a step, from which the second bound is worth its cost
 
 
 class Faces(NamedTuple):
@@ -96,6 +101,21 @@ def check_step(faces: Faces, old: Matrix, step: float, work: BoxWork, new: Matri
                 face[slot, 0], face[slot, 1] = slot_range(tape, slot, face, True)
             sign = 1 - 2 * side
             new[state, side] = sign * _lowest(sign * old[state, side], sign * face[rate, side], slope, step)
+            if sign * face[rate, side] > 0 and slope[0] * step < -_STEEP:
+                edge = old[state, side] + face[rate, side] * step
+                face[state, side], face[state, 1 - side] = whole[state, side], edge
+                for i in range(faces.starts[state], faces.starts[state + 1]):
+                    slot = signed(faces.slots[i])
+                    face[slot, 0], face[slot, 1] = slot_range(tape, slot, face, True)
+                inward = least(
+                    sign * edge, _lowest(sign * old[state, side], sign * face[rate, side], (0.0, 0.0), step)
+                )
+                if (
+                    face[state, 0] <= face[state, 1]
+                    and sign * face[rate, side] > 0
+                    and inward > sign * new[state, side]
+                ):
+                    new[state, side] = sign * inward
         face[state, 0], face[state, 1] = ends_of(whole, state)
         for i in range(faces.starts[state], faces.starts[state + 1]):
             slot = signed(faces.slots[i])

@@ -40,6 +40,8 @@ _REFINE_COARSE_EVERY, _REFINE_SMOOTH_EVERY = 4, 8  # halvings between two tries 
 _TRIALS_AT_CHEAP_DEGREE, _TRIALS_AT_DEAR_DEGREE, _DEAR_STEP = 0.9, 24, 4e-5
 _LINEAR_WORK, _BRIEF_WORK = 0.25, 0.5  # that other methods may take before implicit steps get a turn
 _GAIN_OF_A_CUT, _MOST_IDLE_CUTS = 0.02, 3
+_MOST_BOX_LEVELS, _GAIN_OF_FINER_BOXES = 5, 0.4  # each level cuts the error of the steps to a quarter
+_NEAR_BOX = 8  # how many times as much as the best trial a box may lack, and still be worth shorter steps
 _WHOLE_CELL_STEP = 2e-4  # the work of a step up to which a higher degree is tried before the first cut
 _GAIN_WHEN_NEAR, _GAIN_WHEN_FAR, _GAIN_OF_REFINING = 0.05, 0.5, 0.2  # shares of the way to the target
 
@@ -167,6 +169,7 @@ class Refinement(ABC, Generic[T]):
         if (
             piece.score > before
             or self._try_lasting(piece)
+            or self._try_finer_box(piece)
             or self._try_implicit(piece)
             or self._try_clocks(piece)
             or self._try_parts(piece)
@@ -394,6 +397,26 @@ class Refinement(ABC, Generic[T]):
             subject.sets = settings
             for each in (piece, *self.pieces):
                 each.sets = settings if each.subject is subject and each.sets else each.sets
+        self.reorder()
+        return True
+
+    def _try_finer_box(self, piece: Piece) -> bool:
+        """No cut narrows a disturbance, which sets linearise over. Boxes of a monotone model lose nothing."""
+        subject = piece.subject
+        boxes = [t for t in subject.root.evidence if t.settings.method == "box" and not t.settings.lasting]
+        if not (
+            self.is_open(piece) and subject.outputs.model.disturbed and 0 < len(boxes) <= _MOST_BOX_LEVELS
+        ):
+            return False
+        whole = self._whole(piece)
+        scores = [self.merit(whole, trial) for trial in boxes]
+        if len(scores) > 1:
+            pays = scores[-1] - scores[-2] > _GAIN_OF_FINER_BOXES * -scores[-2]
+        else:
+            pays = scores[0] > _NEAR_BOX * piece.score
+        if not (pays and math.isfinite(scores[-1]) and subject.spent > boxes[-1].work):
+            return False
+        self._try([(whole, strategy.finer(boxes[-1].settings))])
         self.reorder()
         return True
 
