@@ -16,6 +16,7 @@ from reach.arithmetic.rounding import TINY, quietly, roundoff
 from reach.core.branched import Parts
 from reach.core.sets import Channels
 from reach.core.tube import Slices, Tube
+from reach.core.valleys import Valleys
 from reach.errors import InputError
 from reach.expression import ONE, ZERO, Expr, apply, derivative, evaluate, name, names, substitute, walk
 from reach.model.existence import falling_limits, runs_exist
@@ -68,6 +69,7 @@ class Outputs:
             node: {key: derivative([node], {key: ONE})[0] for key in names(node)}
             for node in self._dependent([root for row, root in enumerate(self.roots) if row not in plain])
         }
+        self._valleys = {root: Valleys(root) for root in self.roots if Valleys.suit(root)}
 
     @property
     def has_centred_parts(self) -> list[bool]:
@@ -90,6 +92,9 @@ class Outputs:
             return plain.meet(self._centred(node, values, affine)) if is_centred else plain
 
         found = evaluate(self.roots, visit, values)
+        for row, root in enumerate(self.roots if centred else ()):
+            if root in self._valleys:
+                found[row] = found[row].meet(self._valleys[root].bounds(values))
         if pieces > 1:
             found = [
                 x.meet(_divided(root, values, pieces, self._gradients))

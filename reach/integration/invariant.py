@@ -7,6 +7,7 @@ each whole period. So it exists for ever, and stays within the tubes of that one
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reach.arithmetic.interval import UNDEFINED, Interval
+from reach.core.cells import Cell
 from reach.core.outputs import Outputs
 from reach.core.windows import over_window
 from reach.deadline import Deadline
@@ -133,6 +135,7 @@ class Image(NamedTuple):
     states: Interval
     bounds: Interval
     work: float
+    is_complete: bool
 
 
 class PeriodMap:
@@ -157,15 +160,28 @@ class PeriodMap:
             and all(key in discrete and x.lo.denominator == 1 for key, x in candidate.axes.items() if x.whole)
         )
         self._outputs: dict[tuple, Outputs] = {}
+        self._starts = {key: Range(axis.lo, axis.hi) for key, axis in candidate.axes.items()}
+        self._constants: Cell = {}
+
+    def within(self, candidate: Candidate, cell: Cell) -> PeriodMap:
+        """For axes that lie within ours, and for the constants and standing states of one cell alone."""
+        narrower = copy.copy(self)
+        narrower.candidate, narrower._constants = candidate, cell
+        return narrower
+
+    def cell(self, box: Index) -> Cell:
+        axes = self.candidate.axes.items()
+        return {**self._constants, **{key: axis.piece(i) for (key, axis), i in zip(axes, box, strict=True)}}
+
+    def integers(self, box: Index) -> dict[str, Fraction]:
+        return {key: self.cell(box)[key].lo for key, axis in self.candidate.axes.items() if axis.whole}
 
     def image(self, box: Index, deadline: Deadline | None = None) -> Image:
         candidate, count = self.candidate, len(self.roots)
-        cell = {key: axis.piece(i) for (key, axis), i in zip(candidate.axes.items(), box, strict=True)}
-        outputs = self._from({key: cell[key].lo for key, axis in candidate.axes.items() if axis.whole})
-        end = candidate.period
+        cell, outputs, end = self.cell(box), self._from(self.integers(box)), candidate.period
         tube = integrate(outputs, outputs.model.ensemble.ranges | cell, candidate.settings, end, deadline)
         final, during = (over_window(outputs, [tube], first, end, False) for first in (end, Fraction(0)))
-        return Image(final[count:].meet(self.limits), during[:count], tube.work)
+        return Image(final[count:].meet(self.limits), during[:count], tube.work, not tube.failure)
 
     def bounds(self) -> Interval:
         """On each expression, for ever, once a run is in the candidate's boxes. NaN unless that is proved."""
@@ -181,21 +197,22 @@ class PeriodMap:
         every = Interval.stack(found or [Interval.stack([UNDEFINED] * len(self.roots))])
         return Interval(np.min(every.lo, 0), np.max(every.hi, 0))
 
+    def restarted(self, integers: dict[str, Fraction], length: Fraction) -> Ensemble:
+        """The runs from `start` on, with that time as 0, and the jumps of that instant already made."""
+        old = self.ensemble
+        inputs = {key: Steps([0], steps.values[-1:]) for key, steps in old.system.inputs.items()}
+        events = [
+            event.replaced(every=None, at=[i * event.every for i in range(1, length // event.every + 1)])
+            if isinstance(event.every, Fraction)
+            else event
+            for event in old.system.events
+            if not event.at
+        ]
+        system = old.system.replaced(inputs=inputs, events=events)
+        return Ensemble(system, old.initial | self._starts | integers, old.fixed | old.uncertain)
+
     def _from(self, integers: dict[str, Fraction]) -> Outputs:
-        """The model from `start` on, with that time as 0, and the jumps of that instant already made."""
         if (key := tuple(integers.values())) not in self._outputs:
-            old, period = self.ensemble, self.candidate.period
-            inputs = {key: Steps([0], steps.values[-1:]) for key, steps in old.system.inputs.items()}
-            events = [
-                event.replaced(every=None, at=[i * event.every for i in range(1, period // event.every + 1)])
-                if isinstance(event.every, Fraction)
-                else event
-                for event in old.system.events
-                if not event.at
-            ]
-            axes = {key: Range(axis.lo, axis.hi) for key, axis in self.candidate.axes.items()}
-            system = old.system.replaced(inputs=inputs, events=events)
-            roots = [*self.roots, *map(name, axes)]
-            ensemble = Ensemble(system, old.initial | axes | integers, old.fixed | old.uncertain)
-            self._outputs[key] = Outputs(Model(ensemble, roots), roots)
+            roots = [*self.roots, *map(name, self._starts)]
+            self._outputs[key] = Outputs(Model(self.restarted(integers, self.candidate.period), roots), roots)
         return self._outputs[key]

@@ -207,7 +207,7 @@ class Model:
         branches = walk(branch for node in steps for branch in node.args[1:])
         forms = linearise([node.args[0] for node in steps], str, lambda node, *_: {node: ONE})
         is_exact = all(key in ("t", CONSTANT) and c.is_number for form in forms for key, c in form.items())
-        is_total = not any(node.op in PARTIAL and _may_be_undefined(node) for node in branches)
+        is_total = not any(node.op in PARTIAL and may_be_undefined(node) for node in branches)
         return self.is_hybrid or not (len(steps) == len(switches) and is_exact and is_total)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -334,7 +334,7 @@ def _is_linear(dynamics: dict[str, Expr]) -> bool:
     return not any(isinstance(term, Expr) for form in forms for term in form)
 
 
-def _may_be_undefined(node: Expr) -> bool:
+def may_be_undefined(node: Expr) -> bool:
     if node.op == "pow" and node.args[1].is_integer and node.args[1].value >= 0:
         return False
     return bool(names(node.args[1] if node.op == "div" else node))

@@ -35,6 +35,7 @@ from reach.simulation.runs import RunSpace
 
 _SHORTEST, _DOUBLINGS, _MOST_STEPS = Fraction(1, 16), 26, 5000
 _SETTLED = 0.02  # of a state's whole swing: the most that its range may still move
+_AT_REST = 1e-5  # the same
 _RUNS, _SAMPLES = 12, 2049
 _GROWTH, _ROUNDS = 0.1, 8  # by which one box is widened beyond its image, and how often
 _PARTS, _MOST_BOXES = (5, 12, 40), 2000  # of a grid's axes, and of the whole grid
@@ -78,6 +79,17 @@ def settling_time(ensemble: Ensemble, least: Fraction) -> Fraction:
             break
         end *= 2
     return end
+
+
+def resting_time(ensemble: Ensemble, settled: Fraction) -> Fraction:
+    """A later time by which the central run has all but stopped, if that comes soon. A cycle never does."""
+    central = ensemble.single(ensemble.central_run())
+    simulator = Simulator(central, [*map(name, moving_states(ensemble))])
+    (run,), _ = _sampled(central, simulator, 8 * settled)
+    # One sample before each multiple, since at a periodic jump rounding would choose the side.
+    states = {factor: run[:, factor * (_SAMPLES - 1) // 8 - 1] for factor in (1, 2, 4, 8)}
+    least = _AT_REST * np.ptp(run, axis=1)
+    return next((f for f in (1, 2, 4) if (abs(states[f] - states[2 * f]) <= least).all()), 1) * settled
 
 
 def candidates(

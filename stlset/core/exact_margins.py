@@ -13,6 +13,7 @@ from reach.model.prepared import Model
 from stlset.core import timetable
 from stlset.core.at_limit import Limits
 from stlset.core.leaves import EDGE, Use, clamps_outside
+from stlset.core.pins import Pins
 from stlset.core.slices import Grid
 from stlset.logic.formula import Predicate
 
@@ -30,6 +31,7 @@ class ExactMargins:
         readings: Iterable[tuple[int, Use]],
         end: Fraction,
         hold: bool,
+        pins: Pins,
     ) -> None:
         self.roots = list(roots)
         self._rows = {root: row for row, root in enumerate(roots)}
@@ -41,6 +43,9 @@ class ExactMargins:
         self._versions = {
             row: x for row in rows if (x := timetable.versions(roots[row], end, hold, self._row))
         }
+        for row, root in enumerate(roots):
+            if table := pins.versions(root):
+                self._versions[row] = table._replace(values=np.array([*map(self._row, table.values)]))
         first, limits = len(self.roots), Limits(model, self._row)
         # A margin of 0 helps only where it makes the formula hold.
         wanted = {

@@ -140,6 +140,13 @@ def settled(margin: Interval, strict: bool | None) -> Interval:
     return Interval(ends[0], -ends[1])
 
 
+def one_sided(bounds: Interval, sign: int) -> Interval:
+    """The lower (1) or upper (-1) bound, for a formula that is known to exceed them only in real numbers."""
+    end = bounds.lo if sign > 0 else -bounds.hi
+    found = Interval(np.where(abs(end) <= 2 * EDGE, -2 * EDGE, end), np.full_like(end, np.inf))
+    return found if sign > 0 else -found
+
+
 def reported(bound: float) -> float:
     """The robustness that a carried bound stands for."""
     return 0.0 if abs(bound) == EDGE else float(bound)

@@ -26,13 +26,17 @@ from reach.model.events import FOREVER
 from reach.model.prepared import Model
 from reach.model.system import Range
 from stlset.claim import Claim
+from stlset.core import passages
 from stlset.core.exact_margins import ExactMargins
 from stlset.core.leaves import Use, chooses_in_time, has_choice, timeless, uses, whole
+from stlset.core.pins import Pins
 from stlset.core.signals import Signals
+from stlset.core.tail import Lasting, Tail
 from stlset.logic.formula import Formula, Predicate, Temporal
 from stlset.logic.semantics import duration, span
 from stlset.outcome import Bounds
 
+MOST_FINITE = 1e299  # above it, a margin stands for plain truth, as that of a mode does
 _SIDES = {"lower": (1,), "upper": (-1,), "both": (1, -1)}
 
 
@@ -77,15 +81,16 @@ class Task:
         # All window ends must be whole ticks.
         self.landmarks |= {end for window in windows for end in window or ()}
 
-        # Rows of the margins: each predicate, then each largest timeless subformula that holds a choice.
-        rows: dict[tuple[Formula, int], None] = dict.fromkeys(
-            (use.formula, 1) for use in every if isinstance(use.formula, Predicate)
-        )
-        inner = {operand for use in every if timeless(use.formula) for operand in use.formula.operands}
-        for formula, sign, *_ in every:
-            if timeless(formula) and formula not in inner and has_choice(formula, sign):
-                rows[formula, sign] = None
-        self.expressions: list[tuple[Formula, int]] = list(rows)
+        # Where a slice may hold a jump, a single run's upper bound also needs its choices as a whole.
+        ways = (1, -1) if self.claim.ensemble.equations.is_hybrid else (1,)
+        every = [use._replace(sign=way * use.sign) for use in every for way in ways]
+        rows, is_continuous = _rows(every), passages.continuity(self.claim.ensemble)
+        self.passages: dict[Formula, dict[int, Formula]] = {}
+        for use in every:
+            if (other := passages.bound(use.formula, use.sign, is_continuous)) is not None:
+                self.passages.setdefault(use.formula, {})[use.sign] = other
+                rows |= _rows(list(uses(use._replace(formula=other), horizon)))
+        self.expressions: list[tuple[Formula, int]] = sorted(rows, key=lambda row: bool(row[0].operands))
         self.readings = {
             key: [
                 (self.expressions.index((u.formula, 1)), u) for u in found if isinstance(u.formula, Predicate)
@@ -105,9 +110,10 @@ class Task:
         if invariant and invariant.axes and list(invariant.axes) != moving_states(self.claim.ensemble):
             raise InputError("The plan's invariant set does not have the model's states.")
         roots = [*roots, *map(name, invariant.axes if invariant else ())]
-        self.model = Model(self.claim.ensemble, roots)
         predicates = [reading for found in self.readings.values() for reading in found]
-        self.exact = ExactMargins(self.model, self.roots, predicates, self.end, claim.hold)
+        pins = Pins(self.claim.ensemble, [use for _, use in predicates if self.end < FOREVER], self.end)
+        self.model = Model(pins.ensemble, roots)
+        self.exact = ExactMargins(self.model, self.roots, predicates, self.end, claim.hold, pins)
         self.landmarks |= self.exact.times
         roots = [*self.exact.roots, *roots[len(self.roots) :]]
         self.outputs = Outputs(self.model, roots, horizon if claim.hold else None, self.exact.rates)
@@ -116,6 +122,11 @@ class Task:
         if invariant and invariant.boxes and tail is None:
             tail = PeriodMap(self.claim.ensemble, self.roots, self.model.limits, invariant).bounds()
         self.tail = tail
+        self.own_tails = Tail(self, invariant) if invariant and invariant.boxes else None
+        if invariant and self.own_tails:
+            # Windows that open before the set is entered must not reach the time that is not enclosed.
+            self.end += self.own_tails.ahead
+            self.landmarks.add(invariant.start)
         self._token = uuid.uuid4().hex
 
     def __reduce__(self) -> tuple:
@@ -125,11 +136,27 @@ class Task:
         """Bounds on each expression at the times that the tube does not cover."""
         if self.tail is None or self.claim.invariant is None or tube.failure:
             return self.standing
-        final = over_window(self.outputs, [tube], self.end, self.end, False)[len(self.exact.roots) :]
-        inside = self.claim.invariant.holds(final) and not self.tail.undefined.any()
+        inside = (
+            self.claim.invariant.holds(self._entering(tube, self.claim.invariant.start))
+            and not self.tail.undefined.any()
+        )
         further = self.standing[len(self.roots) :]
         tail = Interval(np.append(self.tail.lo, further.lo), np.append(self.tail.hi, further.hi))
         return tail.meet(self.standing) if inside else self.standing
+
+    def _entering(self, tube: Tube, time: Fraction) -> Interval:
+        return over_window(self.outputs, [tube], time, time, False)[len(self.exact.roots) :]
+
+    def _lasting(self, cell: Cell, tube: Tube, attempt: Attempt, deadline: Deadline | None) -> Lasting:
+        """The cell's own tail, if the claim's invariant set does not do."""
+        if not (self.own_tails and self.own_tails.parts) or tube.failure:
+            return Lasting()
+        plain = Signals(self, tube)
+        if all(plain.bounds(key)[0] > max(attempt.enough or 0, 0) for key in self.formulas):
+            return Lasting()
+        return self.own_tails.of(
+            cell, self._entering(tube, self.own_tails.invariant.start), attempt, deadline
+        )
 
     @property
     def left_out(self) -> list[str]:
@@ -143,7 +170,7 @@ class Task:
     def size(self, requirement: str, margins: Interval) -> float:
         """The size of the numbers that a requirement compares."""
         sizes: Array = margins[[row for row, _ in self.readings[requirement]]].magnitude
-        return float(sizes[np.isfinite(sizes)].max(initial=0))
+        return float(sizes[sizes < MOST_FINITE].max(initial=0))
 
     def signals(
         self, cell: Cell, attempt: Attempt, deadline: Deadline | None = None, strides: Array | None = None
@@ -157,11 +184,11 @@ class Task:
             return all(lo > enough or hi - lo <= attempt.precision * abs(hi) < math.inf for lo, hi in bounds)
 
         tube = integrate(self.outputs, cell, attempt.settings, self.end, deadline, decided, strides)
-        return self.signals_on(tube, attempt)
+        return self.signals_on(tube, attempt, self._lasting(cell, tube, attempt, deadline))
 
-    def signals_on(self, tube: Tube, attempt: Attempt) -> Signals:
+    def signals_on(self, tube: Tube, attempt: Attempt, lasting: Lasting | None = None) -> Signals:
         """The same, from a tube of our channels."""
-        signals = Signals(self, tube, attempt.pieces)
+        signals = Signals(self, tube, attempt.pieces, lasting)
         aim = attempt.precision, math.inf if attempt.enough is None else attempt.enough, _SIDES[attempt.side]
         signals.refine(*aim)
         signals.separate(*aim)
@@ -181,6 +208,14 @@ class Task:
         self.full.ensemble.require_own(run)
         kept = self.claim.invariant or not self.claim.ensemble.system.disturbances
         return {key: Range(run.values[key], run.values[key]) for key in self.ranges if kept}
+
+
+def _rows(every: list[Use]) -> dict[tuple[Formula, int], None]:
+    """Rows of the margins: each predicate, and each largest timeless subformula that holds a choice."""
+    rows = {(use.formula, 1): None for use in every if isinstance(use.formula, Predicate)}
+    inner = {operand for use in every if timeless(use.formula) for operand in use.formula.operands}
+    choices = [(f, sign) for f, sign, *_ in every if timeless(f) and f not in inner and has_choice(f, sign)]
+    return rows | dict.fromkeys(choices)
 
 
 _received: dict[str, Task] = {}

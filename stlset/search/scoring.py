@@ -18,7 +18,7 @@ from reach.simulation.grid import even_times, landmarks
 from reach.simulation.runs import RunSpace
 from reach.simulation.timetable import has_own_instants
 from stlset.claim import Claim
-from stlset.logic.formula import Formula, Predicate, Temporal, window_parameters
+from stlset.logic.formula import Formula, Past, Predicate, Temporal, window_parameters
 from stlset.logic.semantics import duration
 from stlset.search.batch_robustness import batch_robustness
 from stlset.stretches import finite
@@ -70,6 +70,10 @@ class Scorer:
         )
         self.has_own_instants = has_own_instants(ensemble)
         end = _latest_end(claim, self.formulas, {key: (parameters or {})[key] for key in self.windows})
+        # Signals that are held stand still, but a past window moves on over them.
+        has_past = any(isinstance(part, Past) for f in self.formulas for part in f.subformulas())
+        spans = {key: (parameters or {})[key] for key in self.windows}
+        self._held_for = float(_latest_end(replace(claim, hold=False), self.formulas, spans) - end) * has_past
         self.space = RunSpace(ensemble, end, pieces)
         marks = [*self.space.switches, *watched.times, float(claim.horizon), *_instants(self.formulas)]
         self.landmarks = landmarks(ensemble, float(end), marks)
@@ -111,6 +115,8 @@ class Scorer:
         slack = 1e-6 * np.diff(times).min(initial=1.0)
         if limits is not None and limits.size:
             times, outputs = _with_limits(times, outputs, limits, 4 * slack)
+        if self._held_for:
+            times, outputs = _held(times, outputs, self._held_for)
         signals = {key: outputs[:, i] for i, key in enumerate(self.signals)}
         signals |= {key: np.broadcast_to(parameters[key], runs)[:, None] for key in self.windows}
         horizon, margins = float(self.claim.horizon), np.empty((runs, len(self.formulas)))
@@ -149,6 +155,11 @@ def on_outputs(formula: Formula, outputs: dict[Expr, Expr]) -> Formula:
         if node.op == "at" or any(arg in pinned for arg in node.args):
             pinned[node] = Expr(node.op, tuple(map(outer, node.args)))
     return Predicate(number(0), outer(formula.margin))
+
+
+def _held(times: np.ndarray, outputs: np.ndarray, length: float) -> tuple[np.ndarray, np.ndarray]:
+    later = times[..., -1:] + np.linspace(0, length, SAMPLES + 1)[1:]
+    return np.concatenate([times, later], -1), np.pad(outputs, ((0, 0), (0, 0), (0, SAMPLES)), "edge")
 
 
 def _with_limits(

@@ -84,7 +84,10 @@ class SlicedRun:
         first = math.ceil(self._position(start))
         surely, perhaps = slices + 1 < first, slices < first + (start > 0)
         lo, hi = np.where(perhaps, np.minimum(lo, empty), lo), np.where(perhaps, np.maximum(hi, empty), hi)
-        return np.where(surely, empty, lo), np.where(surely, empty, hi)
+        lo, hi = np.where(surely, empty, lo), np.where(surely, empty, hi)
+        if self._claim.hold:  # the last slice stands for all later times, at which this window moves on
+            lo[-1], hi[-1] = -np.inf, np.inf
+        return lo, hi
 
     def _position(self, instant: Fraction) -> Fraction:
         return instant * self._count / self._end if self._end else Fraction(0)

@@ -118,3 +118,25 @@ def test_a_state_that_is_left_out_may_not_blow_up_late(rate, verdict):
 def test_a_counter_without_end_is_given_up():
     counted = synth.Problem(horizon="inf", initial={"n": 0}, events=[{"every": 1, "set": {"n": "n + 1"}}])
     assert not list(candidates(counted.claim().ensemble, [], Fraction(4096), Deadline()))
+
+
+@pytest.mark.parametrize("slack", [1e-3, -1e-3])
+@pytest.mark.parametrize(
+    ("sections", "spec", "level"),
+    [
+        (DOSED, "always (x <= {})", PEAK),
+        (DOSED, "always[12,inf] eventually[0,1] (-x <= {})", -1 / (1 - math.exp(-1.1))),
+        (DOSED, "always[1,inf] eventually[0,0.5] (x <= {})", PEAK * math.exp(-0.45)),
+        (
+            DECAY | {"disturbances": {"w": [1.7, 2]}, "dynamics": {"x": "w - x^3 - x/4"}},
+            "always (x <= {})",
+            1.1938,
+        ),
+    ],
+)
+def test_each_cell_has_a_tail_of_its_own(sections, spec, level, slack, tmp_path):
+    result = synth.verify(synth.Problem(**sections, spec=spec.format(level + slack)), gap=math.inf)
+    assert result.verdict == ("proved" if slack > 0 else "refuted")
+    assert result.robustness[0] - 1e-4 <= slack <= result.robustness[1] + 1e-4
+    synth.certificates.save(result, tmp_path / "proof.json")
+    assert synth.check(tmp_path / "proof.json").verdict == result.verdict

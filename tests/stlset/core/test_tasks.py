@@ -122,7 +122,7 @@ def test_a_disturbance_may_take_any_value_at_any_instant():
 def test_a_disjunction_that_no_side_covers():
     assert bounds(claim("x <= 0.6 or x >= 0.4", line(), {"x": (0, 1)}))[0] == approx(0.1)
     problem = claim("abs(x) <= 0.6 or x^2 >= 0.16", line(), {"x": (0, 1)})
-    assert bounds(problem)[0] < 0 < bounds(problem, pieces=64)[0] <= 0.1
+    assert 0.095 < bounds(problem)[0] <= bounds(problem, pieces=64)[0] <= 0.1
     assert bounds(claim("x^2 <= 0.99 or x <= -1", line(), {"x": (0, 1)}), pieces=64)[0] <= -0.01
 
 
