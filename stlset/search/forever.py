@@ -1,5 +1,6 @@
 """Claims for all time: an invariant set proves what lies after a finite stretch."""
 
+import math
 from dataclasses import replace
 
 from reach.deadline import Deadline
@@ -9,6 +10,7 @@ from reach.search import strategy
 from stlset.claim import Claim
 from stlset.core.plan import evidence
 from stlset.core.task import Attempt, Task
+from stlset.search.reading import Reading
 from stlset.stretches import first_stretch
 
 
@@ -16,10 +18,10 @@ def prepared(claim: Claim, deadline: Deadline) -> Task:
     """The task of a claim. An endless one gets the invariant set that does best for its central run."""
     if claim.last_read < FOREVER:
         return Task(claim)
-    from reach.search.invariants import candidates
+    from reach.search.invariants import candidates, resting_time
 
-    start = first_stretch(claim)
-    best, margin = Task(replace(claim, invariant=Candidate(start))), -float("inf")
+    start = resting_time(claim.reduced().ensemble, first_stretch(claim))
+    best, margin = Task(replace(claim, invariant=Candidate(start))), -math.inf
     run = claim.ensemble.central_run()
     for candidate in candidates(best.claim.ensemble, best.roots, start, deadline):
         task = Task(replace(claim, invariant=candidate))
@@ -33,13 +35,20 @@ def prepared(claim: Claim, deadline: Deadline) -> Task:
     return best
 
 
-def reason(task: Task) -> str | None:
-    """Why the time after the enclosed stretch is not covered, if it is not."""
-    if task.claim.invariant is None or task.claim.invariant.boxes:
+def reason(task: Task, requirement: str, reading: Reading | None, is_cut_short: bool) -> str | None:
+    """Why the time after the enclosed stretch is not covered, if that is what blocks the requirement."""
+    invariant, is_endless = task.claim.invariant, any(use.last >= FOREVER for use in task.uses[requirement])
+    if invariant is None or invariant.boxes or not is_endless:
         return None
-    cause = (
-        obstacle(task.claim.ensemble, task.roots) or "no set was found that the runs enter and never leave"
-    )
+    cause = obstacle(task.claim.ensemble, task.roots)
+    if reading and not reading.failure:
+        blocks = reading.bounds[requirement][0] == -math.inf or reading.limits[requirement].time >= task.end
+    else:  # a longer search cannot help unless a set is possible, or the model's limits stand in for one
+        blocks = is_cut_short and bool(task.standing.undefined.all())
+    if not blocks or (is_cut_short and not cause):
+        return None
+    cause = cause or "no set was found that the runs enter and never leave"
     return (
-        f"Nothing is proved after t = {float(task.end):g}, since {cause}. Give a finite horizon and windows."
+        f"'{task.claim.label(requirement)}' is not proved after t = {float(task.end):g}, since {cause}. "
+        "Give a finite horizon and windows."
     )
