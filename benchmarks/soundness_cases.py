@@ -1,90 +1,36 @@
 """Random systems and formulas for the soundness campaign. Nothing here uses the packages under test.
 
-All times are whole tenths. In a family, a, b and c are random coefficients, and `ranges` names the
-states and constants that are uncertain.
+All times are whole tenths.
 """
 
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from soundness_families import Family
 
-HORIZON, END = 20, 40  # in tenths; no formula looks beyond END
-
-
-@dataclass(frozen=True)
-class Family:
-    """`solution` is a closed form, in which a state's name means its start. w disturbs, u is an input."""
-
-    dynamics: dict[str, str]
-    ranges: str = "x"
-    solution: dict[str, str] | None = None
-    jump: dict[str, str] = field(default_factory=dict)
-    periodic: bool = False
-    disturbed: bool = False
-    switched: bool = False
-
-
-FAMILIES = {
-    "pushed_spring": Family({"x": "y", "y": "-4*a*x - b*y + w"}, disturbed=True),
-    "pushed_pendulum": Family({"x": "y", "y": "-3*a*sin(x) - b*y + w"}, disturbed=True),
-    "pushed_cubic": Family({"x": "-a*x^3 + b*sin(3*t) + w"}, disturbed=True),
-    "shaken_gain": Family({"x": "b - (a + w)*x"}, disturbed=True),
-    "turning_push": Family({"x": "(t - a)*w - b*x"}, "", disturbed=True),
-    "pushed_kink": Family({"x": "b - 2*a*abs(x - 0.3) - 3*x + w"}, disturbed=True),
-    "pushed_doses": Family({"x": "-a*x + w"}, jump={"x": "x + b"}, disturbed=True),
-    "saturated": Family({"x": "y", "y": "max(-c, min(c, -3*a*x - 2*b*y))"}),
-    "one_sided_spring": Family({"x": "y", "y": "-3*a*x - 4*c*max(x, 0) - b*y/2"}),
-    "drag": Family({"x": "y", "y": "-4*a*x - b*y*abs(y)"}),
-    "folded": Family({"x": "a*cos(3*t) - b*abs(x) - c*x"}),
-    "limiting": Family({"x": "min(a*y, b) - c*x", "y": "1 - x*y"}, "x y"),
-    "van_der_pol": Family({"x": "2*y", "y": "a*(1 - x^2)*y - 2*b*x"}, "x y"),
-    "predators": Family({"x": "2*a*x - 2*x*y", "y": "2*x*y - 2*b*y"}, "x y"),
-    "pendulum": Family({"x": "y", "y": "-5*a*sin(x) - k*y/2"}, "x k"),
-    "duffing": Family({"x": "y", "y": "a*x - 2*x^3 - b*y/2 + c*cos(2*t)"}),
-    "brusselator": Family({"x": "a - (2*b + 1)*x + x^2*y", "y": "2*b*x - x^2*y"}),
-    "toggle": Family({"x": "2*a/(1 + y^4) - x", "y": "2*b/(1 + x^4) - c*y"}, "x y"),
-    "enzyme": Family({"x": "c/3 - 2*a*x/(b + x)", "y": "2*a*x/(b + x) - k*y"}, "x k"),
-    "epidemic": Family({"x": "-3*k*x*y", "y": "3*k*x*y - b*y"}, "k"),
-    "ring": Family({"x": "3*a/(1 + z^2) - x", "y": "3*b/(1 + x^2) - y", "z": "3*c/(1 + y^2) - z"}),
-    "tanks": Family({"x": "c - a*sqrt(x)", "y": "a*sqrt(x) - b*y^1.5"}),
-    "dry_tank": Family({"x": "c/20 + w - 2*a*sqrt(max(x, 0))"}, disturbed=True),
-    "channel": Family({"x": "2*y", "y": "1 - 2*a*(x - 0.6)/(1 - exp(3 - 5*x)) - b*x - c*y/2"}),
-    "stepped_spring": Family({"x": "y", "y": "u - 4*a*x - b*y"}, "x y", jump={"y": "y - c"}, switched=True),
-    "neurons": Family({"x": "-x + 2*a*tanh(2*y)", "y": "-y - 2*b*atan(2*x)"}),
-    "reactor": Family({"x": "a*exp(-y) - x", "y": "b*log(1 + x^2) - c*tan(y/4)"}, "x y"),
-    "point": Family({"x": "y + cos(x)", "y": "-4*a*sin(x) - b*y + c*sin(3*t)"}, ""),
-    "doses": Family({"x": "-2*a*x", "y": "2*a*x - k*y"}, "x k", jump={"x": "x + b"}),
-    "resets": Family({"x": "y", "y": "-3*a*sin(x)"}, jump={"x": "b*y/2", "y": "x^2/2 - c"}),
-    "sampled": Family({"x": "y", "y": "z - y", "z": "0"}, jump={"z": "-2*a*tanh(x + b*y)"}, periodic=True),
-    "harvest": Family({"x": "2*a*x*(1 - x/2)"}, jump={"x": "max(0.8*x, x - b/3)"}, periodic=True),
-    "induced": Family({"x": "2*a*u - b*x", "y": "2*x^2/(c + x^2) - y"}, switched=True),
-    "gated": Family({"x": "where(t - 0.73, a, -b)*y - x", "y": "c/where(1.31 - t, 1, 0.4) - x*y - y"}),
-    "binding": Family({"x": "b*y - 3*a*x^2", "y": "3*a*x^2 - b*y"}, "x y"),
-    "spring": Family({"x": "y", "y": "-4*a*x - b*y"}, "x y"),
-    "decay": Family({"x": "-k*x"}, "x k", {"x": "x*exp(-k*t)"}),
-    "logistic": Family({"x": "k*x*(2*a - x)"}, "x k", {"x": "2*a/(1 + (2*a/x - 1)*exp(-2*a*k*t))"}),
-    "cubic": Family({"x": "-a*x^3"}, "x", {"x": "x/sqrt(1 + 2*a*t*x^2)"}),
-    "seasons": Family({"x": "a*x*cos(4*b*t)"}, "x", {"x": "x*exp(a*sin(4*b*t)/(4*b))"}),
-    "rotation": Family(
-        {"x": "3*k*y", "y": "-3*k*x"},
-        "x k",
-        {"x": "x*cos(3*k*t) + y*sin(3*k*t)", "y": "y*cos(3*k*t) - x*sin(3*k*t)"},
-    ),
-}
+HORIZON, END, SETTLED = 20, 40, 100  # no formula looks further ahead than END, unless it is for all time
+PAST = "historically", "once", "since"
 _QUANTITIES = ["{0}"] * 8 + ["{0} - {1}/2", "{0}*{1}", "{0}^2 + {1}^2", "abs({0} - 0.6)", "sin(2*{0})"]
 
 
 class Node(NamedTuple):
-    """A formula. A comparison (`op` is "<=", ">" and so on) sets `quantity` against `level`."""
+    """A formula. A comparison (`op` is "<=", ">" and so on) sets `quantity` against `level`.
+
+    A "mode" holds while a run is in the mode that `quantity` names.
+    """
 
     op: str
     operands: tuple["Node", ...] = ()
-    window: tuple[int, int] | None = None
+    window: tuple[int, float] | None = None
     quantity: str = ""
     level: float = 0.0
 
     def __str__(self) -> str:
+        if self.op == "mode":
+            return f"mode({self.quantity})"
         if not self.operands:
             return f"{self.quantity} {self.op} {self.level!r}"
         word = self.op + (f"[{self.window[0] / 10},{self.window[1] / 10}]" if self.window else "")
@@ -92,7 +38,10 @@ class Node(NamedTuple):
         return f"{word} {parts[0]}" if len(parts) == 1 else f" {word} ".join(parts)
 
     def comparisons(self) -> list["Node"]:
-        return [leaf for part in self.operands for leaf in part.comparisons()] if self.operands else [self]
+        return [node for node in self.nodes() if not node.operands and node.op != "mode"]
+
+    def nodes(self) -> list["Node"]:
+        return [self, *(node for operand in self.operands for node in operand.nodes())]
 
     def raised(self, amount: float) -> "Node":
         """The formula whose robustness on every run is higher by `amount`, to nine decimals."""
@@ -104,18 +53,31 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """`values` has a number or a range for each start and constant. Jumps and switches come at `instants`."""
+    """`values` has a number or a range for each start and constant. Jumps and switches come at `instants`.
+
+    `shape` is what is assumed of two ranges: an "ellipse" within them, or that a "corner" is cut off.
+    """
 
     family: Family
     values: dict[str, Any]
     instants: list[int]
     push: tuple[float, float]
     hold: bool
+    shape: str | None = None
     formula: Node = Node("")  # noqa: RUF009
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
         return {key: value for key, value in self.values.items() if isinstance(value, tuple)}
+
+    @property
+    def end(self) -> int:
+        """Of the reference's runs."""
+        return END + SETTLED * self.family.endless
+
+    def gauge(self, p: Any, q: Any) -> Any:
+        """At most 1 where the assumption holds, for ranges that are scaled to [-1, 1]."""
+        return {None: 0, "ellipse": p * p + q * q, "corner": 2 * (p + q)}[self.shape]
 
     def sections(self) -> dict[str, Any]:
         """The keywords of a problem. Numbers are text, which means the decimal that is written."""
@@ -133,10 +95,21 @@ class Case:
             sections["events"] = [
                 {"set": family.jump} | ({"every": times[1]} if family.periodic else {"at": times})
             ]
+        if family.guards and not family.filippov:
+            events = [dict(zip(("when", "from", "to", "set"), g, strict=True)) for g in family.guards]
+            sections["events"] = [{key: value for key, value in e.items() if value} for e in events]
+        if family.modes and not family.filippov:
+            sections["modes"] = {key: {"dynamics": rates} for key, rates in family.modes.items()}
+            sections["start_mode"] = next(iter(family.modes))
         if family.switched:
             sections["inputs"] = {"u": {"times": [0, *times], "values": [0, 1, 0, 1]}}
         if family.disturbed:
             sections["disturbances"] = {"w": list(map(str, self.push))}
+        if self.shape:
+            p, q = (f"(2*{key} - {lo} - {hi})/({hi} - {lo})" for key, (lo, hi) in self.ranges.items())
+            sections["assume"] = [
+                f"({p})^2 + ({q})^2 <= 1" if self.shape == "ellipse" else f"{p} + {q} <= 0.5"
+            ]
         return sections
 
 
@@ -145,19 +118,29 @@ def draw_system(family: Family, rng: np.random.Generator) -> Case:
     values |= {key: round(rng.uniform(0.3, 1.2), 3) for key in family.dynamics}
     for key in family.ranges.split():
         values[key] = values[key], round(values[key] + 10 ** rng.uniform(-2, -0.5), 3)
+    if any("peak" in guard.when for guard in family.guards):
+        values["peak"] = round(math.hypot(rng.uniform(*values["x"]), values["y"] / 2 / values["a"] ** 0.5), 4)
     instants = sorted(rng.choice(np.arange(1, 25), 3, replace=False).tolist())
     if family.periodic:
-        instants = list(range(0, END + 1, int(rng.integers(2, 6))))
+        instants = list(range(0, END + SETTLED + 1, int(rng.integers(2, 6))))
     push = -round(rng.uniform(0.01, 0.2), 3), round(rng.uniform(0.01, 0.2), 3)
-    return Case(family, values, instants, push, bool(rng.random() < 0.15))
+    hold = bool(rng.random() < 0.15) and not family.endless
+    assumes = len(family.ranges.split()) == 2 and rng.random() < 0.3
+    return Case(
+        family, values, instants, push, hold, str(rng.choice(["ellipse", "corner"])) if assumes else None
+    )
 
 
-def with_formula(case: Case, level_of: Any, rng: np.random.Generator) -> Case:
+def with_formula(case: Case, level_of: Callable[[str], float], rng: np.random.Generator) -> Case:
     """Add up to three nested temporal operators. `level_of(quantity)` is a value that the quantity takes."""
-    states = list(case.family.dynamics)
+    family, states = case.family, list(case.family.dynamics)
+    has_past = rng.random() < 0.25
 
     def comparison() -> Node:
-        extra = ["{0} - at({0}, 0.5)"] + ["rate({0})"] * (not case.family.disturbed and not case.hold)
+        if family.modes and not family.filippov and rng.random() < 0.15:
+            return Node("mode", quantity=str(rng.choice(list(family.modes))))
+        has_rate = not (family.disturbed or family.guards or family.activation or case.hold)
+        extra = ["{0} - at({0}, 0.5)"] * (not family.endless) + ["rate({0})"] * has_rate
         quantity = rng.choice(_QUANTITIES + extra).format(*rng.permutation(states * 2))
         return Node(str(rng.choice(["<=", ">=", "<", ">"])), quantity=quantity, level=level_of(quantity))
 
@@ -165,18 +148,22 @@ def with_formula(case: Case, level_of: Any, rng: np.random.Generator) -> Case:
         """One that is read at times up to `latest`."""
         if size <= 0:
             return comparison()
-        temporal = ["always", "eventually"] * 2 + ["until"] * 2
+        temporal = ["always", "eventually", "until"] * 2 + [*PAST] * 4 * (has_past and latest > 0)
         ops = temporal * (depth < 3) + ["and", "or", "->", "not"] * (depth > 0 or size > 2)
         op, window = str(rng.choice(ops)), None
         if op in temporal:
             depth += 1
-            if latest < HORIZON and rng.random() < 0.25:
-                latest = HORIZON
+            if (op in PAST or latest < HORIZON) and rng.random() < 0.25:
+                latest = latest if op in PAST else HORIZON
             else:
                 window = tuple(sorted((int(rng.integers(0, 7) * rng.integers(2)), int(rng.integers(1, 11)))))
-                latest += window[1]
+                latest += window[1] * (op not in PAST)
         first = int(rng.integers(size))
-        sizes = [size - 1] if op in ("always", "eventually", "not") else [first, size - 1 - first]
+        sizes = [first, size - 1 - first] if op in ("until", "since", "and", "or", "->") else [size - 1]
         return Node(op, tuple(formula(part, depth, latest) for part in sizes), window)
 
-    return replace(case, formula=formula(int(rng.integers(1, 6)), 0, 0))
+    size = int(rng.integers(1, 6))
+    if not family.endless:
+        return replace(case, formula=formula(size, 0, 0))
+    lasting = Node("always", (formula(size - 1, 1, SETTLED),), (int(rng.integers(0, 11)), math.inf))
+    return replace(case, formula=Node("eventually", (lasting,), (0, 5)) if rng.random() < 0.3 else lasting)

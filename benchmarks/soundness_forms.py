@@ -1,10 +1,12 @@
 """Other ways to write a case's problem. Each has the very same runs, so the truth stays known."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from soundness_cases import Case
+from soundness_families import NEURONS
 
 Sections = dict[str, Any]
 _COPIES = 128  # of each neuron: a power of two keeps the weights exact
@@ -18,7 +20,10 @@ def in_a_scenario(case: Case) -> Sections:
     """The problem itself has other values, and requires nothing."""
     sections = case.sections()
     scenario = {key: sections.pop(key) for key in ("initial", "constants", "spec")}
-    others = {section: dict.fromkeys(scenario[section], "0.9") for section in ("initial", "constants")}
+    assumed = {key: f"{sum(span) / 2:.4f}" for key, span in case.ranges.items() if case.shape}
+    others = {
+        part: {key: assumed.get(key, "0.9") for key in scenario[part]} for part in ("initial", "constants")
+    }
     return sections | others | {"scenarios": {"real": scenario}}
 
 
@@ -56,7 +61,7 @@ def as_a_function(case: Case) -> Sections:
 
     texts = case.family.dynamics
     known = {key: getattr(jnp, key) for key in ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt", "abs")}
-    known |= {"atan": jnp.arctan, "min": jnp.minimum, "max": jnp.maximum}
+    known |= {"atan": jnp.arctan, "min": jnp.minimum, "max": jnp.maximum, "sign": jnp.sign}
     known["where"] = lambda condition, first, second: jnp.where(condition >= 0, first, second)
 
     def dynamics(t: Any, x: Any, p: dict[str, Any]) -> Any:
@@ -66,4 +71,23 @@ def as_a_function(case: Case) -> Sections:
     return case.sections() | {"dynamics": dynamics}
 
 
-FORMS = [with_modes, in_a_scenario, plain, plain, as_a_function, through_a_network, plain, plain, plain]
+def with_a_sampled_network(case: Case) -> Sections:
+    """The network takes the place of the state z, and of the event that sets it."""
+    from reach import Layer, Network
+
+    sections, neurons = case.sections(), np.array(NEURONS)
+    hidden = Layer(neurons[:, :2].copy(), neurons[:, 2].copy(), case.family.activation)
+    network = Network((hidden, Layer(neurons[:, 3:].T.copy(), np.zeros(1))))
+    every = sections.pop("events")[0]["every"]
+    plant = {key: {k: v for k, v in sections[key].items() if k != "z"} for key in ("initial", "dynamics")}
+    controller = {"network": network, "inputs": ["x", "y"], "outputs": ["z"], "every": every}
+    return sections | plant | {"neural": {"controller": controller}}
+
+
+_FORMS = [with_modes, in_a_scenario, plain, plain, as_a_function, through_a_network, plain, plain, plain]
+
+
+def form_of(case: Case, number: int) -> Callable[[Case], Sections]:
+    """The forms take turns. A family with guards gets no others, and no network before its switch."""
+    form = with_a_sampled_network if case.family.activation else _FORMS[number % len(_FORMS)]
+    return plain if case.family.guards and form in (with_modes, through_a_network) else form

@@ -1,188 +1,157 @@
-"""What is true of a case, from closed forms and SciPy. Nothing here uses the packages under test.
+"""What is true of a case. Nothing here uses the packages under test.
 
-Signals are arrays (time, run) on an even grid that holds every jump and every end of a window. Robustness on
-that grid is then exact for signals that are constant between samples, so it is wrong by no more than a
-compared quantity moves in one step.
+Signals are arrays (run, time) on an even grid that holds every timed jump and every end of a window.
+Robustness on that grid is then exact for signals that are constant between samples, so it is wrong by no
+more than a compared quantity moves in one step. Where a guard fires between two samples, both may apply.
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.integrate import solve_ivp
 from scipy.ndimage import minimum_filter1d
-from soundness_cases import END, HORIZON, Case, Node
+from soundness_cases import END, HORIZON, PAST, SETTLED, Case, Node
+from soundness_runs import Run, evaluated, simulate
 
-FINE, COARSE, STEPS = 1500, 20, 4  # in a tenth: samples of a reference run, and samples and steps of a search
+FINE, FINE_STEPS = 1500, 100  # samples and steps in a tenth: of a reference run,
+COARSE, STEPS = 12, 4  # and of the search for the worst one
+CERTAIN = 1e300  # the robustness of a mode, and over an empty window
+_CONNECTIVES = "not", "and", "or", "->"
 _SWITCHES = 3  # of the disturbances that the search tries
-_FUNCTIONS = {key: getattr(np, key) for key in ("sin", "cos", "tan", "tanh", "exp", "log", "sqrt", "abs")}
-_FUNCTIONS |= {"atan": np.arctan, "min": np.minimum, "max": np.maximum}
-_FUNCTIONS["where"] = lambda condition, first, second: np.where(condition >= 0, first, second)
+
+Reader = Callable[[str], np.ndarray]
 
 
-class Run(NamedTuple):
-    """A value for each range, and the times from which the disturbance has each level."""
-
-    values: dict[str, float]
-    times: list[float]
-    levels: list[float]
-
-
-@cache
-def _code(text: str) -> Any:
-    return compile(text.replace("^", "**"), "<family>", "eval")
-
-
-def _values(texts: Any, known: dict[str, Any]) -> np.ndarray:
-    """The families' own expressions, as Python reads them."""
-    return np.array(np.broadcast_arrays(*(eval(_code(text), _FUNCTIONS, known) for text in texts)), float)
-
-
-def _rates(case: Case, known: dict[str, Any], t: Any, state: np.ndarray) -> np.ndarray:
-    dynamics = case.family.dynamics
-    return _values(dynamics.values(), known | dict(zip(dynamics, state, strict=True), t=t))
-
-
-def _at_tenth(case: Case, known: dict[str, Any], tenth: int, state: np.ndarray) -> np.ndarray:
-    """Switch the input, and make the jump if one is due."""
-    states = case.family.dynamics
-    known["u"] = sum(instant <= tenth for instant in case.instants) % 2
-    if tenth not in case.instants:
-        return state
-    jumps = [case.family.jump.get(key, key) for key in states]
-    return _values(jumps, known | dict(zip(states, state, strict=True)))
-
-
-def accurate(case: Case, run: Run) -> np.ndarray:
-    """The states (state, time, 1) of one run on the fine grid."""
-    known, times = case.values | run.values, np.arange(END * FINE + 1) / (10 * FINE)
-    if case.family.solution:
-        return _values(case.family.solution.values(), known | {"t": times})[..., None]
-    state = np.array([known[key] for key in case.family.dynamics])
-    found = np.empty((len(state), len(times)))
-    tenths = {tenth / 10: tenth for tenth in (0, *case.instants, END)}
-    stops = sorted({*tenths, *(time for time in run.times if 0 < time < END / 10)})
-    for start, stop in itertools.pairwise([*stops, END / 10 + 1e-9]):
-        if start in tenths:
-            state = _at_tenth(case, known, tenths[start], state)
-        known["w"] = run.levels[np.searchsorted(run.times, start, side="right") - 1]
-        options = {"method": "DOP853", "rtol": 1e-11, "atol": 1e-12, "dense_output": True}
-        solved = solve_ivp(lambda t, x: _rates(case, known, t, x), (start, stop), state, **options)
-        if (inside := (start <= times) & (times < stop)).any():
-            found[:, inside] = solved.sol(times[inside])
-        state = solved.y[:, -1]
-    return found[..., None]
-
-
-def rough(case: Case, runs: list[Run]) -> np.ndarray:
-    """The states (state, time, run) on the coarse grid, by Runge-Kutta steps: good enough to rank runs."""
-    known = case.values | {key: np.array([run.values[key] for run in runs]) for key in case.ranges}
-    state = np.array([np.broadcast_to(known[key], len(runs)) for key in case.family.dynamics])
-    h, shares = 0.1 / STEPS, np.arange(0, 1, STEPS / COARSE)[:, None]
-    middles = h * (np.arange(END * STEPS + 1) + 0.5)
-    pushes = np.array([np.take(run.levels, np.searchsorted(run.times, middles) - 1) for run in runs]).T
-    parts = []
-    for step, push in enumerate(pushes):
-        known["w"] = push
-        if step % STEPS == 0:
-            state = _at_tenth(case, known, step // STEPS, state)
-        slopes = [_rates(case, known, step * h, state)]
-        for share in 0.5, 0.5, 1:
-            slopes.append(_rates(case, known, (step + share) * h, state + share * h * slopes[-1]))
-        move = h / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
-        parts.append(state[:, None] + shares * move[:, None])
-        state = state + move
-    return np.concatenate(parts, axis=1)[:, : END * COARSE + 1]
-
-
-def reader(case: Case, runs: list[Run], states: np.ndarray) -> Callable[[str], np.ndarray]:
+def reader(case: Case, runs: list[Run], states: np.ndarray) -> Reader:
     """A function from a quantity to its signal."""
-    ticks = np.arange(states.shape[1])[:, None]
-    tenth = (len(ticks) - 1) // END
-    if case.hold:
-        states = states[:, np.minimum(ticks[:, 0], HORIZON * tenth)]
-    known = case.values | {key: np.array([run.values[key] for run in runs]) for key in case.ranges}
-    known |= dict(zip(case.family.dynamics, states, strict=True), t=ticks / (10 * tenth))
-    known["u"] = sum(instant * tenth <= ticks for instant in case.instants) % 2
-    known["at"] = lambda signal, time: signal[round(10 * time) * tenth]
+    ticks = np.arange(states.shape[-1])
+    tenth = (len(ticks) - 1) // case.end
+    states = _held(states, HORIZON * tenth) if case.hold else states
+    known = case.values | {key: np.array([[run.values[key]] for run in runs]) for key in case.ranges}
+    known |= dict(zip([*case.family.dynamics, "mode"], states, strict=True), t=ticks / (10 * tenth))
+    if case.family.switched:
+        known["u"] = sum(instant * tenth <= ticks for instant in case.instants) % 2
+    known["at"] = lambda signal, time: signal[:, [round(10 * time) * tenth]]
 
     @cache
     def signal(quantity: str) -> np.ndarray:
+        if quantity in case.family.modes:
+            return np.where(known["mode"] == list(case.family.modes).index(quantity), CERTAIN, -CERTAIN)
         text = case.family.dynamics[quantity[5:-1]] if quantity.startswith("rate(") else quantity
-        return np.broadcast_to(_values([text], known)[0], states.shape[1:])
+        return np.broadcast_to(evaluated(text, known), states.shape[1:])
 
     return signal
 
 
+def _held(signal: np.ndarray, last: int) -> np.ndarray:
+    held = signal.copy()
+    held[..., last:] = signal[..., last, None]
+    return held
+
+
 def _later(signal: np.ndarray, steps: int) -> np.ndarray:
-    return np.concatenate([signal[steps:], np.repeat(signal[-1:], min(steps, len(signal)), axis=0)])
+    later, kept = np.empty_like(signal), max(signal.shape[1] - steps, 0)
+    later[:, :kept], later[:, kept:] = signal[:, steps:], signal[:, -1:]
+    return later
 
 
 def _least(signal: np.ndarray, count: int) -> np.ndarray:
     """Over each sample and those after it, `count` in all."""
-    return minimum_filter1d(signal, count, axis=0, mode="nearest", origin=-(count // 2))
+    return minimum_filter1d(signal, count, mode="nearest", origin=-(count // 2)) if count > 1 else signal
 
 
 def _until(hold: np.ndarray, goal: np.ndarray, count: int) -> np.ndarray:
     """The best of `count` samples at which to meet the goal. Each pass looks up to twice as far."""
-    best, seen = np.minimum(hold, goal), 1
+    best, lasting, seen = np.minimum(hold, goal), hold, 1
     while seen < count:
         shift = min(seen, count - seen)
-        best, seen = np.maximum(best, np.minimum(_least(hold, shift), _later(best, shift))), seen + shift
+        lasting = lasting if shift == seen else _least(hold, shift)
+        best = np.maximum(best, np.minimum(lasting, _later(best, shift)))
+        lasting, seen = np.minimum(lasting, _later(lasting, shift)), seen + shift
     return best
 
 
-def robustness(node: Node, signal: Callable[[str], np.ndarray]) -> np.ndarray:
+def _ahead(op: str, parts: list[np.ndarray], start: int, end: int) -> np.ndarray:
+    if len(parts) == 2:
+        return np.minimum(_least(parts[0], start + 1), _later(_until(*parts, end - start + 1), start))
+    sign = 1 if op in ("always", "historically") else -1
+    return sign * _later(_least(sign * parts[0], end - start + 1), start)
+
+
+def robustness(
+    node: Node, signal: Reader, tenth: int, fired: np.ndarray | None = None, side: int = 1
+) -> np.ndarray:
+    """After a sample that is marked as `fired`, the lower (`side` 1) or higher of it and the next counts."""
+    if fired is not None and all(not part.operands or part.op in _CONNECTIVES for part in node.nodes()):
+        own = robustness(node, signal, tenth)
+        return np.where(fired, side * _least(side * own, 2), own)
     if not node.operands:
-        return (node.level - signal(node.quantity)) * (1 if "<" in node.op else -1)
-    parts = [robustness(operand, signal) for operand in node.operands]
-    first, last = parts[0], parts[-1]
-    plain = {
-        "and": np.minimum,
-        "or": np.maximum,
-        "->": lambda p, q: np.maximum(-p, q),
-        "not": lambda p, _: -p,
-    }
-    if node.op in plain:
-        return plain[node.op](first, last)
-    tenth = (len(first) - 1) // END
-    if node.window is None:
-        # Such an operator is never read beyond the horizon, so signals may hold their value from there.
-        first, last = (x[np.minimum(np.arange(len(x)), HORIZON * tenth)] for x in (first, last))
-    start, end = (tenth * time for time in node.window or (0, HORIZON))
-    if node.op == "until":
-        return np.minimum(_least(first, start + 1), _later(_until(first, last, end - start + 1), start))
-    sign = 1 if node.op == "always" else -1
-    return sign * _later(_least(sign * first, end - start + 1), start)
+        own = signal(node.quantity)
+        return own if node.op == "mode" else (node.level - own) * (1 if "<" in node.op else -1)
+    if fired is not None and node.op in ("until", "since"):  # both operands must hold on one side of a jump
+        node = node._replace(operands=(node.operands[0], Node("and", node.operands)))
+    signs = [-1 if node.op in ("not", "->") else 1, 1]
+    parts = [s * robustness(p, signal, tenth, fired, s * side) for p, s in zip(node.operands, signs)]  # noqa: B905
+    if node.op in _CONNECTIVES:
+        return (np.minimum if node.op == "and" else np.maximum)(parts[0], parts[-1])
+    count = parts[0].shape[1]
+    if node.op in PAST:
+        start, end = (tenth * int(time) for time in node.window) if node.window else (0, count)
+        found = _ahead(node.op, [part[:, ::-1] for part in parts], start, end)[:, ::-1]
+        return np.where(np.arange(count) < start, CERTAIN if node.op == "historically" else -CERTAIN, found)
+    start, end = node.window or (0, math.inf)
+    if end == math.inf:
+        # Without a window, an operator is never read beyond the horizon. Nothing new comes once runs settle.
+        end = SETTLED if node.window else HORIZON
+        parts = [_held(part, end * tenth) for part in parts]
+    return _ahead(node.op, parts, start * tenth, int(end) * tenth)
 
 
 def margin(case: Case, run: Run) -> tuple[float, float]:
-    """The robustness of one run, and how far that may be off."""
-    signal = reader(case, [run], accurate(case, run))
-    moves = np.max([abs(np.diff(signal(leaf.quantity)[:, 0])) for leaf in case.formula.comparisons()], axis=0)
-    moves[[instant * FINE - 1 for instant in case.instants if instant]] = 0
-    return float(robustness(case.formula, signal)[0, 0]), float(1.1 * moves.max() + 1e-7)
+    """The robustness of one run, and how far that may be off. Steps twice as long show their own error."""
+    states, fired = simulate(case, [run], FINE, FINE_STEPS)
+    signal = reader(case, [run], states)
+    check = reader(case, [run], simulate(case, [run], FINE_STEPS // 2, FINE_STEPS // 2)[0])
+    jumps = [*np.flatnonzero(fired), *(i * FINE - 1 for i in case.instants if 0 < i <= case.end)]
+    error = 0.0
+    for quantity in {leaf.quantity for leaf in case.formula.comparisons()}:
+        moves = abs(np.diff(signal(quantity)[0]))
+        moves[[jump for jump in jumps if jump < len(moves)]] = 0
+        drift = abs(signal(quantity)[:, :: 2 * FINE // FINE_STEPS] - check(quantity)).max()
+        error = np.maximum(error, 1.1 * moves.max() + 2 * drift)
+    lower = upper = robustness(case.formula, signal, FINE, fired if fired.any() else None)[0, 0]
+    if fired.any():
+        upper = robustness(case.formula, signal, FINE, fired, -1)[0, 0]
+    return float(lower + upper) / 2, float((upper - lower) / 2 + error + 1e-7)
 
 
 def run_at(case: Case, point: np.ndarray) -> Run:
-    """The run for a point of the unit cube. Its disturbance swings between its ends."""
-    spans = zip(case.ranges.items(), point, strict=False)
-    values = {key: float(lo + share * (hi - lo)) for (key, (lo, hi)), share in spans}
+    """The run for a point of the unit cube, moved in to meet the assumption. Its disturbance is bang-bang."""
+    shares = point[: len(case.ranges)]
+    if case.shape and (gauge := case.gauge(*(2 * shares - 1))) > 1:
+        shares = 0.5 + (shares - 0.5) / gauge ** (0.5 if case.shape == "ellipse" else 1)
+    spans = zip(case.ranges.items(), shares.tolist(), strict=True)
+    values = {key: lo + share * (hi - lo) for (key, (lo, hi)), share in spans}
     if not case.family.disturbed:
         return Run(values, [0.0], [0.0])
-    times = np.sort(np.round(point[-_SWITCHES:] * END * STEPS)) / (10 * STEPS)
-    first = int(point[-_SWITCHES - 1] > 0.5)
+    times, first = sorted((point[-_SWITCHES:] * END / 10).tolist()), int(point[-_SWITCHES - 1] > 0.5)
     return Run(values, [0.0, *times], [case.push[(first + i) % 2] for i in range(_SWITCHES + 1)])
+
+
+def roughly(case: Case, runs: list[Run]) -> Reader:
+    """Good enough to rank runs."""
+    return reader(case, runs, simulate(case, runs, COARSE, STEPS)[0])
 
 
 def worst_run(case: Case, rng: np.random.Generator) -> Run:
     """Sample the corners and the inside, and then ever closer to the worst run so far."""
     size = len(case.ranges) + case.family.disturbed * (_SWITCHES + 1)
-    points = np.vstack([[*itertools.product((0.0, 1.0), repeat=size)], rng.random((48, size))])
-    for radius in [0.2, 0.1, 0.03, 0.01][: 2 * size]:
-        runs = [run_at(case, point) for point in points]
-        worst = points[robustness(case.formula, reader(case, runs, rough(case, runs)))[0].argmin()]
-        points = np.vstack([worst, np.clip(worst + radius * rng.normal(size=(47, size)), 0, 1)])
-    return run_at(case, points[0] if size else np.zeros(0))
+    count = min(48, 16 * size)
+    points = np.vstack([[*itertools.product((0.0, 1.0), repeat=size)], rng.random((count, size))])
+    for radius in [0.2, 0.1, 0.03, 0.01][-2 * size :] if size else []:
+        signal = roughly(case, [run_at(case, point) for point in points])
+        worst = points[robustness(case.formula, signal, COARSE)[:, 0].argmin()]
+        points = np.vstack([worst, np.clip(worst + radius * rng.normal(size=(count - 1, size)), 0, 1)])
+    return run_at(case, points[0])
