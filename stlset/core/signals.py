@@ -17,7 +17,7 @@ from reach.arithmetic.rounding import quietly
 from reach.core.tube import Slices, Tube
 from stlset.core.leaves import Use, one_sided, settled
 from stlset.core.slices import Enclosed, Grid
-from stlset.core.tail import Lasting
+from stlset.core.tail import TailBounds
 from stlset.logic.formula import Formula, Predicate
 from stlset.logic.semantics import signal
 
@@ -34,14 +34,14 @@ _MOST_BOUNDS = 2_000_000  # slices times expressions, past which none is cut
 class Signals:
     """`margins` bounds each of the task's expressions on each slice."""
 
-    def __init__(self, task: Task, tube: Tube, pieces: int = 1, lasting: Lasting | None = None) -> None:
-        self.task, self.tube, self.pieces, self.lasting = task, tube, pieces, lasting or Lasting()
+    def __init__(self, task: Task, tube: Tube, pieces: int = 1, later: TailBounds | None = None) -> None:
+        self.task, self.tube, self.pieces, self.later = task, tube, pieces, later or TailBounds()
         self.unit = math.lcm(tube.unit, *(time.denominator for time in task.landmarks)) * _PARTS**_ROUNDS
         self.known_until = tube.ticks[-1] * (self.unit // tube.unit)
         ticks = self._grid(
             [*tube.ticks * (self.unit // tube.unit), *(int(t * self.unit) for t in task.landmarks)]
         )
-        self.work, self.beyond = self.lasting.work, task.beyond(tube)
+        self.work, self.beyond = self.later.work, task.beyond(tube)
         self._by_branch: dict[str, tuple[float, float]] = {}
         self._update(ticks, self._margins(ticks, np.arange(2 * len(ticks))))
 
@@ -57,7 +57,7 @@ class Signals:
             return
         found = []
         for branch in branches:
-            alone = Signals(self.task, branch, self.pieces, self.lasting._replace(work=0.0))
+            alone = Signals(self.task, branch, self.pieces, self.later._replace(work=0.0))
             alone.refine(precision, enough, sides)
             found.append([alone.bounds(key) for key in self.task.formulas])
             self.work += alone.work
@@ -176,17 +176,15 @@ class Signals:
             else:
                 together = settled(margins[row] if sign > 0 else -margins[row], None)
                 leaves[formula] = signal(formula, Enclosed(self.grid, leaves)).meet(together)
-        kind, lasting = Enclosed(self.grid, leaves), self.lasting
-        for formula in sorted(
-            {**self.task.passages, **lasting.bounds}, key=lambda f: len([*f.subformulas()])
-        ):
+        kind, later = Enclosed(self.grid, leaves), self.later
+        for formula in sorted({**self.task.passages, **later.bounds}, key=lambda f: len([*f.subformulas()])):
             seen: dict[Formula, Interval] = {}
             own = signal(formula, kind, seen)
             for sign, other in self.task.passages.get(formula, {}).items():
                 own = own.meet(one_sided(signal(other, kind, seen), sign))
-            if formula in lasting.bounds:
-                is_late = np.arange(self.grid.size) >= self.grid.index(lasting.start)
-                own = own.meet(lasting.bounds[formula]).where(is_late, own)
+            if formula in later.bounds:
+                is_late = np.arange(self.grid.size) >= self.grid.index(later.start)
+                own = own.meet(later.bounds[formula]).where(is_late, own)
             leaves[formula] = own
         return leaves
 

@@ -33,7 +33,7 @@ _WIDENINGS = 3
 _FURTHEST = 2  # that a part may look ahead, over the time at which the set is entered
 
 
-class Lasting(NamedTuple):
+class TailBounds(NamedTuple):
     """Bounds on subformulas at all times from `start` on."""
 
     start: Fraction = Fraction(0)
@@ -64,11 +64,11 @@ class Tail:
         self.ahead = max([Fraction(0), *(duration(part, Fraction(0)) for part in self.parts)])
         self._tasks: dict[tuple, Task] = {}
 
-    def of(self, cell: Cell, states: Interval, attempt: Attempt, deadline: Deadline | None) -> Lasting:
+    def of(self, cell: Cell, states: Interval, attempt: Attempt, deadline: Deadline | None) -> TailBounds:
         """For a cell whose runs have these bounds on the axes' states at the invariant set's start."""
         steps = {key: getattr(attempt.settings, key) for key in ("segments", "rough_segments")}
         settings = replace(self.invariant.settings, **steps)
-        if attempt.settings.method == "box":
+        if attempt.settings.method == "box" and not attempt.settings.lasting:
             settings = replace(attempt.settings, max_work=Settings.max_work)
         own, seen, work = replace(self.invariant, settings=settings), states, 0.0
         for _ in range(_WIDENINGS):
@@ -83,7 +83,7 @@ class Tail:
                 return self._over_a_period(period, attempt, deadline, work)
             every = Interval.stack([seen, *(image.states for image in images)])
             seen = Interval(every.lo.min(0), every.hi.max(0))
-        return Lasting(work=work)
+        return TailBounds(work=work)
 
     def _around(self, states: Interval, seen: Interval) -> dict[str, Axis]:
         """A guess: beyond what was `seen` of the runs and their images, by as much as that moved.
@@ -102,7 +102,7 @@ class Tail:
 
     def _over_a_period(
         self, period: PeriodMap, attempt: Attempt, deadline: Deadline | None, work: float
-    ) -> Lasting:
+    ) -> TailBounds:
         attempt = replace(attempt, settings=period.candidate.settings, enough=None, side="lower")
         lowest = np.full((len(self.parts), 2), np.inf)
         for box in sorted(period.candidate.boxes):
@@ -113,7 +113,7 @@ class Tail:
             )
             work += signals.work + signals.tube.work
         bounds = {part: Interval(lo, -hi) for part, (lo, hi) in zip(self.parts, lowest, strict=True)}
-        return Lasting(self.invariant.start, bounds, work)
+        return TailBounds(self.invariant.start, bounds, work)
 
     def _task(self, integers: dict[str, Fraction]) -> Task:
         """Of each part and its negation, over one period."""

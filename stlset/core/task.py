@@ -31,7 +31,7 @@ from stlset.core.exact_margins import ExactMargins
 from stlset.core.leaves import Use, chooses_in_time, has_choice, timeless, uses, whole
 from stlset.core.pins import Pins
 from stlset.core.signals import Signals
-from stlset.core.tail import Lasting, Tail
+from stlset.core.tail import TailBounds, Tail
 from stlset.logic.formula import Formula, Predicate, Temporal
 from stlset.logic.semantics import duration, span
 from stlset.outcome import Bounds
@@ -147,13 +147,13 @@ class Task:
     def _entering(self, tube: Tube, time: Fraction) -> Interval:
         return over_window(self.outputs, [tube], time, time, False)[len(self.exact.roots) :]
 
-    def _lasting(self, cell: Cell, tube: Tube, attempt: Attempt, deadline: Deadline | None) -> Lasting:
+    def _own_tail(self, cell: Cell, tube: Tube, attempt: Attempt, deadline: Deadline | None) -> TailBounds:
         """The cell's own tail, if the claim's invariant set does not do."""
         if not (self.own_tails and self.own_tails.parts) or tube.failure:
-            return Lasting()
+            return TailBounds()
         plain = Signals(self, tube)
         if all(plain.bounds(key)[0] > max(attempt.enough or 0, 0) for key in self.formulas):
-            return Lasting()
+            return TailBounds()
         return self.own_tails.of(
             cell, self._entering(tube, self.own_tails.invariant.start), attempt, deadline
         )
@@ -184,11 +184,11 @@ class Task:
             return all(lo > enough or hi - lo <= attempt.precision * abs(hi) < math.inf for lo, hi in bounds)
 
         tube = integrate(self.outputs, cell, attempt.settings, self.end, deadline, decided, strides)
-        return self.signals_on(tube, attempt, self._lasting(cell, tube, attempt, deadline))
+        return self.signals_on(tube, attempt, self._own_tail(cell, tube, attempt, deadline))
 
-    def signals_on(self, tube: Tube, attempt: Attempt, lasting: Lasting | None = None) -> Signals:
+    def signals_on(self, tube: Tube, attempt: Attempt, later: TailBounds | None = None) -> Signals:
         """The same, from a tube of our channels."""
-        signals = Signals(self, tube, attempt.pieces, lasting)
+        signals = Signals(self, tube, attempt.pieces, later)
         aim = attempt.precision, math.inf if attempt.enough is None else attempt.enough, _SIDES[attempt.side]
         signals.refine(*aim)
         signals.separate(*aim)
