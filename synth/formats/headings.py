@@ -30,11 +30,18 @@ def heading(cell: str) -> str:
     return " ".join(cell.strip().lstrip("#").split())
 
 
-def clock_column(header: Sequence[str], signals: Collection[str] = ()) -> int | None:
-    """`T` is as often a temperature. It is the clock only if it comes first and is none of the `signals`."""
+def likeliest_clocks(header: Sequence[str]) -> list[int]:
+    """The columns with the best heading for a clock. One without a unit is better than one with it."""
     for pattern in _CLOCKS:
         if found := [i for i, text in enumerate(header) if pattern.fullmatch(text)]:
-            return found[0]
+            return [i for i in found if header[i].isalpha()] or found
+    return []
+
+
+def clock_column(header: Sequence[str], signals: Collection[str] = ()) -> int | None:
+    """`T` is as often a temperature. It is the clock only if it comes first and is none of the `signals`."""
+    if found := likeliest_clocks(header):
+        return found[0]
     return header.index("T") if next(filter(None, header), "") == "T" and "T" not in signals else None
 
 

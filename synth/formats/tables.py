@@ -13,7 +13,7 @@ import numpy as np
 from reach.errors import InputError
 from synth.formats import dates
 from synth.formats.cells import MISSING, NUMBER, CellError, decimal_mark, numbers, shown_marks
-from synth.formats.headings import clock_column, columns_named
+from synth.formats.headings import clock_column, columns_named, likeliest_clocks
 from synth.formats.layout import SEPARATORS, filled_rows, find_layout, is_value
 from synth.formats.source import Source, decoded
 
@@ -94,6 +94,8 @@ class _Sheet:
             self.day = None
         if self.clock is not None and self.header.count(text := self.header[self.clock]) > 1:
             raise InputError(f"{path}: two columns are called '{text}'. Rename one.")
+        if len(clocks := [self.header[i] for i in likeliest_clocks(self.header)]) > 1:
+            raise InputError(f"{path}: both '{clocks[0]}' and '{clocks[1]}' may be the clock. Rename one.")
         self.plain: np.ndarray | None = None
         self.texts: dict[int, list[str]] = {}
 
@@ -138,6 +140,8 @@ class _Sheet:
             if cells and (first := dates.STAMP.fullmatch(cells[0])):
                 if self.day is not None and not first["date"]:
                     cells = [f"{day} {time}" for day, time in zip(self.texts[self.day], cells, strict=True)]
+                elif not first["date"]:
+                    self._check_one_day()
                 times = dates.seconds(cells)
             else:
                 times = self.column(self.clock, False)
@@ -147,6 +151,18 @@ class _Sheet:
                 before, after = (cells[k] if cells else f"{times[k]:.15g}" for k in (i - 1, i))
                 raise CellError(i, f"goes backwards, from {before} to {after}. Times must increase.")
         return times
+
+    def _check_one_day(self) -> None:
+        """Clock times alone would lose the days that another column counts."""
+        _, first = next(self._rows())
+        for i, text in enumerate(self.header):
+            stamp = dates.STAMP.fullmatch(first[i].strip())
+            has_days = (stamp and stamp["date"] and not stamp["hours"]) or text.lower() in ("day", "days")
+            if has_days and len(set(self._cells([i])) - {""}) > 1:
+                raise InputError(
+                    f"{self.path}: '{text}' may give the day of each clock time. If so, head it 'date' and "
+                    "write dates in it. Otherwise remove it."
+                )
 
     def _lines(self) -> Iterator[str]:
         if self.workbook is not None:

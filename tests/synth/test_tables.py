@@ -180,6 +180,20 @@ def test_a_date_that_has_become_a_number_is_refused(saved, heading, first):
         read_trace(saved(f"{heading},x\n{first},0\n{first + 1},1\n".encode()), ["x"])
 
 
+@pytest.mark.parametrize("days", [("Datum", "01.03.2027", "02.03.2027"), ("day", 1, 2)])
+def test_clock_times_do_not_lose_their_days(saved, days):
+    text = "{};time;x\n{};08:30:00;1\n{};09:30:00;2\n"
+    with pytest.raises(InputError, match="may give the day"):
+        read_trace(saved(text.format(*days).encode()), ["x"])
+    assert list(read_trace(saved(text.format(*days[:2], days[1]).encode()), ["x"])[0]) == [30600, 34200]
+
+
+def test_two_clocks_that_fit_equally_are_refused(saved):
+    with pytest.raises(InputError, match="may be the clock"):
+        read_trace(saved(b"Time (h),Time (s),x\n0,0,1\n1,3600,2\n"), ["x"])
+    assert list(read_trace(saved(b"Time (h),time,x\n0,0,1\n1,3600,2\n"), ["x"])[0]) == [0, 3600]
+
+
 @pytest.mark.parametrize(
     "times",
     [
