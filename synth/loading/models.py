@@ -8,7 +8,7 @@ from typing import Any
 from reach.errors import InputError, suggestion
 from reach.expression import Expr, name
 from reach.expression.floats import nearest
-from reach.model.system import Range, Steps, System, entry
+from reach.model.system import Range, Steps, System, entry, resolved
 from synth.formats import schema
 from synth.loading.changes import check_effect, overlaid
 from synth.problem import drawn
@@ -172,6 +172,7 @@ def _read(model: Any, folder: Path, own: Sections) -> Sections:
         return schema.sections(model.as_given | {"disturbances": model.disturbances, "inputs": model.inputs})
     if not isinstance(model, str | Path):
         raise InputError('Name an SBML or Antimony file, such as model = "cell.xml".')
+    resolved(own.get("definitions", {}), "definitions")  # a circle among them is no fault of the model
     try:
         return translated(location(model, folder), own)[1]
     except InputError as error:
@@ -186,7 +187,7 @@ def translated(path: Path, own: Sections, varied: Collection[str] = ()) -> tuple
 
     changes = changes_of(own)._replace(tabled=set(varied))
     equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), changes)
-    check_changes(equations, own)
+    check_changes(equations)
     return equations, schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
 
 

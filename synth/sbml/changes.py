@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from reach.expression import ZERO, Expr
 from reach.model.events import FLAGS
+from synth.problem import drawn
 from synth.problem.sections import Sections, in_modes, in_terms_of, layers, mentioned
 
 _SIGNALS = ("inputs", "disturbances")
@@ -16,7 +17,7 @@ _NONE: Set[str] = frozenset()
 class Experiment(NamedTuple):
     """The problem itself, or one of its scenarios."""
 
-    values: list[Mapping[str, Expr]]  # the problem's and the scenario's; 0 stands for what is no formula
+    values: list[dict[str, Expr]]  # the problem's and the scenario's; 0 stands for what is no formula
     signals: Set[str]
     moved: Set[str]
     prepared: Set[str] | None  # have other values before t = 0, if its runs start earlier
@@ -25,15 +26,16 @@ class Experiment(NamedTuple):
         """What each name is computed from here."""
         result = dict(model)
         for table in self.values:
-            result |= in_terms_of(result, dict(table))
+            result |= in_terms_of(result, table)
         return result
 
 
 class Changes(NamedTuple):
-    """Each field but `replaced` covers all scenarios, since they share one set of equations."""
+    """Scenarios share one set of equations, so a name is listed if any of them changes it in that way."""
 
     definitions: Mapping[str, Expr] = {}  # those that are the same in every mode
-    replaced: Set[str] = _NONE  # have a value, signal or definition of the problem in every scenario
+    valued: Set[str] = _NONE  # become constants or parameters of the problem itself
+    replaced: Set[str] = _NONE  # those, and its own signals and definitions
     started: Set[str] = _NONE  # get a start
     tabled: Set[str] = _NONE  # get a start, or a value if they never change, from the tables of PEtab
     signals: Set[str] = _NONE  # become inputs or disturbances
@@ -63,6 +65,7 @@ def changes_of(own: Sections) -> Changes:
     driven = {*own.get("dynamics", {}), *in_modes(own, "dynamics")}
     return Changes(
         definitions={key: value for key, value in own.get("definitions", {}).items() if key not in opaque},
+        valued=_keys([own], "constants", "parameters"),
         replaced=_keys([own], "constants", "parameters", "definitions", *_SIGNALS),
         started=_keys(scenarios, "initial"),
         signals=_keys(scenarios, *_SIGNALS),
@@ -95,4 +98,5 @@ def _experiment(own: Sections, scenario: Sections, driven: Set[str]) -> Experime
 
 
 def _keys(parts: list[Sections], *sections: str) -> set[str]:
-    return {key for part in parts for section in sections for key in part.get(section, {})}
+    keys = {key for part in parts for section in sections for key in part.get(section, {})}
+    return keys | {key for part in parts for section, key, _ in drawn.tables(part) if section in sections}

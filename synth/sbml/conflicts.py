@@ -2,14 +2,13 @@
 
 from reach.errors import InputError
 from reach.expression import ZERO, names
-from synth.problem.sections import Sections
 from synth.sbml.algebra import dependents
 from synth.sbml.equations import Equations
 
 
-def check_changes(equations: Equations, own: Sections) -> None:
+def check_changes(equations: Equations) -> None:
     _check_reactions(equations)
-    _check_concentrations(equations, own)
+    _check_concentrations(equations)
     _check_rules(equations)
     _check_compartments(equations)
     _check_starts(equations)
@@ -25,12 +24,12 @@ def _check_reactions(equations: Equations) -> None:
             )
 
 
-def _check_concentrations(equations: Equations, own: Sections) -> None:
+def _check_concentrations(equations: Equations) -> None:
     """Where the amount is the state, a value could be meant as the start or for all time."""
     changes, model = equations.changes, equations.model
     assigned = {key for trigger in model.triggers for key in trigger.assignments}
     resized = equations.following([*assigned, *changes.jumping, *changes.opaque])
-    valued = {*own.get("constants", {}), *own.get("parameters", {}), *changes.started - changes.driven}
+    valued = changes.valued | (changes.started - changes.driven)
     for key, amount in equations.amounts.items():
         if key in valued:
             raise InputError(
@@ -75,13 +74,13 @@ def _check_compartments(equations: Equations) -> None:
                 f"A signal would resize '{species.size}' through its rule, but not dilute '{key}'. Write "
                 "that signal in the model, or under [definitions]."
             )
-    sizes = {size.value for key in equations.amounts if (size := model.species[key].size)}
+    sizes = {held.value for key in equations.amounts if (held := model.species[key].size)}
     for experiment in changes.experiments:
         here, states = equations.formulas_in(experiment)
         stepped = dependents(here, [*experiment.signals, *(experiment.prepared or ())])
-        for size in sorted(sizes & stepped - dependents(here, ["t", *states])):
+        for key in sorted(sizes & stepped - dependents(here, ["t", *states])):
             raise InputError(
-                f"A signal or a preparation keeps the concentrations in '{size}', but its other changes of "
+                f"A signal or a preparation keeps the concentrations in '{key}', but its other changes of "
                 "size keep the amounts. Resize it in one of these ways only."
             )
 

@@ -51,7 +51,7 @@ class Equations(Flows):
         events = [event.rewritten(lambda roots: substitute(roots, self.pinned)) for event in self.events]
         gone = self.pinned.keys() - self.overrides.keys() - self.changes.read
         constants = {key: value for key, value in self.constants.items() if key not in gone}
-        added = self._defined - self.model.rules.keys() - self.named_rates.keys()
+        added = self._defined - self._moving_alone()
         inputs = {k: s | {"values": substitute(s["values"], self.pinned)} for k, s in self.inputs.items()}
         return {
             "initial": table({key: self.starts[key] for key in self.dynamics if key in self.starts}),

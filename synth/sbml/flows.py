@@ -56,10 +56,12 @@ class Flows:
         formulas = experiment.formulas(self.constants | self.rules)
         return {key: formulas[key] for key in formulas.keys() - states - set(self._still)}, states
 
+    def _moving_alone(self) -> set[str]:
+        """What changes with time by the model's own rules."""
+        return dependents(self.model.rules | self.named_rates, ["t", *self.dynamics, *self.amounts])
+
     def _moving(self) -> set[str]:
-        """What changes with time in the model alone, or through the problem's equations."""
-        own = dependents(self.model.rules | self.named_rates, ["t", *self.dynamics])
-        return dependents(self.rules, [*own, *self.changes.moved, *self.changes.opaque])
+        return dependents(self.rules, [*self._moving_alone(), *self.changes.moved, *self.changes.opaque])
 
     def _name_used_rates(self) -> None:
         """A reaction's id stands for its rate. Those that the model uses become definitions."""
@@ -161,9 +163,13 @@ class Flows:
         changes, meanings = self.changes, self._kept_meanings()
         stirred = [*changes.moved, *self._opaque]
         varied = self.following([*stirred, *changes.signals, *self._defined])
-        timed = varied | dependents(self.rules, ["t", *(key for t in self.triggers for key in t.assignments)])
-        at_start = replaced({key: value for key, value in meanings.items() if key in timed}, {"t": ZERO})
-        values = replaced(self.values, at_start | {"t": ZERO})
+        timed = dependents(self.rules, ["t", *(key for t in self.triggers for key in t.assignments)])
+        at_start = replaced({k: v for k, v in meanings.items() if k in timed or k in varied}, {"t": ZERO})
+        values = replaced(self.values, {k: v for k, v in at_start.items() if k in timed} | {"t": ZERO})
+        # A start may read a definition, but a constant may not.
+        values |= replaced(
+            {key: value for key, value in values.items() if key not in self.dynamics}, at_start
+        )
         kept = {key: value for key, value in values.items() if key not in changes.replaced}
         still = dependents(kept | self.rules, self.dynamics)
         following = self.following(stirred, kept)
@@ -177,9 +183,8 @@ class Flows:
         self.constants = {key: value for key, value in values.items() if key not in self.dynamics}
         self.constants |= {key: value for key, value in self.rules.items() if key not in moving}
         self.rules = {key: value for key, value in self.rules.items() if key in moving}
-        if not (
-            self.dynamics or self.rules or stirred
-        ):  # nothing ever changes, but a system needs an equation
+        # Nothing ever changes, but a system needs an equation.
+        if not (self.dynamics or self.rules or stirred or changes.signals):
             self.rules, self.constants = self.constants, {}
         self._meanings = self._kept_meanings()
 

@@ -716,7 +716,8 @@ PREPARED = {"prepare": {"duration": 1, "constants": {"k": 0}}}
     ("model", "sections", "words"),
     [
         (GROWING, {"parameters": {"F": [1, 2]}}, "as the amount F_amount"),
-        (GROWING, {"constants": {"F": 1}}, "as the amount F_amount"),
+        (GROWING, {"constants": {"F": {"mean": 2, "sigma": 1}}}, "as the amount F_amount"),
+        ("k = 1; c = 2*k", {"inputs": RISING}, "that of 'c' from 'k'"),
         (GROWING + "at time > 1: F = 5", {"dynamics": {"F": 1}}, "through its amount"),
         (DECAY.replace("V = 2", "V := 4*k"), {"inputs": RISING}, "not dilute 'A'"),
         (COMPUTED + "c = k; at x > 1: c = 0", PREPARED, "computes 'c' once, from 'k'"),

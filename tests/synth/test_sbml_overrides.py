@@ -36,15 +36,17 @@ def random_model(rng):
     model.starts |= {"A": pick(["1.1", "1.1", "j"]), "B": "0.6", "F": "0.8", "y": pick(["0", "0", "r", "s"])}
     model.rules = {"r": pick(["2*k", "k + j", "1 + sin(t)/2", "x/2 + k", "u + 1", "A"])}
     model.rules["s"] = pick(["r/2", "j/2", "r/2 + c", "1 + t/8", "F"])
-    model.rates["y"] = pick(["c + s + F", "R2 + u", "n + r"])
+    model.rates["y"] = pick(["c + s + F", "R2 + u", "n + r", "rateOf(x) + n", "rateOf(r) + u"])
     model.amounts = {key for key in SPECIES if rng.random() < 0.25}  # have only substance units
     model.given_as_amounts = {key for key in SPECIES if rng.random() < 0.3}
     model.converted = pick(["", "A", "B"])
     model.reactions = {
-        "R1": (pick(["V*R1.k*A", "R1.k*A*u"]), {"A": -1, "B": 2}),
+        "R1": (pick(["V*R1.k*A", "R1.k*A*u"]), {"A": -1, "B": pick([2, "m"])}),
         "R2": (pick(["k*F", "V*s*F/4", "r/2"]), {"F": -1, "A": 1}),
         "R3": ("W*j*B/2", {"B": -1}),
     }
+    if model.reactions["R1"][1]["B"] == "m":
+        pick([model.starts, model.rules])["m"] = pick(["2*k", "1 + u"])
     if size := pick([None, None, None, "2 + sin(t)/2", "1 + j", "1.5 + u", "rate"]):
         model.rates |= {"V": "0.2"} if size == "rate" else {}
         model.rules |= {} if size == "rate" else {"V": size}
@@ -91,7 +93,9 @@ def as_sbml(model):
     document = libsbml.SBMLDocument(3, 2)
     sbml = document.createModel()
     for key in sorted({*model.starts, *model.rules} - {"R1.k"}):
-        if key in SPECIES:
+        if key == "m":
+            item, give = SimpleNamespace(setId=str, setConstant=str), None  # its reaction declares it
+        elif key in SPECIES:
             item = sbml.createSpecies()
             item.setCompartment(SPECIES[key]), item.setBoundaryCondition(key == "F")
             item.setHasOnlySubstanceUnits(key in model.amounts)
@@ -114,8 +118,9 @@ def as_sbml(model):
         reaction = sbml.createReaction()
         reaction.setId(key), reaction.setReversible(False)
         for species, count in counts.items():
-            part = reaction.createProduct() if count > 0 else reaction.createReactant()
-            part.setSpecies(species), part.setStoichiometry(abs(count)), part.setConstant(True)
+            part = reaction.createReactant() if count == -1 else reaction.createProduct()
+            part.setSpecies(species), part.setConstant(False)
+            part.setId("m") if count == "m" else part.setStoichiometry(abs(count))
         law = reaction.createKineticLaw()
         law.setMath(formula(rate.replace("R1.k", "k")))
         if key == "R1":
@@ -141,8 +146,9 @@ def random_problem(rng):
     pick, own = rng.choice, {}
 
     def event():
-        timing = pick([{"at": [1]}, {"at": [0, 2]}, {"when": "t >= 1"}, {"when": "x > 0.71"}])
-        timing = pick([timing, {"when": pick(["u > 0.57", "x + 0.37 > u", "n + 0.21 > u/2"])}])
+        timings = [{"at": [1]}, {"at": [0, 2]}, {"at": ["T"]}, {"every": 1}]
+        guards = ["t >= 1", "x > 0.71", "u > 0.57", "x + 0.37 > u", "n + 0.21 > u/2"]
+        timing = pick(timings + [{"when": guard} for guard in guards])
         flags = pick([{}] * 6 + [{"priority": 2.5}, {"persistent": True}, {"values_from_trigger": True}])
         key = pick(["x", "y", "y", "k", "j", "u", "V", "c", "T", "B"])
         return timing | flags | {"set": {key: pick([f"{key} + 0.5", f"{key} + 0.5", "1.25", "u + r"])}}
@@ -188,11 +194,12 @@ def random_problem(rng):
 
 @cache
 def read(text):
-    return frozenset(re.findall(r"[A-Za-z][\w.]*", text)) - {"sin", "cos", "and"}
+    return frozenset(re.findall(r"[A-Za-z][\w.]*", text)) - {"sin", "cos", "and", "rateOf"}
 
 
 @cache
 def compiled(text):
+    text = re.sub(r"rateOf\((\w)\)", r"rate.\1", text)
     return eval("lambda of: " + re.sub(r"(?!sin|cos|and)\b[A-Za-z][\w.]*", r"of('\g<0>')", text), vars(math))
 
 
@@ -210,11 +217,8 @@ class Interpreter:
     def __init__(self, model, own, scenario):
         self.model, self.rules, self.rates = model, dict(model.rules), dict(model.rates)
         self.once, self.steps, self.modes = dict(model.starts), {}, own.get("modes", {"": {}})
-        self.mode, self.replaced, self.parameters = (
-            own.get("start_mode", ""),
-            set(),
-            own.get("parameters", {}),
-        )
+        self.mode, self.parameters = own.get("start_mode", ""), own.get("parameters", {})
+        self.replaced = set()
         for key in model.reactions:
             self.rules[key] = model.reactions[key][0]
         for key, size in SPECIES.items():
@@ -230,7 +234,7 @@ class Interpreter:
         self.events = [
             e | {"set": {k: v for k, v in e["set"].items() if k not in self.replaced}} for e in model.events
         ]
-        self.events += self.own_events
+        self.events += [e | {"at": range(HORIZON)} if "every" in e else e for e in self.own_events]
         self.assigned = {key for event in self.events for key in event.get("set", {})}
         self.flowing = sorted(({"A", "B", *self.rates} | self.driven) - self.replaced)
         self.by_mode = {key for mode in self.modes.values() for key in mode.get("definitions", {})}
@@ -279,9 +283,9 @@ class Interpreter:
             found |= set() if inner & self.states else inner - {"t"}
         return found
 
-    def lookup(self, t, now, values, mode=None):
+    def lookup(self, t, now, values):
         """The value of a name. `now` picks the levels of steps. Without `values`, it is that of the start."""
-        rules = self.rules | self.modes[self.mode if mode is None else mode].get("definitions", {})
+        rules = self.rules | self.modes[self.mode].get("definitions", {})
 
         def level(signal, time):
             return signal["values"][sum(start <= time for start in signal["times"]) - 1]
@@ -300,6 +304,10 @@ class Interpreter:
         def of(key):
             if key == "t":
                 return t
+            if key == "rate.x":
+                return compiled(self.model.rates["x"])(of)
+            if key == "rate.r":
+                return self.rate_of("r", t, now, values)
             if now >= 0 or key not in self.before:
                 return unprepared(key)
             if isinstance(self.before[key], dict):
@@ -311,14 +319,25 @@ class Interpreter:
 
         return of
 
-    def slopes(self, t, now, values):
+    def rate_of(self, key, t, now, values):
+        slopes = dict(zip(self.flowing, self.slopes(t, now, values, skipped="y"), strict=True))
+        ends = [
+            self.lookup(t + h, now, {k: v + h * slopes.get(k, 0) for k, v in values.items()})(key)
+            for h in (-1e-5, 1e-5)
+        ]
+        return (ends[1] - ends[0]) / 2e-5
+
+    def slopes(self, t, now, values, skipped=None):
         of, model = self.lookup(t, now, values), self.model
         rates = self.rates | self.modes[self.mode].get("dynamics", {})
         for key in self.flowing:
             if key in rates or key not in ("A", "B"):
-                yield compiled(rates.get(key, "0"))(of)
+                yield 0 if key == skipped else compiled(rates.get(key, "0"))(of)
                 continue
-            flow = sum(counts.get(key, 0) * of(title) for title, (_, counts) in model.reactions.items())
+            flow = sum(
+                compiled(str(counts.get(key, 0)))(of) * of(title)
+                for title, (_, counts) in model.reactions.items()
+            )
             flow *= of("f") if key == model.converted else 1
             yield flow if key in self.held or key in model.amounts else flow / of(SPECIES[key])
 
@@ -336,15 +355,14 @@ class Interpreter:
         return moved(np.dot([1, 2, 2, 1], stages), 1 / 6)
 
     def truths(self, t, values):
-        of = self.lookup(t, self.now, values)
-        return [
-            any(0 <= t - at < 2 * SOON for at in event["at"])
-            if "at" in event
-            else event["already_true"]
-            if waits and self.now < 0
-            else compiled(event["when"])(of)
-            for event, waits in zip(self.events, self.waiting, strict=True)
-        ]
+        of, later = self.lookup(t, self.now, values), self.lookup(t, 0, values)
+
+        def holds(event, waits):
+            if "at" in event:
+                return any(0 <= t - compiled(str(at))(later) < 2 * SOON for at in event["at"])
+            return event["already_true"] if waits and self.now < 0 else compiled(event["when"])(of)
+
+        return list(map(holds, self.events, self.waiting))
 
     def waits(self, event):
         sources = self.constant_sources(event["when"])
@@ -380,15 +398,14 @@ class Interpreter:
             if "F" in self.model.rates and "F" not in self.model.amounts:
                 values["F"] *= old("V") / self.lookup(t, self.now, values)("V")
             self.mode = self.events[first].get("to", self.mode)
-        raise OverflowError
+        raise OverflowError("The jumps accumulate.")
 
     def run(self, columns):
-        self.starts = {now: self.lookup(0, now, None, self.mode) for now in (0, self.begin)}
-        self.starts |= {now: self.lookup(0, now, None, self.mode) for now in np.arange(self.begin, 0, STEP)}
+        self.starts = {now: self.lookup(0, now, None) for now in np.arange(self.begin, STEP, STEP)}
         start = self.starts[self.begin]
         kept = {*self.flowing, *self.held, *self.moved}
         values = {key: start(key) * (start(SPECIES[key]) if key in self.held else 1) for key in kept}
-        # What a start enters, or what events compute with, is computed once.
+        # A constant that is computed from a state keeps what it was at the start.
         for key in self.once.keys() - kept - self.replaced - self.rules.keys():
             if self.starts_in(self.once[key]):
                 values[key] = start(key)
@@ -415,7 +432,7 @@ class Interpreter:
                 t, values = t + high, self.advanced(t, high, values)
                 self.jump(t, values)
             else:
-                raise OverflowError
+                raise OverflowError("The jumps accumulate.")
             values = last
         return np.array(rows)
 
@@ -447,4 +464,4 @@ def test_a_problem_on_a_model_is_refused_or_runs_as_the_manual_says(first, tmp_p
             compare(seed, tmp_path)
         except InputError:
             refused += 1
-    assert refused < 60
+    assert refused < 70
