@@ -439,7 +439,9 @@ class Interpreter:
     def starts_in(self, text):
         sources = self.sources(text)
         inner = (sources & self.once.keys()) - self.states - self.rules.keys() - self.replaced
-        return bool(sources & {*self.flowing, *self.held}) or any(self.starts_in(self.once[k]) for k in inner)
+        return bool(sources & {*self.flowing, *self.held, *self.moved}) or any(
+            self.starts_in(self.once[k]) for k in inner
+        )
 
 
 def compare(seed, folder):
