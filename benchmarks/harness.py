@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,17 +40,24 @@ def _installed() -> Path:
     return cache.folder()
 
 
-def run_cold(command: Sequence[Any], seconds: float, megabytes: float = float("inf")) -> Finished:
-    """Run a command in a process of its own, which finds only what `stlsynth compile` leaves.
-
-    Stop it at either limit.
-    """
+@contextlib.contextmanager
+def fresh_cache() -> Iterator[Path]:
+    """A cache folder with only what `stlsynth compile` leaves."""
     with tempfile.TemporaryDirectory() as cache:
         Path(cache, "stlsynth").mkdir()
         for shared in _installed().parent.glob("*"):
             if shared.name in ("kernels", "grammars"):
                 Path(cache, "stlsynth", shared.name).symlink_to(shared)
-        return run_cached(command, Path(cache), seconds, megabytes)
+        yield Path(cache)
+
+
+def run_cold(command: Sequence[Any], seconds: float, megabytes: float = float("inf")) -> Finished:
+    """Run a command in a process of its own, which finds only what `stlsynth compile` leaves.
+
+    Stop it at either limit.
+    """
+    with fresh_cache() as cache:
+        return run_cached(command, cache, seconds, megabytes)
 
 
 def run_cached(
