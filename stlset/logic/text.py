@@ -1,7 +1,7 @@
 """Formulas from text, in our spelling, RTAMT's, Breach's or mathematical symbols."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from lark import Lark, Token, v_args
@@ -168,6 +168,7 @@ def parse_terse(text: str) -> Formula:
     return _phrase(text).formula
 
 
+@lru_cache(maxsize=32)  # a loop over traces gives one text again and again
 def _phrase(text: str) -> Phrase:
     try:
         return _conditions(arithmetic.read(text, _logic(), _HINTS))[0]

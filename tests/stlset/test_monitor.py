@@ -3,6 +3,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from fractions import Fraction
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from stlset.logic import always, eventually, until
 from stlset.logic.formula import Implies, Not, Predicate
 from stlset.logic.semantics import signal
 from stlset.traces.monitor import monitor
+from stlset.traces.recorded import sweeps
 from stlset.traces.recorded.trace import Trace
 from stlset.traces.recorded.truth import Truths
 from tests.stlset.strategies import (
@@ -229,17 +231,20 @@ def test_monitoring_does_not_load_jax():
 
 @seeded(20)
 @given(formulas(spans=windows(Fraction(7), 6), depth=2), st.integers(0, 99))
-def test_shortcuts_for_long_traces_change_nothing(formula, seed):
+def test_plain_and_compiled_sweeps_agree_to_the_last_digit(formula, seed):
     rng = np.random.default_rng(seed)
-    times = np.append(0, rng.choice([0.1, 0.2, 0.25], 8000).cumsum())
+    times = np.append(0, rng.choice([0.1, 0.2, 0.25], 300).cumsum())
     signals = {key: np.round(np.sin(rng.normal(size=len(times)).cumsum() / 9), 1) for key in "xy"}
-    grid = np.linspace(0, times[-1], 20_001)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("stlset.traces.recorded.bands._PIECE", 2500)
-        fast = curve(formula, times, signals, grid)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("stlset.traces.recorded.windows._thinned", lambda line, width: line)
-        np.testing.assert_allclose(fast, curve(formula, times, signals, grid), atol=1e-9)
+    found = []
+    for is_loaded in False, True:
+        with pytest.MonkeyPatch.context() as patch:
+            for sweep in sweeps.lesser, sweeps.sliding_least, sweeps.clipped_backward:
+                loops = sweep._compiled
+                choice = Mock(side_effect=loops, function=loops.function, is_loaded=is_loaded)
+                patch.setattr(sweep, "_compiled", choice)
+            patch.setattr(sweeps, "_PLAIN_NODES", math.inf)
+            found.append(monitor(formula, times, signals, over_time=True).signal)
+    np.testing.assert_array_equal(*found)
 
 
 def test_a_long_trace_that_keeps_touching_its_limit_is_decided():
@@ -259,7 +264,7 @@ def test_a_curve_may_touch_the_edge_of_its_domain():
     assert found.robustness == pytest.approx((1.2, 1.2))
 
 
-def test_linear_predicates_load_no_kernel_even_at_a_tie():
+def test_linear_predicates_on_a_short_trace_load_no_kernel_even_at_a_tie():
     script = """
 import sys
 from stlset.traces.monitor import monitor

@@ -15,8 +15,6 @@ from stlset.traces.recorded.margin import Margin
 from stlset.traces.recorded.polyline import Polyline, minimum
 from stlset.traces.recorded.trace import Trace
 
-_PIECE = 1 << 17  # nodes
-
 
 class Band(NamedTuple):
     """The bounds mostly agree, so the work is done once: both are `shared` until they begin."""
@@ -112,24 +110,5 @@ class Bands:
 def _monotone(step: Callable[..., Polyline], lookahead: float, *bands: Band) -> Band:
     """Apply a step that rises with its operands and reads at most `lookahead` ticks ahead."""
     split = max(min(band.split for band in bands) - lookahead, 0.0)
-    lower, upper = (
-        _in_pieces(step, lookahead, [b.side(upper, split) for b in bands]) for upper in (False, True)
-    )
-    return Band(
-        _in_pieces(step, lookahead, [band.shared for band in bands]) if split else lower, lower, upper
-    )
-
-
-def _in_pieces(step: Callable[..., Polyline], lookahead: float, lines: list[Polyline]) -> Polyline:
-    """`step(*lines)`, one stretch of time after another, so that its many passes stay in the cache."""
-    t = max((line.t for line in lines), key=len)
-    starts = t[::_PIECE]
-    if len(starts) < 3 or 4 * lookahead * len(starts) > t[-1] - t[0]:
-        return step(*lines)
-    times, values = [], []
-    for start, end in zip(starts, [*starts[1:], np.inf], strict=True):
-        piece = step(*(line.between(start, end + lookahead) for line in lines))
-        count = piece.t.searchsorted(end)
-        times.append(piece.t[:count])
-        values.append(piece.v[:count])
-    return Polyline(np.concatenate(times), np.concatenate(values))
+    lower, upper = (step(*(band.side(upper, split) for band in bands)) for upper in (False, True))
+    return Band(step(*(band.shared for band in bands)) if split else lower, lower, upper)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stlset.traces.recorded import sweeps
+
 
 class Polyline(NamedTuple):
     """The values `v` at the strictly increasing times `t`."""
@@ -93,19 +95,7 @@ def inside(
     return segments[keep], shares[keep], times[keep]
 
 
-def meeting(first: np.ndarray, second: np.ndarray, segments: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The value where two functions cross, read from the flatter so that a level stays exactly level."""
-    a, b = first.take(segments), second.take(segments)
-    rise_a, rise_b = first.take(segments + 1) - a, second.take(segments + 1) - b
-    return np.where(abs(rise_a) <= abs(rise_b), a + shares * rise_a, b + shares * rise_b)
-
-
 def minimum(f: Polyline, g: Polyline) -> Polyline:
-    t, first, second = aligned(f, g)
-    lead = first - second
-    segments, shares, times = zeros(t, lead)
-    values = meeting(first, second, segments, shares)
-    least = np.minimum(first, second, out=lead)
-    result = Polyline(*inserted(segments + 1, (t, times), (least, values)))
-    # Predicates keep the samples as their nodes, so that they stay aligned for free.
-    return result if len(f.t) == len(g.t) else result.without_flats()
+    t, v = np.empty((2, 2 * (len(f.t) + len(g.t))))
+    count = sweeps.lesser([*f, *g], t, v, np.empty(0))
+    return Polyline(t[:count].copy(), v[:count].copy())
