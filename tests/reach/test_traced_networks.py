@@ -1,5 +1,6 @@
 """The matrix products of a JAX function become one network."""
 
+from functools import partial
 from itertools import pairwise
 
 import jax
@@ -12,6 +13,7 @@ import reach
 import synth
 from reach.expression import floats
 from reach.expression.layers import networks
+from reach.expression.traced.elementwise import literal
 
 ACTIVATIONS = [
     (jax.nn.relu, "relu"),
@@ -75,3 +77,28 @@ def test_the_document_of_a_function_holds_its_network():
     copy = synth.Problem(**problem.document)
     assert list(copy.networks) == ["network_2"]
     assert copy.claims[0].ensemble.system.dynamics == problem.claims[0].ensemble.system.dynamics
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("route", ["argument", "closure", "jit"])
+def test_large_matrices_make_no_literal_for_each_weight(route, dtype, monkeypatch):
+    made = []
+    monkeypatch.setattr("reach.expression.traced.interpreter.literal", lambda x: made.append(x) or literal(x))
+    layers = [(matrix.astype(dtype), bias.astype(dtype)) for matrix, bias in weights(2, 130, 40, 8)]
+    function = partial(perceptron, activation=jnp.tanh)
+    if route == "closure":
+        roots = reach.trace(lambda x: function(layers, x=x), ["x", "y"])
+    else:
+        inner = jax.jit(function) if route == "jit" else function
+        roots = reach.trace(lambda w, x: inner(w, x=x), layers, ["x", "y"])
+    (network,) = networks(list(roots))
+    assert network == network.with_weights(layers) and len(made) < 400
+
+
+def test_a_large_matrix_may_be_used_in_other_ways_too():
+    ((matrix, _),) = weights(20, 20)
+    roots = reach.trace(
+        lambda w, x: (w.T[3, 4] * x[0], (w @ w)[1, 2] + x[0], jnp.sum(w * x[0])), matrix, ["x"]
+    )
+    expected = [2 * matrix[4, 3], (matrix @ matrix)[1, 2] + 2, 2 * matrix.sum()]
+    assert floats.values(roots, {"x": 2.0}) == approx(expected, rel=1e-12)

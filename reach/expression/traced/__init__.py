@@ -12,7 +12,7 @@ from reach.expression.kinks import with_kinks
 from reach.expression.traced.arrays import each
 from reach.expression.traced.comparison import compare
 from reach.expression.traced.dense import finished
-from reach.expression.traced.interpreter import Interpreter, check_size, constant, first_refusal
+from reach.expression.traced.interpreter import Interpreter, Operand, check_size, first_refusal, operand
 from reach.expression.tree import Expr, expression
 
 __all__ = ["check_size", "is_static", "is_vector", "trace", "translate"]
@@ -65,7 +65,7 @@ def translate(function: Callable[..., Any], arguments: Sequence[Any], typical: M
         if refusal := first_refusal(*outputs):
             raise InputError(refusal.reason)
         roots = finished(with_kinks(item for a in outputs for item in a.flat))
-        samples = [
+        samples: list[Any] = [
             a if _is_symbolic(leaves[i]) else _numbers(leaves[i]) for i, a in zip(traced, inputs, strict=True)
         ]
         compare(on_arrays, samples, roots, typical, interpreter.float_types)
@@ -92,8 +92,8 @@ def _is_symbolic(leaf: Any) -> bool:
     return isinstance(leaf, str | list) or np.asarray(leaf).dtype.kind in "OU"
 
 
-def _argument(leaf: Any) -> np.ndarray:
-    return each(expression, np.array(leaf, dtype=object)) if _is_symbolic(leaf) else constant(leaf)
+def _argument(leaf: Any) -> Operand:
+    return each(expression, np.array(leaf, dtype=object)) if _is_symbolic(leaf) else operand(leaf)
 
 
 def _numbers(leaf: Any) -> np.ndarray:

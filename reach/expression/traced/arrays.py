@@ -126,18 +126,21 @@ class Arrays:
                         row[i], row[i + 1] = self.choices.where(swap, b, a), self.choices.where(swap, a, b)
         return [np.moveaxis(a, -1, axis) for a in arrays]
 
+    def layer(self, a: np.ndarray, b: np.ndarray, summed: Any, batch: Any) -> np.ndarray | None:
+        """A product of floats as one layer of a network, if it is one. The matrix may hold plain floats."""
+        a, b, start, middle, end = _arranged(a, b, summed, batch)
+        if start or not (a.size and b.size):
+            return None
+        length = math.prod(a.shape[middle:])
+        if not (nodes := dense.product(a.reshape(-1, length), b.reshape(-1, length))):
+            return None
+        self.spend(max(a.size, b.size))
+        return np.array(nodes, object).reshape(a.shape[:middle] + b.shape[: end - middle])
+
     def _dot(self, dtype: Any, a: np.ndarray, b: np.ndarray, summed: Any, batch: Any) -> np.ndarray:
-        free = [
-            [i for i in range(x.ndim) if i not in (*s, *k)]
-            for x, s, k in zip((a, b), summed, batch, strict=True)
-        ]
-        a, b = (x.transpose((*k, *f, *s)) for x, k, f, s in zip((a, b), batch, free, summed, strict=True))
-        start, middle, end = np.cumsum([len(batch[0]), len(free[0]), len(free[1])])
-        if is_float(dtype) and not start and a.size and b.size:
-            length = math.prod(a.shape[middle:])
-            if nodes := dense.product(a.reshape(-1, length), b.reshape(-1, length)):
-                self.spend(max(a.size, b.size))
-                return np.array(nodes, object).reshape(a.shape[:middle] + b.shape[: end - middle])
+        if is_float(dtype) and (sums := self.layer(a, b, summed, batch)) is not None:
+            return sums
+        a, b, start, middle, end = _arranged(a, b, summed, batch)
         a, b = np.expand_dims(a, tuple(range(middle, end))), np.expand_dims(b, tuple(range(start, middle)))
         self.spend(2 * math.prod(np.broadcast_shapes(a.shape, b.shape)))
         return self._reduced(
@@ -220,6 +223,18 @@ class Arrays:
             if target:
                 total.flat[target - 1] = step(total.flat[target - 1], update)
         return [total]
+
+
+def _arranged(a: np.ndarray, b: np.ndarray, summed: Any, batch: Any) -> tuple[Any, Any, int, int, int]:
+    """Both with their batch, free and summed axes in that order. Then where the result's axes that come from
+    the batch, from a and from b end.
+    """
+    free = [
+        [i for i in range(x.ndim) if i not in (*s, *k)] for x, s, k in zip((a, b), summed, batch, strict=True)
+    ]
+    a, b = (x.transpose((*k, *f, *s)) for x, k, f, s in zip((a, b), batch, free, summed, strict=True))
+    start, middle, end = np.cumsum([len(batch[0]), len(free[0]), len(free[1])])
+    return a, b, start, middle, end
 
 
 def _along(function: Callable[[list[Any]], Any], array: np.ndarray, axes: Sequence[int]) -> np.ndarray:

@@ -100,6 +100,8 @@ def _is_whole(nodes: Sequence[Any]) -> bool:
 
 def _floats(array: np.ndarray) -> np.ndarray | None:
     """The numbers, if all are literals that floats hold exactly."""
+    if array.dtype == float:
+        return array
     values = []
     for item in array.flat:
         if not (isinstance(item, Expr) and item.is_number):

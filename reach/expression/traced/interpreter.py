@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import jax
@@ -20,6 +20,7 @@ from reach.expression.traced.choices import Choices, Untranslated
 from reach.expression.traced.elementwise import is_float, literal, unsupported
 
 MAX_OPERATIONS = 2_000_000
+_FEWEST_WEIGHTS = 256
 
 _CALLS = ("jit", "closed_call", "eval_jaxpr", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint")
 _UNCHANGED = ("copy", "stop_gradient", "device_put", "optimization_barrier", "name")
@@ -34,6 +35,32 @@ def check_size(count: int) -> None:
         raise InputError(
             f"The function has over {MAX_OPERATIONS:,} scalar inputs and operations. Make it smaller."
         )
+
+
+class Weights:
+    """A large constant matrix. Its floats become literals only for other uses than a network's layer."""
+
+    def __init__(self, floats: np.ndarray) -> None:
+        self.floats, self.shape, self.dtype = floats, floats.shape, np.dtype(object)
+
+    @cached_property
+    def literals(self) -> np.ndarray:
+        return constant(self.floats)
+
+
+Operand = np.ndarray | Weights
+
+
+def operand(value: Any) -> Operand:
+    """As `constant`, but a large matrix stays whole."""
+    is_large = np.ndim(value) == 2 and np.size(value) >= _FEWEST_WEIGHTS and hasattr(value, "dtype")
+    if is_large and is_float(value.dtype) and np.isfinite(floats := np.asarray(value).astype(float)).all():
+        return Weights(floats)
+    return constant(value)
+
+
+def _array(value: Operand) -> np.ndarray:
+    return value.literals if isinstance(value, Weights) else value
 
 
 def constant(value: Any) -> np.ndarray:
@@ -63,29 +90,52 @@ class Interpreter:
         self.operations += operations
         check_size(self.operations)
 
-    def run(self, program: Any, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def run(self, program: Any, inputs: Sequence[Operand]) -> list[np.ndarray]:
         jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
         self.spend(sum(map(np.size, constants)))
-        memory = dict(zip(jaxpr.constvars, map(constant, constants), strict=True))
+        memory = dict(zip(jaxpr.constvars, map(operand, constants), strict=True))
         memory |= zip(jaxpr.invars, inputs, strict=True)
 
-        def read(variable: Any) -> np.ndarray:
+        def read(variable: Any) -> Operand:
             return _literal(variable) if isinstance(variable, Literal) else memory[variable]
 
         for equation in jaxpr.eqns:
             shapes = [getattr(v.aval, "shape", ()) for v in equation.outvars]
             self.spend(1 + sum(map(math.prod, shapes)))
-            args = [read(variable) for variable in equation.invars]
+            operands = [read(variable) for variable in equation.invars]
+            if any(isinstance(a, Weights) for a in operands) and (whole := self._whole(equation, operands)):
+                memory |= zip(equation.outvars, whole, strict=True)
+                continue
+            args = list(map(_array, operands))
             results = self._apply(equation, args)
             if isinstance(results, Untranslated):
                 refusal = first_refusal(*args) or results
                 results = [np.full(shape, refusal) for shape in shapes]
             for variable, result in zip(equation.outvars, results, strict=True):
                 memory[variable] = self._settled(result, getattr(variable.aval, "dtype", None))
-        return [read(variable) for variable in jaxpr.outvars]
+        return [_array(read(variable)) for variable in jaxpr.outvars]
 
     def reals(self, array: np.ndarray) -> np.ndarray:
         return each(self.choices.real, array if array.dtype == object else elements(array))
+
+    def _whole(self, equation: Any, args: list[Operand]) -> Sequence[Operand] | None:
+        """The results, if they need no literal for each of the `Weights`."""
+        kind, params, first = equation.primitive.name, equation.params, args[0]
+        if kind in _CALLS:
+            return self.run(params.get("jaxpr") or params["call_jaxpr"], args)
+        types = [getattr(v.aval, "dtype", int) for v in (*equation.invars, *equation.outvars)]
+        if not all(map(is_float, types)):
+            return None
+        self.float_types.add(types[-1])
+        if kind in _UNCHANGED or (kind == "convert_element_type" and np.can_cast(*types)):
+            return args
+        if kind == "transpose" and isinstance(first, Weights):
+            return [Weights(first.floats.transpose(params["permutation"]))]
+        if kind != "dot_general":
+            return None
+        a, b = (x.floats if isinstance(x, Weights) else x for x in args)
+        sums = self.arrays.layer(a, b, *params["dimension_numbers"])
+        return None if sums is None else [sums]
 
     def _settled(self, array: np.ndarray, dtype: Any) -> np.ndarray:
         """Integers are concrete again once no choice is left among them."""
@@ -210,10 +260,10 @@ def _expanded(equation: Any) -> Any:
     return jax.make_jaxpr(partial(equation.primitive.to_lojax, **equation.params))(*shapes)
 
 
-def _literal(variable: Any) -> np.ndarray:
+def _literal(variable: Any) -> Operand:
     value = np.asarray(variable.val, variable.aval.dtype)
     narrow = value.dtype in (np.float32, np.float16) and not value.ndim and np.isfinite(value)
     if narrow and float(str(value)) != float(value):
         message = f"The number {value!s} meets a {value.dtype} array, so JAX rounds it to {float(value)!r}."
         warnings.warn(f"{message} Pass that array as an argument to keep all digits.", stacklevel=2)
-    return constant(value)
+    return operand(value)
