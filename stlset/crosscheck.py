@@ -6,11 +6,13 @@ magnifies every error. So it contradicts a proof only where `_is_reliable` finds
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from reach.model.ensemble import Ensemble, Run
 from reach.model.events import FOREVER
 from reach.model.system import Range, Steps, System
 from reach.simulation import accurate
+from reach.simulation.adaptive.simulator import Batch, Signals, Simulator
 from stlset.claim import Claim
 from stlset.core.leaves import Use, uses
 from stlset.logic.formula import Always, Eventually, Past, Temporal
@@ -111,7 +114,7 @@ def cross_checked_infeasible(
     for point in _points(parameters):
         expected = [_Expectation(c, Run(point), dict.fromkeys(c.requirements, bounds)) for c in claims]
         # The bound is on the least margin, so it is broken only if every margin is above it.
-        if all(_breaches(each, budget).keys() == each.bounds.keys() for each in expected) and all(
+        if all(_breaches([each], [budget])[0].keys() == each.bounds.keys() for each in expected) and all(
             _confirmed(each, budget).keys() == each.bounds.keys() for each in expected
         ):
             raise Contradiction(
@@ -126,7 +129,10 @@ def _failure_of_whole(claim: Claim, deadline: Deadline) -> str | None:
     proved, times = claim.reduced().ensemble, [0.0, float(claim.last_read)]
     if proved.system.states == claim.ensemble.system.states:
         return None
-    for run in _runs(claim.ensemble):
+    runs = _runs(claim.ensemble)
+    if not _batch(Simulator(claim.ensemble, []), np.array(times), runs, deadline).status.any():
+        return None
+    for run in runs:
         try:
             accurate.simulate(claim.ensemble, times, run, {}, deadline=deadline)
         except accurate.SimulationError as whole:
@@ -173,20 +179,20 @@ def _expectations(claims: Sequence[Claim], outcome: Outcome) -> Iterator[_Expect
 
 
 def _compare(expectations: Iterator[_Expectation], deadline: Deadline) -> None:
-    budget: Deadline = _Grace(deadline, FIRST_SECONDS)
-    for i, expected in enumerate(expectations):
-        if _breaches(expected, budget) and (
-            found := _confirmed(expected, _Grace(deadline, 2 * FIRST_SECONDS))
-        ):
-            key, (lo, hi) = next(iter(found.items()))
-            label, (lower, upper) = expected.claim.label(key), expected.bounds[key]
-            run = f"the run with {_listed(expected.run.values)}" if expected.run.values else "a run"
-            raise Contradiction(
-                f"The proof puts the margin of '{label}' in [{lower:.6g}, {upper:.6g}], "
-                f"but a simulation of {run} puts it in [{lo:.6g}, {hi:.6g}]. Please report this."
-            )
-        budget = budget if i else Deadline(MORE_SECONDS)
-        if budget.passed or deadline.passed:
+    more = cache(lambda: Deadline(MORE_SECONDS))  # which begins after the first run
+    for i, (_, same_claim) in enumerate(itertools.groupby(expectations, lambda each: id(each.claim))):
+        group = list(same_claim)
+        budgets = (more() if i or later else _Grace(deadline, FIRST_SECONDS) for later in (False, True))
+        for expected, breaches in zip(group, _breaches(group, budgets), strict=True):
+            if breaches and (found := _confirmed(expected, _Grace(deadline, 2 * FIRST_SECONDS))):
+                key, (lo, hi) = next(iter(found.items()))
+                label, (lower, upper) = expected.claim.label(key), expected.bounds[key]
+                run = f"the run with {_listed(expected.run.values)}" if expected.run.values else "a run"
+                raise Contradiction(
+                    f"The proof puts the margin of '{label}' in [{lower:.6g}, {upper:.6g}], "
+                    f"but a simulation of {run} puts it in [{lo:.6g}, {hi:.6g}]. Please report this."
+                )
+        if more().passed or deadline.passed:
             break
 
 
@@ -215,12 +221,39 @@ def _listed(values: Mapping[str, Fraction]) -> str:
     return ", ".join(pairs[:8]) + ", ..." * (len(pairs) > 8)
 
 
-def _breaches(expected: _Expectation, deadline: Deadline) -> dict[str, Bounds]:
-    """A quick look: the requirements whose simulated robustness lies outside their bounds."""
-    single = expected.claim.ensemble.single(expected.run)
-    edges = np.linspace(0, float(expected.claim.last_read), COARSE + 1)
-    boxes = _boxes(edges, [_simulated(single, edges, deadline)])
-    return _outside(expected, SlicedRun(expected.claim, single, edges, edges, boxes))
+def _breaches(group: Sequence[_Expectation], budgets: Iterable[Deadline]) -> list[dict[str, Bounds]]:
+    """A quick look at runs of one claim: for each, the requirements whose robustness leaves their bounds.
+
+    The first run has the first budget to itself, and the others share the second.
+    """
+    claim, runs = group[0].claim, [expected.run for expected in group]
+    ensemble, system = claim.ensemble, claim.ensemble.system
+    keys = [*system.states, *system.inputs, *system.disturbances, *ensemble.uncertain]
+    simulator = Simulator(ensemble, list(map(name, keys)))
+    edges = np.linspace(0, float(claim.last_read), COARSE + 1)
+    parts = zip(filter(None, (runs[:1], runs[1:])), budgets, strict=False)
+    values = np.concatenate([_batch(simulator, edges, part, budget).outputs for part, budget in parts])
+    boxes = _boxes(edges, [dict(zip(keys, values.swapaxes(0, 1), strict=True))])
+    sliced = SlicedRun(claim, ensemble, edges, edges, boxes)
+    found = {key: sliced.robustness(key) for key in group[0].bounds}
+    return [
+        _outside(expected, {key: (lo[i], hi[i]) for key, (lo, hi) in found.items()})
+        for i, expected in enumerate(group)
+    ]
+
+
+def _batch(simulator: Simulator, times: np.ndarray, runs: Sequence[Run], deadline: Deadline) -> Batch:
+    ensemble = simulator.ensemble
+    values = {key: [float(run.values[key]) for run in runs] for key in ensemble.ranges}
+    signals = [[run.disturbances[key] for key in ensemble.system.disturbances] for run in runs]
+    turns = np.unique([float(ensemble.start), *(float(t) for own in signals for s in own for t in s.times)])
+    levels = np.empty((len(runs), len(turns), len(ensemble.system.disturbances)))
+    for i, own in enumerate(signals):
+        for j, steps in enumerate(own):
+            current = np.maximum(np.searchsorted(np.array(steps.times, float), turns, "right") - 1, 0)
+            levels[i, :, j] = np.array([float(level.value) for level in steps.values])[current]
+    pieces = Signals(turns, levels)
+    return simulator(times, values, len(runs), pieces, accurate.TOLERANCE, deadline, accurate.MAX_STEPS)
 
 
 def _confirmed(expected: _Expectation, deadline: Deadline) -> dict[str, Bounds]:
@@ -248,7 +281,8 @@ def _confirmed(expected: _Expectation, deadline: Deadline) -> dict[str, Bounds]:
     boxes |= {name(key): (boxes[name(key)][0] - pad, boxes[name(key)][1] + pad) for key, pad in pads.items()}
     if not _is_reliable(system, samples, boxes, pads):
         return {}
-    return _outside(expected, SlicedRun(expected.claim, single, edges, times, boxes))
+    sliced = SlicedRun(expected.claim, single, edges, times, boxes)
+    return _outside(expected, {key: sliced.robustness(key) for key in expected.bounds})
 
 
 def _is_reliable(
@@ -269,10 +303,10 @@ def _is_reliable(
     return True
 
 
-def _outside(expected: _Expectation, run: SlicedRun) -> dict[str, Bounds]:
+def _outside(expected: _Expectation, simulated: Mapping[str, Bounds]) -> dict[str, Bounds]:
     found = {}
     for key, (lower, upper) in expected.bounds.items():
-        lo, hi = run.robustness(key)
+        lo, hi = simulated[key]
         if lo - ACCURACY * abs(lo) > upper or hi + ACCURACY * abs(hi) < lower:
             found[key] = lo, hi
     return found
@@ -303,7 +337,7 @@ def _boxes(times: np.ndarray, paths: Sequence[Mapping[str, np.ndarray]]) -> dict
     """The hull of all the paths at both ends of each step, widened by the simulator's accuracy."""
     boxes = {TIME: (times[:-1], times[1:])}
     for key in paths[0]:
-        ends = np.array([part for path in paths for part in (path[key][:-1], path[key][1:])])
+        ends = np.array([part for path in paths for part in (path[key][..., :-1], path[key][..., 1:])])
         slack = ACCURACY * np.abs(ends).max(axis=0)
         boxes[name(key)] = ends.min(axis=0) - slack, ends.max(axis=0) + slack
     return boxes

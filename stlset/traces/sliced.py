@@ -14,26 +14,27 @@ from reach.model.ensemble import Ensemble
 from stlset.claim import Claim
 from stlset.logic.formula import Formula, Predicate
 from stlset.logic.semantics import Span, future, signal
-from stlset.outcome import Bounds
 from stlset.traces.recorded.ranges import Ends, ranges
 
 
 class SlicedRun:
     """Robustness signals of one run, as bounds on each slice of time between two of the even `edges`.
 
-    `boxes` hold the run on each step between two `times`, which include the edges.
+    `boxes` hold the run on each step between two `times`, which include the edges. Axes before that of time
+    hold more runs.
     """
 
     def __init__(
         self, claim: Claim, single: Ensemble, edges: np.ndarray, times: np.ndarray, boxes: dict[Expr, Ends]
     ) -> None:
-        self._claim, self._single, self._boxes, self._steps = claim, single, boxes, len(times) - 1
-        self._firsts = np.minimum(np.searchsorted(times, edges[:-1]), self._steps - 1)
+        self._claim, self._single, self._boxes = claim, single, boxes
+        self._shape = np.broadcast_shapes(*(np.shape(lo) for lo, _ in boxes.values()))
+        self._firsts = np.minimum(np.searchsorted(times, edges[:-1]), len(times) - 2)
         self._count, self._end = len(self._firsts), claim.last_read
 
-    def robustness(self, key: str) -> Bounds:
+    def robustness(self, key: str) -> Ends:
         lo, hi = signal(self._claim.formulas[key], self)
-        return float(lo[0]), float(hi[0])
+        return lo[..., 0], hi[..., 0]
 
     def leaf(self, formula: Formula) -> Ends | None:
         if not isinstance(formula, Predicate):
@@ -43,7 +44,7 @@ class SlicedRun:
         for node in walk([margin]):
             if node.op == "at":
                 (lo, hi), index = self._sliced(node.args[0], known), self._index(node.args[1].value)
-                known[node] = lo[index], hi[index]
+                known[node] = lo[..., index, None], hi[..., index, None]
         lo, hi = self._sliced(margin, known)
         undefined = np.isnan(lo) | np.isnan(hi)
         return np.where(undefined, -np.inf, lo), np.where(undefined, np.inf, hi)
@@ -55,7 +56,7 @@ class SlicedRun:
         return np.minimum(first[0], second[0]), np.minimum(first[1], second[1])
 
     def always(self, signal: Ends, span: Span) -> Ends:
-        true = np.full(self._count, np.inf)
+        true = np.full(signal[0].shape, np.inf)
         return self.negate(self.until((true, true), self.negate(signal), span))
 
     def until(self, hold: Ends, goal: Ends, span: Span) -> Ends:
@@ -63,7 +64,7 @@ class SlicedRun:
             # From the horizon on, the window is the present instant.
             stop = self._index(self._claim.horizon) + 1
             lo, hi = (
-                np.concatenate([_until(p[:stop], q[:stop], 0, stop), np.minimum(p, q)[stop:]])
+                np.append(_until(p[..., :stop], q[..., :stop], 0, stop), np.minimum(p, q)[..., stop:], -1)
                 for p, q in zip(hold, goal, strict=True)
             )
             return lo, hi
@@ -79,7 +80,8 @@ class SlicedRun:
     def past(self, operands: list[Ends], span: Span) -> Ends:
         """Backwards, a window that is cut holds the first slice. Near its start it may also be empty."""
         whole = span or (Fraction(0), self._end)
-        lo, hi = (x[::-1] for x in future(self, [(lo[::-1], hi[::-1]) for lo, hi in operands], whole))
+        mirrored = [(lo[..., ::-1], hi[..., ::-1]) for lo, hi in operands]
+        lo, hi = (x[..., ::-1] for x in future(self, mirrored, whole))
         empty, slices, start = np.inf if len(operands) == 1 else -np.inf, np.arange(self._count), whole[0]
         first = math.ceil(self._position(start))
         surely, perhaps = slices + 1 < first, slices < first + (start > 0)
@@ -96,15 +98,18 @@ class SlicedRun:
         return min(math.floor(self._position(instant)), self._count - 1)
 
     def _sliced(self, root: Expr, known: Mapping[Expr, Ends]) -> Ends:
-        lo, hi = (np.broadcast_to(end, self._steps) for end in ranges([root], known)[0])
-        return np.minimum.reduceat(lo, self._firsts), np.maximum.reduceat(hi, self._firsts)
+        lo, hi = (np.broadcast_to(end, self._shape) for end in ranges([root], known)[0])
+        return np.minimum.reduceat(lo, self._firsts, -1), np.maximum.reduceat(hi, self._firsts, -1)
 
 
 def _until(hold: np.ndarray, goal: np.ndarray, first: int, last: int) -> np.ndarray:
     """For each i, the greatest min(goal[j], hold[i], ..., hold[j]) for i + first <= j <= i + last."""
 
     def later(values: np.ndarray, by: int) -> np.ndarray:
-        return values[np.minimum(np.arange(len(values)) + by, len(values) - 1)]
+        kept = max(values.shape[-1] - by, 0)
+        moved = np.empty_like(values)
+        moved[..., :kept], moved[..., kept:] = values[..., by:], values[..., -1:]
+        return moved
 
     def doubled(width: int) -> Ends:
         held, best, done = hold, np.minimum(hold, goal), 1
