@@ -16,7 +16,7 @@ from reach.core.cells import Cell, Node
 from reach.core.outputs import Outputs
 from reach.core.status import Cause, Failure
 from reach.core.tube import Tube
-from reach.core.windows import over_window
+from reach.core.windows import over_windows
 from reach.errors import InputError
 from reach.expression import Expr, Real, exact, expression, name
 from reach.integration.integrate import integrate
@@ -139,17 +139,25 @@ class Flowpipe:
         last = exact(end) if end is not None else self.reached if start is None else first
         if not 0 <= first <= last:
             raise InputError("A window needs 0 <= start <= end.")
+        ((lo, hi),) = self._between(quantity, (first, last)).tolist()
+        return lo, hi
+
+    def sliced(self, quantity: Any, count: int) -> Array:
+        """Rows (lower, upper) for equal slices of the time reached. Only the last includes its end."""
+        return self._between(quantity, tuple(self.reached * Fraction(i, count) for i in range(count + 1)))
+
+    def _between(self, quantity: Any, edges: tuple[Fraction, ...]) -> Array:
         (root,) = self.ensemble.written_out([expression(quantity)])
-        key = (None if root in self._rows else root), first, last
+        key = (None if root in self._rows else root), edges
         if key not in self._found:
             if len(self._found) > 1000:
                 self._found.clear()
             outputs, parts = self._view(key[0])
-            left = last == self.reached and not self.complete
-            found = Interval.stack(over_window(outputs, part.tubes, first, last, left) for part in parts)
+            left = edges[-1] == self.reached and not self.complete
+            found = Interval.stack(over_windows(outputs, part.tubes, edges, left) for part in parts)
             self._found[key] = Interval(found.lo.min(0), found.hi.max(0))
         result = self._found[key][self._rows.get(root, -1)]
-        return float(result.lo), float(result.hi)
+        return np.column_stack([result.lo, result.hi])
 
     def modes(self, start: Real | None = None, end: Real | None = None, state: str = MODE) -> list[str]:
         """The modes in which runs may be at some time of a window, which is given as for `bounds`."""
@@ -185,9 +193,8 @@ class Flowpipe:
         from matplotlib.collections import PolyCollection
 
         ax = ax or pyplot.subplots()[1]
-        windows = [(self.reached * i / slices, self.reached * (i + 1) / slices) for i in range(slices)]
-        ys = [self.bounds(quantity, *window) for window in windows]
-        xs = [tuple(map(float, w)) if against is None else self.bounds(against, *w) for w in windows]
+        ys, times = self.sliced(quantity, slices), np.linspace(0, float(self.reached), slices + 1)
+        xs = np.column_stack([times[:-1], times[1:]]) if against is None else self.sliced(against, slices)
         boxes = [[(a, c), (b, c), (b, d), (a, d)] for (a, b), (c, d) in zip(xs, ys, strict=True)]
         finite = [box for box in boxes if np.isfinite(box).all()]
         style.setdefault("color", "#9ec5f4")

@@ -80,8 +80,7 @@ class Scene:
         root = self.quantities[quantity]
         if not (self._has_tube(root) and (edges := self._edges())):
             return None
-        bounds = [self.pipe.bounds(root, a, b) for a, b in itertools.pairwise(edges)]
-        return np.array(edges, dtype=float), np.array(bounds, dtype=float)
+        return np.array(edges, dtype=float), self.pipe.sliced(root, SLICES)
 
     def possible_modes(self, state: str) -> Iterator[tuple[float, float, list[str]]]:
         """Each slice's ends, and the modes outside which no run is there."""

@@ -125,3 +125,16 @@ def test_a_start_after_time_zero_is_refused():
 def test_single_precision_is_refused():
     with pytest.raises((InputError, TypeError)):
         Interval(np.float32([0.1])) * Interval(np.float32([3]))
+
+
+@pytest.mark.parametrize("quantity", ["x", "x^2 + v", "sqrt(1 + x^2)"])
+def test_slices_hold_their_instants_and_are_no_wider_than_their_windows(quantity):
+    system = System({"x": "v", "v": "-sin(x)"}, events=[Event({"x": "x + 1"}, at=[1, 2])])
+    pipe = flowpipe(system, {"x": (0.9, 1.1), "v": 0}, 2)
+    rows = pipe.sliced(quantity, 8)
+    for i, (lo, hi) in enumerate(rows):
+        window = pipe.bounds(quantity, i / 4, (i + 1) / 4)
+        assert window[0] - 1e-9 <= lo and hi <= window[1] + 1e-9
+        for instant in [i / 4, i / 4 + 0.24] + [2] * (i == 7):
+            inner = pipe.bounds(quantity, instant)
+            assert lo <= inner[0] + 1e-9 and inner[1] - 1e-9 <= hi

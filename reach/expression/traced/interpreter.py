@@ -127,7 +127,7 @@ class Interpreter:
         if not all(map(is_float, types)):
             return None
         self.float_types.add(types[-1])
-        if kind in _UNCHANGED or (kind == "convert_element_type" and np.can_cast(*types)):
+        if kind in _UNCHANGED or (kind == "convert_element_type" and np.can_cast(types[0], types[1])):
             return args
         if kind == "transpose" and isinstance(first, Weights):
             return [Weights(first.floats.transpose(params["permutation"]))]
