@@ -91,14 +91,14 @@ class Scorer:
         return Run(central.values | run.values, central.disturbances | run.disturbances)
 
     def simulate(
-        self, parameters: Mapping[str, Any], points: np.ndarray, deadline: Deadline | None = None
+        self, parameters: Mapping[str, Any], points: np.ndarray, deadline: Deadline | None = None, **more: Any
     ) -> Batch:
-        """Adaptive runs at `times`."""
+        """Adaptive runs at `times`. The `Simulator` takes `more` options."""
         space = self.space
         signals = Signals(space.switches, space.signals(points, space.switches).transpose(2, 0, 1))
         values, steps = {**parameters, **space.values(points)}, MAX_STEPS + 20 * len(self.landmarks)
         options = self._tolerance, deadline, steps, CROSSINGS * self.has_own_instants
-        return self.simulator(self.times, values, len(points), signals, *options)
+        return self.simulator(self.times, values, len(points), signals, *options, **more)
 
     def scores(self, parameters: Mapping[str, Any], batch: Batch) -> Scores:
         """The scores of runs from `simulate`."""

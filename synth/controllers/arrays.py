@@ -27,6 +27,10 @@ class TrainableArrays:
         leaves = zip(self._moved(moves), self._leaves, strict=True)
         return with_leaves(self._arrays, [np.asarray(new, old.dtype) for new, old in leaves])
 
+    def entries(self, moves: list[Any], xp: Any) -> Any:
+        """All their numbers in a row."""
+        return xp.concatenate([xp.ravel(leaf) for leaf in self._moved(moves)])
+
     def stand_ins(self, moves: list[Any]) -> StandIns:
         return {
             network.digest: Partial(partial(guarded, partial(self._on_rows, function)), self._moved(moves))

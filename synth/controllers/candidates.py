@@ -1,5 +1,6 @@
 """A problem with its networks and arrays opened for training, and the candidates that fill them."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ import jax
 import numpy as np
 import optax
 
+from reach.simulation.grid import Grid
+from reach.simulation.timetable import decided_by_time, has_own_instants
 from stlset.claim import Claim
 from stlset.stretches import finite
 from synth.controllers.arrays import TrainableArrays
@@ -18,6 +21,7 @@ from synth.loading import Problem
 from synth.solving.objective import Measured, Objective
 from synth.training import ParameterSpace, Settings
 from synth.training.memory import Adversaries
+from synth.training.scoring import Followed
 
 ADVERSARIES = 16  # runs that each candidate keeps
 # Every gradient is cut to one length, so that a run that nearly diverges cannot silence the later ones.
@@ -49,7 +53,11 @@ class Accurate(NamedTuple):
 
 
 class TrainableProblem:
-    """Its `objective` has placeholders for the `networks`, and for the functions that read the `arrays`."""
+    """Its `objective` has placeholders for the `networks`, and for the functions that read the `arrays`.
+
+    A placeholder would hide a function's switches. So where runs have instants of their own, the functions
+    are written out instead, and the entries of the arrays follow the objective's ordinary parameters.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.space = problem, ParameterSpace(problem.parameters)
@@ -59,7 +67,10 @@ class TrainableProblem:
             for i, key in enumerate(problem.trained_networks)
         }
         marked = {key: each.placeholder for key, each in self.networks.items()}
-        opened, functions = problem.with_placeholders()
+        self._by_entry = bool(problem.arrays) and _has_moving_instants(problem)
+        opened, functions = (
+            (problem.with_named_entries(), {}) if self._by_entry else problem.with_placeholders()
+        )
         self.arrays = TrainableArrays(problem.arrays, functions)
         opened = opened.with_networks(marked)
         self._stretches = [_stretch(claim, problem) for claim in problem.claims]
@@ -93,6 +104,25 @@ class TrainableProblem:
     def draw(self, random: np.random.Generator, candidates: int, runs: int) -> np.ndarray:
         return np.stack([self.objective.draw_runs(random, runs) for _ in range(candidates)])
 
+    def values(self, positions: Any, moves: list[Any], xp: Any) -> Any:
+        """The objective's (run, parameter) values."""
+        values = self.space.values(positions, xp)
+        if not self._by_entry:
+            return values
+        return xp.hstack([values, xp.tile(self.arrays.entries(moves, xp), (len(values), 1))])
+
+    def follow(self, candidate: Candidate, grids: Sequence[Grid], runs: np.ndarray) -> list[Followed | None]:
+        """The accurate runs of a candidate, in each scenario where they have instants of their own."""
+        if not self.objective.has_own_instants:
+            return [None] * len(grids)
+        (position, coordinates, moves), weights = candidate.learned, {}
+        for key, each in self.networks.items():
+            weights |= each.parts(each.weights(candidate.origins[key], coordinates[key], np))
+        values = self.values(np.tile(position.astype(float), (len(runs), 1)), moves, np)
+        return self.objective.follow(
+            grids, values[None], runs[None], weights=weights, share=candidate.curriculum.share
+        )
+
     def filled(self, candidate: Candidate) -> tuple[Problem, dict[str, Fraction]]:
         """The problem with a candidate's weights, and its ordinary parameters."""
         position, coordinates, moves = candidate.learned
@@ -116,6 +146,16 @@ class TrainableProblem:
     def _finite_claims(self, problem: Problem) -> list[Claim]:
         pairs = zip(problem.claims, self._stretches, strict=True)
         return [claim.ending_at(stretch) if stretch else claim for claim, stretch in pairs]
+
+
+def _has_moving_instants(problem: Problem) -> bool:
+    """Whether runs have instants of their own, or an array moves some. Entries of 0 may hide a switch."""
+    arrays = TrainableArrays(problem.arrays, {})
+    nudged = problem.changed(parameters=arrays.trained([move + 1e-3 for move in arrays.start()]))
+    return any(
+        has_own_instants(new.ensemble) or decided_by_time(new.ensemble) != decided_by_time(old.ensemble)
+        for old, new in zip(problem.claims, nudged.claims, strict=True)
+    )
 
 
 def _stretch(claim: Claim, problem: Problem) -> Fraction | None:

@@ -10,15 +10,14 @@ from jax import Array, lax
 
 from reach.expression import Expr, walk
 from reach.expression.network import Network, Output
-from reach.simulation.differentiable.fixed import simulate_on_grid
-from reach.simulation.differentiable.model import Model, StandIns
+from reach.simulation.differentiable.model import StandIns
 from reach.simulation.grid import Grid
 from stlset.claim import Claim
 from stlset.search.scoring import Scores
 from stlset.traces.sampled import robustness
 from synth.loading import Problem
 from synth.solving.objective import Objective
-from synth.training.scoring import GridScorer
+from synth.training.scoring import Followed, GridScorer, with_value
 
 INSTANTS = 16  # at which the inputs of the networks are kept
 
@@ -53,19 +52,21 @@ class SmoothScorer(GridScorer):
         nodes = [node for node in walk(roots) if isinstance(node.op, Output)]
         return list(dict.fromkeys((node.op.network, node.args) for node in nodes))  # type: ignore[attr-defined]
 
-    @cached_property
-    def model(self) -> Model:
-        inputs = [value for _, values in self.uses for value in values]
-        return Model(self.simulator.ensemble, [*self.simulator.outputs, *inputs])
+    def _further_outputs(self) -> list[Expr]:
+        return [value for _, values in self.uses for value in values]
 
     def under(
-        self, conditions: Conditions, grid: Grid, parameters: Mapping[str, Any], points: Array
+        self,
+        conditions: Conditions,
+        grid: Grid,
+        parameters: Mapping[str, Any],
+        points: Array,
+        followed: Followed | None,
     ) -> tuple[Scores, list[Array]]:
-        times = grid.times
-        given = self.model.rows({**parameters, **self.space.values(points)}, len(points)).astype(points.dtype)
-        stop = jnp.where(conditions.share < 1, times[-1] * conditions.share, jnp.inf).astype(points.dtype)
-        signals = self.space.signals(points, times, jnp)
-        outputs = simulate_on_grid(self.model, grid, given, signals, None, conditions.stand_ins, stop)
+        stop = jnp.where(conditions.share < 1, grid.times[-1] * conditions.share, jnp.inf).astype(
+            points.dtype
+        )
+        times, outputs = self._outputs(grid, parameters, points, followed, conditions.stand_ins, stop=stop)
         sound = jnp.isfinite(outputs).all(axis=(0, 1))
         # A run that fails takes the values of one that does not, so that sums over runs stay finite.
         outputs = jnp.nan_to_num(
@@ -73,17 +74,27 @@ class SmoothScorer(GridScorer):
         )
         edges = np.cumsum([len(self.simulator.outputs), *(len(values) for _, values in self.uses)])
         outputs, *inputs = jnp.split(outputs, edges[:-1], axis=1)
-        margins = jnp.where(sound[:, None], self._smooth(times, parameters, outputs, conditions), jnp.nan)
+        margins = jnp.where(
+            sound[:, None], self._smooth(times, parameters, outputs, conditions, followed), jnp.nan
+        )
         kept = np.searchsorted(times, np.linspace(times[0], times[-1], INSTANTS, endpoint=False))
         return Scores(margins, self._picked(times, outputs)), [each[kept].swapaxes(1, 2) for each in inputs]
 
     def _smooth(
-        self, times: np.ndarray, parameters: Mapping[str, Any], outputs: Array, conditions: Conditions
+        self,
+        times: np.ndarray,
+        parameters: Mapping[str, Any],
+        outputs: Array,
+        conditions: Conditions,
+        followed: Followed | None,
     ) -> Array:
         if self.windows or not self.formulas:
-            return self._margins(times, parameters, outputs)
-        exact = lax.stop_gradient(self._margins(times, parameters, lax.stop_gradient(outputs)))
-        widths = conditions.temperature * (jnp.abs(exact).mean(axis=0) + 0.02 * conditions.scales)
+            margins = self._margins(times, parameters, outputs)
+            return with_value(margins, followed.margins) if followed else margins
+        exact = followed.margins if followed else self._margins(times, parameters, lax.stop_gradient(outputs))
+        widths = conditions.temperature * (
+            jnp.abs(jnp.nan_to_num(exact)).mean(axis=0) + 0.02 * conditions.scales
+        )
         first = int(np.searchsorted(times, 0))
         signals = {key: outputs[first:, i].T for i, key in enumerate(self.signals)}
         options: dict[str, Any] = {"horizon": float(self.claim.horizon), "method": "logsumexp"}
@@ -96,7 +107,7 @@ class SmoothScorer(GridScorer):
             ],
             axis=1,
         )
-        return exact + (soft - lax.stop_gradient(soft))
+        return with_value(soft, exact)
 
 
 class NetworkObjective(Objective):
@@ -108,14 +119,18 @@ class NetworkObjective(Objective):
         super().__init__(problem, SmoothScorer, claims)
         self.uses = [network for scorer in self.scorers for network, _ in scorer.uses]
 
-    def under(self, conditions: Conditions, grids: Sequence[Grid], values: Array, runs: Array) -> Scored:
-        """`values` are the ordinary parameters, as (run, parameter)."""
+    def under(
+        self, conditions: Conditions, grids: Sequence[Grid], values: Array, runs: Array, followed: Any
+    ) -> Scored:
+        """`values` are the problem's parameters, as (run, parameter). `followed` is from `follow`."""
         parameters, points = self._flattened(values[None], runs[None], jnp)
         scales = jnp.split(conditions.scales, np.cumsum([len(each.formulas) for each in self.scorers])[:-1])
         scores, inputs = zip(
             *(
-                scorer.under(conditions._replace(scales=own), grid, parameters, points[:, part])
-                for scorer, own, grid, part in zip(self.scorers, scales, grids, self._parts, strict=True)
+                scorer.under(conditions._replace(scales=own), grid, parameters, points[:, part], accurate)
+                for scorer, own, grid, part, accurate in zip(
+                    self.scorers, scales, grids, self._parts, followed, strict=True
+                )
             ),
             strict=True,
         )

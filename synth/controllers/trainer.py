@@ -78,8 +78,10 @@ class Trainer:
         numbers = jax.tree.map(
             partial(np.asarray, dtype=float), (terms.hyper, terms.ease, old.curriculum.share, slack)
         )
+        points = runs.astype(self._dtype)
+        followed = self.trainable.follow(old, self.grids, points)
         learned, optimizer, seen = self._program(
-            old.learned, old.optimizer, old.origins, runs.astype(self._dtype), *numbers
+            old.learned, old.optimizer, old.origins, points, *numbers, followed
         )
         levels = normalised(seen.margins + slack, terms.hyper.scales, np).min(axis=1)
         memory = memory.after(runs[None, FRESH:], levels[None, FRESH:], seen.slopes[None, FRESH:], random)
@@ -115,6 +117,7 @@ class Trainer:
         ease: Array,
         share: Array,
         slack: Array,
+        followed: Any,
     ) -> tuple[Array, Seen]:
         trainable, (positions, coordinates, moves) = self.trainable, learned
         weights, stand_ins = {}, trainable.arrays.stand_ins(moves)
@@ -123,7 +126,7 @@ class Trainer:
             stand_ins |= each.stand_ins(weights[each.placeholder])
         conditions = Conditions(stand_ins, share, hyper.temperature, hyper.scales)
         scored = trainable.objective.under(
-            conditions, self.grids, trainable.space.values(positions, jnp), runs
+            conditions, self.grids, trainable.values(positions, moves, jnp), runs, followed
         )
         margins = scored.margins + slack
         hardness = [

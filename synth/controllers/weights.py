@@ -47,6 +47,9 @@ class Trainable:
         self.network, self.is_new = network, is_new
         marks = np.random.default_rng(number)
         self.placeholder = network.with_weights([(w, marks.random(len(b))) for w, b in network.weights])
+        self._layers = [
+            [Network([Layer(w, share * b)]) for share in (0, 1)] for w, b in self.placeholder.weights
+        ]
         fixed = [not is_new and _is_diagonal(layer.matrix) for layer in network.layers]
         self._fixed = [False] * len(fixed) if all(fixed) else fixed
         self._strides = [
@@ -93,14 +96,15 @@ class Trainable:
         rows = zip(self.network.weights, self.weights(origin, at, np), self._fixed, strict=True)
         return self.network.with_weights([old if still else new for old, new, still in rows])
 
-    def stand_ins(self, weights: Weights) -> StandIns:
-        """For the placeholder, and for the single layers into which rate() takes it apart."""
-        found = {self.placeholder.digest: _stand_in(self.network, weights)}
-        for (marked, mark), (matrix, bias) in zip(self.placeholder.weights, weights, strict=True):
-            for share in 0, 1:
-                part = Network([Layer(marked, share * mark)])
-                found[part.digest] = _stand_in(part, [(matrix, share * bias)])
+    def parts(self, weights: Weights) -> dict[Network, Weights]:
+        """The weights of the placeholder, and of the single layers into which a derivative takes it apart."""
+        found = {self.placeholder: weights}
+        for (plain, biased), (matrix, bias) in zip(self._layers, weights, strict=True):
+            found |= {plain: [(matrix, 0 * bias)], biased: [(matrix, bias)]}
         return found
+
+    def stand_ins(self, weights: Weights) -> StandIns:
+        return {part.digest: _stand_in(part, own) for part, own in self.parts(weights).items()}
 
 
 def _stand_in(network: Network, weights: Weights) -> Partial:

@@ -1,6 +1,7 @@
 """The JAX functions of a problem, and the arrays among its parameters that they read.
 
-Claims hold a function as expressions, with the arrays' values written out. Training calls it as it is.
+Claims hold a function as expressions, with the arrays' values written out. Training calls it as it is,
+unless its runs have instants of their own.
 """
 
 from collections.abc import Callable, Mapping
@@ -75,6 +76,35 @@ class Functions:
             rates = placeholder(partial(_rates, dynamics, states, list(given)), inputs, len(states))
             sections["dynamics"] = System(dict(zip(states, rates, strict=True)))
         return sections, functions
+
+    def by_entry(self) -> dict[str, Any]:
+        """As `written_out`, but with a parameter for each entry of the arrays."""
+        import jax.numpy as jnp
+
+        from reach.frontends import trace
+
+        leaves = trained_leaves(self.arrays)
+        given = np.concatenate([np.ravel(leaf) for leaf in leaves]).tolist()
+        entries = {f"trained.entry{i}": (value, value + 1) for i, value in enumerate(given)}
+
+        def arrays(row: Any) -> Arrays:
+            parts = jnp.split(jnp.asarray(row), np.cumsum([leaf.size for leaf in leaves])[:-1])
+            return with_leaves(self.arrays, [a.reshape(b.shape) for a, b in zip(parts, leaves, strict=True)])
+
+        def written(function: Function, inputs: list[Expr], _: int) -> list[Expr]:
+            return list(trace(lambda row, x: function(arrays(row), x), list(map(name, entries)), inputs))
+
+        def rates(t: Any, x: Any, p: dict[str, Any]) -> Any:
+            plain = {key: value for key, value in p.items() if key not in entries}
+            return self.sections["dynamics"](t, x, plain | arrays([p[key] for key in entries]))
+
+        sections = self._lowered(written)
+        sections["parameters"] = sections["parameters"] | entries
+        if callable(sections.get("dynamics")):
+            sections["dynamics"] = models.traced(
+                rates, {k: v for k, v in sections.items() if k != "dynamics"}
+            )
+        return sections
 
     def _lowered(self, call: Callable[[Function, list[Expr], int], list[Expr]]) -> dict[str, Any]:
         """A function in [neural] feeds a network that passes its values on, and is sampled as usual."""

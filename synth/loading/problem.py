@@ -205,6 +205,10 @@ class Problem(Statement):
         sections, functions = self._functions.marked()
         return Problem(self._source, **sections), functions
 
+    def with_named_entries(self) -> Problem:
+        """A copy in which each number of the `arrays` is a parameter, after the others."""
+        return Problem(self._source, **self._functions.by_entry()) if self._functions else self
+
     def locating(self) -> AbstractContextManager[None]:
         """Input errors raised inside this context get the file and line of the entry at fault."""
         return self._source.locating()

@@ -1,14 +1,15 @@
 """One compiled program that trains the rates of any graph."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from reach.model.system import Range
 from reach.simulation.grid import Grid, even_times
@@ -20,6 +21,20 @@ from synth.training import ParameterSpace, Population, Settings, Trainer
 
 LEAST_STEPS, MOST_STEPS = 80, 400
 STABLE = 2.0  # the largest decay rate times step that training allows; RK4 is unstable from 2.79
+DEARNESS = 5  # the work of a run with instants of its own over that of one on the grid, roughly
+
+
+class _Following(Trainer):
+    """Beside each candidate's mask, its score gets what `follow` makes of its values, mask and runs."""
+
+    follow: Callable[..., Any]
+
+    def _fixed(
+        self, old: Population, runs: np.ndarray, random: np.random.Generator, is_learning: bool
+    ) -> Any:
+        return old.fixed, self.follow(
+            self.space.values(old.learned.position), old.fixed, runs.astype(self._dtype)
+        )
 
 
 class GraphTrainer:
@@ -47,14 +62,17 @@ class GraphTrainer:
         if not self.has_ranges:
             settings = replace(settings, runs=1, adversaries=False)
         sizes = [
-            grid.steps * (scorer.model.size + 10)
+            grid.steps * (scorer.model.size + 10) * (DEARNESS if scorer.has_own_instants else 1)
             for grid, scorer in zip(self.grids, objective.scorers, strict=True)
         ]
         self.work = settings.runs * sum(sizes)  # of one candidate in one epoch
         self.block = max(runs_at_once // settings.runs, 16)
         settings = replace(settings, block=self.block)
-        self.trainer = Trainer(self._score, self.space, objective.draw_runs, len(objective.labels), settings)
-        self.trainer.recipe = recipe
+        self.trainer = _Following(
+            self._score, self.space, objective.draw_runs, len(objective.labels), settings
+        )
+        self.trainer.follow = self._follow
+        self.trainer.recipe = None if objective.has_own_instants else recipe
         self.mask = cache(self._mask)
         self._owned = {
             key: np.isin(self.space.names, list(rates(network, network.allowed, [key])))
@@ -88,14 +106,25 @@ class GraphTrainer:
         own = rates(self.network, graph)
         return np.array([*(key in own for key in self.space.names), *switches(self.network, graph).values()])
 
-    def _score(self, values: Array, masks: Array, runs: Array) -> Any:
-        count = values.shape[-1]
-        settings = jnp.broadcast_to(masks[:, None], (*values.shape[:2], masks.shape[1])).astype(values.dtype)
-        # A rate that is not used is as good as 0, but may still be a divisor.
-        values = jnp.where(settings[..., :count] > 0, values, 1e-9)
-        return self.objective.score(
-            self.grids, jnp.concatenate([values, settings[..., count:]], -1), None, runs
-        )
+    def _follow(self, values: np.ndarray, masks: np.ndarray, runs: np.ndarray) -> Any:
+        """Accurate runs as (candidate, run, ...), if they have instants of their own."""
+        if not self.objective.has_own_instants:
+            return None
+        values = _switched(values[:, None].repeat(runs.shape[1], axis=1), masks, np)
+        followed = self.objective.follow(self.grids, values, runs)
+        return jax.tree.map(lambda rows: rows.reshape(*runs.shape[:2], *rows.shape[1:]), followed)
+
+    def _score(self, values: Array, fixed: Any, runs: Array) -> Any:
+        followed = jax.tree.map(lambda rows: lax.collapse(rows, 0, 2), fixed[1])
+        return self.objective.score(self.grids, _switched(values, fixed[0], jnp), followed, runs)
+
+
+def _switched(values: Any, masks: Any, xp: Any) -> Any:
+    """The (candidate, run, parameter) values of the problem that holds every graph."""
+    count = values.shape[-1]
+    settings = xp.broadcast_to(masks[:, None], (*values.shape[:2], masks.shape[1])).astype(values.dtype)
+    # A rate that is not used is as good as 0, but may still be a divisor.
+    return xp.concatenate([xp.where(settings[..., :count] > 0, values, 1e-9), settings[..., count:]], -1)
 
 
 def _trainer_of(*arguments: Any) -> Trainer:

@@ -18,7 +18,7 @@ from stlset.search.scoring import Scores, Watched
 from synth.fitting.misfit import Misfit
 from synth.formats.observations import weighted
 from synth.loading import Problem
-from synth.training.scoring import GridScorer
+from synth.training.scoring import Followed, GridScorer
 
 
 class Measured(NamedTuple):
@@ -88,14 +88,22 @@ class Objective:
         scorer = self.scorers[owner]
         return scorer.claim.scenario, scorer.run(point[self._parts[owner]])
 
+    def follow(
+        self, grids: Sequence[Grid], values: np.ndarray, runs: np.ndarray, **options: Any
+    ) -> list[Followed | None]:
+        """What `score` needs where runs have instants of their own. See `GridScorer.follow`."""
+        parameters, points = self._flattened(values, runs, np)
+        rows = zip(self.scorers, grids, self._parts, strict=True)
+        return [scorer.follow(grid, parameters, points[:, part], **options) for scorer, grid, part in rows]
+
     def score(
-        self, grids: Sequence[Grid], values: Array, fixed: Any, runs: Array, residuals: Sequence[Any] = ()
+        self, grids: Sequence[Grid], values: Array, followed: Any, runs: Array, residuals: Sequence[Any] = ()
     ) -> Any:
-        """With `grids` given, the score that a `Trainer` takes."""
+        """With `grids` given, the score that a `Trainer` takes. `followed` is from `follow`, or None."""
         parameters, points = self._flattened(values, runs, jnp)
-        extras = residuals or [None] * len(grids)
+        extras = zip(*(each or [None] * len(grids) for each in (residuals, followed)), strict=True)
         scores = [
-            scorer.on_grid(grid, parameters, points[:, part], extra)
+            scorer.on_grid(grid, parameters, points[:, part], *extra)
             for scorer, grid, part, extra in zip(self.scorers, grids, self._parts, extras, strict=True)
         ]
         margins = jnp.concatenate([score.margins for score in scores], axis=1).reshape(*runs.shape[:2], -1)

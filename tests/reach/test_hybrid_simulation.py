@@ -93,6 +93,55 @@ def test_a_run_that_is_stopped_on_a_strict_guard_and_pushed_on_fires_once(wall):
     assert fired(pushed, 2) == [(1, 0)]
 
 
+@pytest.mark.parametrize("wall", [0, 0.3, 1000.1])
+@pytest.mark.parametrize("order", [">", ">="])
+def test_a_run_that_peels_off_slowly_among_other_instants_fires_once(wall, order):
+    events = Event({"v": 0, "a": 0}, when=f"x {order} {wall}"), Event({"y": "y"}, every=0.001)
+    dynamics = {"x": "v", "v": "a^3", "a": 1, "y": "sign(v - 1e-12)"}
+    assert fired(model(dynamics, {"x": wall - 1, "v": 0, "a": 0, "y": 0}, *events), 2) == [(20**0.2, 0)]
+
+
+@pytest.mark.parametrize(("thrust", "time"), [("3*t", 3.27), ("exp(t) - 1", math.log(10.81))])
+def test_a_rocket_lifts_off_without_landing_again(thrust, time):
+    events = (
+        Event(when=f"{thrust} > 9.81", from_="rest", to="fly"),
+        Event(when="h < 0", from_="fly", to="rest"),
+    )
+    modes = {"rest": Mode(), "fly": Mode({"h": "v", "v": f"{thrust} - 9.81"})}
+    assert fired(model({}, {"h": 0, "v": 0}, *events, modes=modes, start_mode="rest"), 5) == [(time, 0)]
+
+
+@pytest.mark.parametrize("speed", [5.3, 5.7, 6.1, 6.3])
+def test_a_string_that_goes_slack_stays_so_for_a_while(speed):
+    slacken = {"x": "sin(a)", "y": "-cos(a)", "u": "w*cos(a)", "v": "w*sin(a)"}
+    events = (
+        Event(slacken, when="w^2 + 9.81*cos(a) < 0", from_="taut", to="slack"),
+        Event(when="x^2 + y^2 > 1", from_="slack", to="caught"),
+    )
+    modes = {"taut": Mode({"a": "w", "w": "-9.81*sin(a)"}), "slack": Mode({"x": "u", "y": "v", "v": -9.81})}
+    start = dict.fromkeys("axyuv", 0) | {"w": speed}
+    swing = model({}, start, *events, modes=modes | {"caught": Mode()}, start_mode="taut")
+    slack, caught = trajectory(swing, [3]).jumps
+    assert caught.time - slack.time == pytest.approx(4 * slack.values["v"] / 9.81, abs=1e-8)
+
+
+@pytest.mark.parametrize("wall", [0, 0.3, 1000.1])
+@pytest.mark.parametrize("rate", ["max(t - 0.5, 0)", "v"])
+def test_a_run_that_lies_on_a_guard_leaves_it_at_the_kink(wall, rate):
+    events = Event({"n": 1}, when=f"x > {wall}"), Event({"n": 2}, when=f"x < {wall}")
+    lying = model({"x": rate, "v": "max(t - 0.5, 0)"}, {"x": wall, "v": 0, "n": 0}, *events)
+    (jump,) = trajectory(lying, [4]).jumps
+    assert jump.event == 0 and 0.5 <= jump.time < 0.5 + 1e-3 * (wall + 1e-3) ** (1 / 3) / 10
+
+
+@pytest.mark.parametrize("floor", [0, 0.37, 1e5])
+@pytest.mark.parametrize("loss", [0.01, 0.7])
+def test_a_ball_does_not_fall_through_a_moving_table(floor, loss):
+    bounce = Event({"v": f"0.1*cos(t) - {loss}*(v - 0.1*cos(t))"}, when=f"h <= {floor} + 0.1*sin(t)")
+    with pytest.raises(SimulationError, match="jumps accumulate"):
+        simulate(model({"h": "v", "v": -10}, {"h": floor + 1, "v": 0}, bounce), [5])
+
+
 @pytest.mark.parametrize("start", [0.3, 0.37, 0.7123])
 def test_a_jump_that_moves_a_strict_guard_onto_the_run_makes_it_false(start):
     events = Event({"n": "n + 1"}, when="x > z"), Event({"z": 0}, when="x >= 0")

@@ -1,28 +1,50 @@
 import math
+from functools import partial
 
+import jax
 import numpy as np
 import pytest
 
 import synth
-from reach.errors import InputError
+from reach.runtime import compiled
+from reach.simulation.grid import Grid, even_times
 from synth.solving.events import EventTrainer
 from synth.solving.objective import Objective
 from synth.training import DEFAULT, ParameterSpace
 
 
-def tangent(values, run=(), **sections):
-    """The margins at these parameters, and their slopes as (requirement, parameter) and by the run."""
-    problem = synth.Problem(parameters={key: [x / 2, 2 * x] for key, x in values.items()}, **sections)
-    objective, space = Objective(problem), ParameterSpace(problem.parameters)
-    assert objective.has_own_instants
-    position = space.positions([values[key] for key in space.names])[None]
-    found = EventTrainer(objective, space, DEFAULT).tangent(
-        position, np.array([[run]], float), np.random.default_rng(0)
-    )
+def by_differences(objective, values, runs):
+    space = ParameterSpace(objective.problem.parameters)
+    trainer = EventTrainer(objective, space, DEFAULT)
+    found = trainer.tangent(space.positions(values[0, 0])[None], runs, np.random.default_rng(0))
     return found.margins[0, 0], found.by_parameter[0, 0], found.by_run[0, 0]
 
 
-def test_a_threshold_and_a_reset_move_the_crossing():
+def along_the_trail(objective, values, runs, method="rk4"):
+    grids = [Grid(even_times(scorer.landmarks, 40), method=method) for scorer in objective.scorers]
+
+    def margins(values, runs, followed):
+        return (objective.score(grids, values[None, None], followed, runs[None, None])[0, 0],) * 2
+
+    slopes = compiled(jax.jacrev(margins, (0, 1), has_aux=True))
+    (by_parameter, by_run), found = slopes(values[0, 0], runs[0, 0], objective.follow(grids, values, runs))
+    return found, by_parameter, by_run
+
+
+def measured(way, values, run=(), **sections):
+    """The margins at these parameters, and their slopes as (requirement, parameter) and by the run."""
+    problem = synth.Problem(parameters={key: [x / 2, 2 * x] for key, x in values.items()}, **sections)
+    objective = Objective(problem)
+    assert objective.has_own_instants
+    return way(objective, np.array([[list(values.values())]], float), np.array([[run]], float))
+
+
+@pytest.fixture(params=[by_differences, along_the_trail])
+def tangent(request):
+    return partial(measured, request.param)
+
+
+def test_a_threshold_and_a_reset_move_the_crossing(tangent):
     # x = x0*exp(-t) meets `low` at log(x0/low), where the clock stops, and then decays from `refill`.
     margins, slopes, by_run = tangent(
         {"low": 0.5, "refill": 3},
@@ -41,7 +63,7 @@ def test_a_threshold_and_a_reset_move_the_crossing():
     np.testing.assert_allclose(by_run[:, 0], [1, end, 0], rtol=2e-3, atol=1e-6)
 
 
-def test_a_period_moves_the_peaks_and_troughs():
+def test_a_period_moves_the_peaks_and_troughs(tangent):
     margins, slopes, _ = tangent(
         {"dose": 2, "period": 0.7},
         horizon=2,
@@ -55,7 +77,7 @@ def test_a_period_moves_the_peaks_and_troughs():
     np.testing.assert_allclose(slopes, [[-(1 + q + q * q), 2 * (q + 2 * q * q)], [q, -2 * q]], rtol=2e-3)
 
 
-def test_a_pulse_far_shorter_than_a_sample_is_seen_and_has_slopes():
+def test_a_pulse_far_shorter_than_a_sample_is_seen_and_has_slopes(tangent):
     margins, slopes, _ = tangent(
         {"on": 3.3, "length": 1e-4},
         horizon=10,
@@ -69,7 +91,7 @@ def test_a_pulse_far_shorter_than_a_sample_is_seen_and_has_slopes():
     np.testing.assert_allclose(slopes[0], [0.1 * left, left / 1e-4], rtol=2e-3)
 
 
-def test_a_block_that_sticks_has_the_slope_of_its_resting_place():
+def test_a_block_that_sticks_has_the_slope_of_its_resting_place(tangent):
     # From 1 it swings to 2*friction - 1, and then to 1 - 4*friction, where it sticks.
     margins, slopes, _ = tangent(
         {"friction": 0.22},
@@ -81,7 +103,7 @@ def test_a_block_that_sticks_has_the_slope_of_its_resting_place():
     np.testing.assert_allclose([margins[0], slopes[0, 0]], [0.12, -4], rtol=2e-3)
 
 
-def test_a_discrete_time_model_follows_its_branch():
+def test_a_discrete_time_model_follows_its_branch(tangent):
     margins, slopes, _ = tangent(
         {"gain": 0.6},
         horizon=2.5,
@@ -158,14 +180,29 @@ def test_a_bounce_is_learned_and_proved():
     assert result.values["bounce"] == pytest.approx(math.sqrt(6.435 / 9.9), abs=0.005)
 
 
-def test_a_network_on_a_plant_with_guards_is_refused():
-    problem = synth.Problem(
-        horizon=1,
-        initial={"x": [1, 2]},
-        dynamics={"x": "u"},
-        neural={"law": {"inputs": ["x"], "outputs": ["u"], "layers": [4]}},
-        events=[{"when": "x <= 0", "set": {"x": "1"}}],
-        spec={"low": "always (x <= 3)"},
+def test_a_trail_has_the_slopes_of_two_slides_at_once():
+    # Both are held at 0 while their shares, a = drive/2 + 1/4 and b = 1/2 - a/2, feed z.
+    margins, slopes, _ = measured(
+        along_the_trail,
+        {"drive": 0.5},
+        horizon=2,
+        initial={"x": 0, "y": 0, "z": 0},
+        definitions={"a": "where(x, 1, 0)", "b": "where(y, 1, 0)"},
+        dynamics={"x": "drive + 0.5 - 2*a", "y": "1 - a - 2*b", "z": "b"},
+        spec={"end": "always[2,2] (z >= 0)"},
     )
-    with pytest.raises(InputError, match="cannot follow an event that has 'when'"):
-        synth.solve(problem)
+    np.testing.assert_allclose([margins[0], slopes[0, 0]], [0.5, -0.5], rtol=1e-4)
+
+
+def test_a_stiff_trail_has_the_slope_of_its_crossings():
+    # y follows x closely, which restarts at 0.7, 1.4, 2.1 and 2.8.
+    margins, slopes, _ = measured(
+        partial(along_the_trail, method="implicit"),
+        {"top": 0.7},
+        horizon=3,
+        initial={"x": 0, "y": 0},
+        dynamics={"x": "1", "y": "1e6*(x - y)"},
+        events=[{"when": "y >= top", "set": {"x": "0", "y": "0"}}],
+        spec={"end": "always[3,3] (y >= 0)"},
+    )
+    np.testing.assert_allclose([margins[0], slopes[0, 0]], [0.2, -4], rtol=1e-3)

@@ -141,7 +141,9 @@ def test_training_sees_what_is_proved_and_a_failed_run_spoils_no_gradient():
     def margins(at):
         stand_ins = own.stand_ins(own.weights(candidate.origins["own"], at))
         conditions, grids = Conditions(stand_ins, 1.0, 0.1, jnp.ones(2)), [Grid(np.linspace(0, 1, 41))]
-        found = trainable.objective.under(conditions, grids, jnp.zeros((3, 0)), jnp.asarray(runs)).margins
+        found = trainable.objective.under(
+            conditions, grids, jnp.zeros((3, 0)), jnp.asarray(runs), [None]
+        ).margins
         return found[:2].sum(), found
 
     slopes, found = jax.jit(jax.grad(margins, has_aux=True))(candidate.learned[1]["own"])
@@ -207,3 +209,38 @@ def test_a_function_with_the_wrong_number_of_outputs_is_refused():
             parameters={"net": NET},
             neural={"brake": SAMPLED | {"outputs": ["u", "v"]}},
         )
+
+
+def test_a_network_learns_to_drive_through_a_change_of_gear():
+    problem = synth.Problem(
+        horizon=3,
+        initial={"v": [0, 0.2]},
+        start_mode="low",
+        modes={
+            "low": {"dynamics": {"v": "3*tanh(u) - 0.2*v"}},
+            "high": {"dynamics": {"v": "2*tanh(u) - v/2"}},
+        },
+        events=[{"from": "low", "when": "v >= 1", "to": "high", "set": {"v": "0.8*v"}}],
+        neural={"law": {"inputs": ["v"], "outputs": ["u"], "layers": [4], "every": 0.25}},
+        spec={"cruise": "always[2.5,3] (abs(v - 2) <= 0.1 and mode(high))"},
+    )
+    result = synth.solve(problem, gap=0.1)
+    assert result.verdict == "proved" and result.robustness[0] > 0.05
+    assert synth.simulate(problem, result)["mode"][-1] == "high"
+
+
+def test_arrays_move_a_pulse_that_is_far_shorter_than_a_step():
+    def dosed(t, x, p):
+        on, size, _ = p["pulse"]
+        return jnp.where((t > on) & (t < on + 1e-3), 1000 * size, 0) - x
+
+    problem = synth.Problem(
+        horizon=3,
+        initial={"x": 0},
+        parameters={"pulse": np.array([1.0, 0.5, 0.0])},
+        dynamics=dosed,
+        spec={"low": "always (x <= 1)", "lasts": "always[3,3] (x >= 0.3)"},
+    )
+    result = synth.solve(problem)
+    on, size, _ = result.arrays["pulse"]
+    assert result.verdict == "proved" and size < 1.001 and size * math.exp(on - 3) > 0.3

@@ -274,3 +274,16 @@ def test_the_manuals_example_is_a_network():
     manual = (Path(__file__).parents[2] / "docs" / "networks.md").read_text(encoding="utf-8")
     sections = tomllib.loads(re.search("```toml\n(.*?)```", manual, re.DOTALL)[1])
     assert read_network(synth.Problem(**sections)).paths
+
+
+def test_a_network_is_found_for_a_cell_that_divides(monkeypatch):
+    monkeypatch.setattr(Evolution, "_settled", lambda self: bool(self.log))
+    sections = {"initial": {"a": 0, "b": 0}, "events": [{"when": "a >= 1", "set": {"a": "a/2", "b": "b/2"}}]}
+    sections["spec"] = {
+        "kept": "always[3,4] (b >= 0.3)",
+        "divides": "eventually (a >= 0.9)",
+        "low": "always (a <= 1.1)",
+    }
+    found = synth.discover(problem("ab", sections, drive={"a": 1}, forbid="* * a", edge_types="activation"))
+    assert (found.verdict, found.edges) == ("proved", ["a -> b"]) and found.robustness[0] > 0.09
+    assert len(synth.simulate(found.problem, found, jumps=True)["time"]) > 0

@@ -10,6 +10,7 @@ from reach.kernels import helper
 from reach.simulation.adaptive.field import careful_rates
 from reach.simulation.adaptive.instructions import enclose, execute
 from reach.simulation.adaptive.layout import DEGREE, NEXT, Solver
+from reach.simulation.adaptive.sides import NOISE, enclose_margins, radius_of
 
 NONE = 2.0  # no share of a step is this large
 _NARROWEST = 2.0**-44
@@ -52,6 +53,25 @@ def first_crossing(solver: Solver) -> float:
     return NONE
 
 
+@helper(inline=True)
+def lifts_off(solver: Solver) -> bool:
+    """Whether the step ends away from a surface on which the run lay, by more than rounding.
+
+    That takes a kink, about which the whole path wavers. So only shorter steps can locate it.
+    """
+    lies = lifts = False
+    for i in range(solver.model[0].surfaces):
+        lies |= solver.surfaces[i].side == 0 and not solver.surfaces[i].sliding
+    if lies and _has_crossed(solver, 1.0):
+        model = solver.model[0]
+        enclose_margins(solver, 4 * NOISE, 0.0)
+        for i in range(model.surfaces):
+            surface = solver.surfaces[i]
+            gap = abs(solver.memory[model.margins + i] - surface.offset)
+            lifts |= surface.side == 0 and surface.heading != 0 and gap > radius_of(solver, model.margins + i)
+    return lifts
+
+
 @helper
 def _has_crossed(solver: Solver, share: float) -> bool:
     """Whether the run is on a new side there, or has stopped sliding. It leaves the margins in memory."""
@@ -65,7 +85,7 @@ def _has_crossed(solver: Solver, share: float) -> bool:
     for i in range(model.surfaces):
         surface = solver.surfaces[i]
         gap = memory[model.margins + i] - surface.offset
-        over = surface.side * gap < -surface.slack or (surface.side == 0 and abs(gap) > 0)
+        over = surface.side * gap < -surface.slack or (surface.side == 0 and abs(gap) > 0 and share == 1)
         surface.heading = np.sign(gap) if over and not surface.sliding else 0.0
         crossed |= surface.heading != 0 or (gap != gap) != (surface.side != surface.side)
     return crossed

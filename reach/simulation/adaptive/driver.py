@@ -4,7 +4,7 @@ import numpy as np
 
 from reach.arithmetic.rounding import INFINITY, NAN
 from reach.kernels import helper, kernel
-from reach.simulation.adaptive.crossings import NONE, first_crossing, move_to
+from reach.simulation.adaptive.crossings import NONE, first_crossing, lifts_off, move_to
 from reach.simulation.adaptive.explicit import ORDER as EXPLICIT_ORDER
 from reach.simulation.adaptive.explicit import collect, propose, take_stages
 from reach.simulation.adaptive.field import careful_rates, clip_strays
@@ -14,12 +14,16 @@ from reach.simulation.adaptive.instants import resolve_instant
 from reach.simulation.adaptive.instructions import execute
 from reach.simulation.adaptive.layout import (
     ACCUMULATES,
+    AFTER_CROSSING,
+    BEFORE_CROSSING,
     CHATTERS,
     FINE,
+    ON_THE_WAY,
     PAUSED,
     PEAK,
     RATES,
     REFERENCE,
+    SAMPLE,
     STUCK,
     TOO_LONG,
     TRUE,
@@ -29,10 +33,13 @@ from reach.simulation.adaptive.layout import (
     in_lane,
 )
 from reach.simulation.adaptive.sides import arrive, depart
+from reach.simulation.adaptive.trail import mark, mark_the_way
 
 ROUNDING = 2.0**-50  # times that differ by this share of their size are one instant
 _FEWEST_STEPS, _FEWEST_SLIDING_STEPS = 16, 200
 _BURST, _BURST_SHARE = 1000, 1e-4  # crossings accumulate if this many fall in this share of the time so far
+_STALLS = 16  # bounces that are lost in rounding, after which they have accumulated
+_LIFTING, _LIFTED = 1e-11, 1e-4  # shares of the whole time: the steps in which a run lifts off, and after it
 _PATIENCE = 15  # steps that stability holds back, before implicit ones are tried
 _TRIAL = 12  # implicit steps, before they must pay
 _RK4_STEPS = 2.5  # for the same error as one of our steps, at the tolerances of training
@@ -91,13 +98,13 @@ def _until_next_step(solver: Solver, lanes: Lanes, lane: int, job: Job) -> int:
 @helper(inline=True)
 def _begin(solver: Solver, job: Job) -> None:
     model, run, memory = solver.model[0], solver.run[0], solver.memory
-    run.time = run.burst_time = memory[model.time] = job.pieces[0]
+    run.time = run.burst_time = run.marked = memory[model.time] = job.pieces[0]
     run.tolerance, run.step, run.fault_time = job.tolerance, 1e-3 * (job.times[-1] - run.time), -INFINITY
     run.steps = run.sample = run.stop = run.piece = run.sliding = run.burst = run.burst_jumps = 0
-    run.logged = run.limits = run.strain = 0
+    run.logged = run.limits = run.marks = run.stalls = run.strain = 0
     run.effort, run.patience = 0.0, _PATIENCE
     run.begun = run.at_instant = True
-    run.implicit = run.has_slid = run.crossed = run.peels = False
+    run.implicit = run.has_slid = run.crossed = False
     for i in range(job.given.shape[1]):
         memory[model.given + i] = job.given[run.number, i]
     execute(solver.code, memory, model.once_first, model.once_stop)
@@ -114,7 +121,7 @@ def _begin(solver: Solver, job: Job) -> None:
     for i in range(model.surfaces):
         surface = solver.surfaces[i]
         surface.offset = surface.slack = surface.heading = surface.side = memory[model.integers + i] = 0.0
-        surface.arrival, surface.sliding, surface.has_slid = NAN, False, False
+        surface.arrival, surface.sliding, surface.has_slid, surface.peels = NAN, False, False, False
     for i in range(model.events):
         jump = solver.transitions[i]
         jump.holds, jump.truth, jump.due = jump.already_true, TRUE, False
@@ -124,7 +131,8 @@ def _begin(solver: Solver, job: Job) -> None:
 def _end(solver: Solver, job: Job, status: int) -> None:
     run, outcome = solver.run[0], job.outcomes[solver.run[0].number]
     outcome.status, outcome.time, outcome.steps = status, run.time, run.steps
-    outcome.logged, outcome.limits, outcome.has_slid = run.logged, run.limits, run.has_slid
+    outcome.logged, outcome.limits, outcome.marks = run.logged, run.limits, run.marks
+    outcome.has_slid = run.has_slid
     for i in range(solver.model[0].moving):
         job.peaks[run.number, i] = solver.vectors[PEAK, i]
     run.begun = False
@@ -135,6 +143,8 @@ def _pass_instant(solver: Solver, job: Job) -> int:
     """Make the jumps of this instant and prepare the next step."""
     model, run, memory = solver.model[0], solver.run[0], solver.memory
     _record_limit(solver, job)
+    if run.steps:
+        mark(solver, job, BEFORE_CROSSING if run.crossed else ON_THE_WAY)
     status = resolve_instant(solver, job)
     if status != FINE:
         return status
@@ -145,6 +155,8 @@ def _pass_instant(solver: Solver, job: Job) -> int:
     if model.surfaces:
         depart(solver)
         _record_limit(solver, job)
+        if run.crossed:
+            mark(solver, job, AFTER_CROSSING)
     else:
         careful_rates(solver)
     for i in range(model.moving):
@@ -162,7 +174,7 @@ def _pass_instant(solver: Solver, job: Job) -> int:
         if run.goal <= job.pieces[run.piece]:
             break
         run.piece += 1
-    run.at_instant, run.first_step, run.has_jacobian, run.previous = False, True, False, 0.0
+    run.at_instant, run.has_jacobian, run.previous = False, False, 0.0
     return PAUSED
 
 
@@ -178,7 +190,7 @@ def _choose_length(solver: Solver, job: Job) -> int:
         return TOO_LONG
     if run.until < run.goal and run.length <= ROUNDING * abs(run.time) + 1e-280:
         return STUCK
-    run.dense = model.surfaces > 0 or job.times[run.sample] < run.until
+    run.dense = model.surfaces > 0 or job.trail.shape[1] > 0 or job.times[run.sample] < run.until
     return PAUSED
 
 
@@ -194,20 +206,22 @@ def _conclude(solver: Solver, job: Job) -> int:
     growth = 0.85 / max(ratio, 0.1)
     if not (run.implicit and run.has_jacobian and 0.92 < growth < 1.4):  # which would not repay new factors
         run.step = max(run.length * growth, run.step if run.until == run.goal else 0.0)
+    if lifts_off(solver):
+        if run.length > _LIFTING * span + 8 * ROUNDING * abs(run.time):
+            run.step = run.length / 3
+            return PAUSED
+        run.step = _LIFTED * span
 
     share = first_crossing(solver) if model.surfaces else NONE
     crossed, now = share != NONE, run.time + share * run.length
     if not crossed or (run.until == run.goal and run.until - now <= ROUNDING * abs(now)):
         share, now = 1.0, run.until
     run.at_instant, run.crossed = crossed or now == run.goal, crossed
-    run.peels = False
-    for i in range(model.surfaces if crossed and run.first_step else 0):
-        run.peels |= solver.surfaces[i].side == 0 and solver.surfaces[i].heading != 0
-    run.first_step = False
     effort = max(_RK4_STEPS * ratio, run.stiffness / 1.5)
     if run.dense:
         # A sample at the step's end comes after its jumps, also at 0, where a preparation ends.
         _record(solver, job, now - max(ROUNDING * abs(now), 5e-324), effort)
+        mark_the_way(solver, job, now, effort)
     move_to(solver, share)
     _take_state(solver)
     run.time, run.effort = memory[model.time], run.effort + share * effort + _CROSSING_STEPS * crossed
@@ -223,6 +237,8 @@ def _conclude(solver: Solver, job: Job) -> int:
         run.burst += 1
         if run.burst > _BURST:
             return ACCUMULATES if run.burst_jumps > _BURST // 100 else CHATTERS
+        if run.stalls > _STALLS:
+            return ACCUMULATES
     return PAUSED
 
 
@@ -274,6 +290,7 @@ def _record(solver: Solver, job: Job, until: float, effort: float) -> None:
     model, run, memory, outputs = solver.model[0], solver.run[0], solver.memory, job.outputs
     while run.sample < len(job.times) and job.times[run.sample] <= until:
         time = job.times[run.sample]
+        mark_the_way(solver, job, time, effort)
         share = (time - run.time) / run.length if time > run.time else 0.0
         move_to(solver, share)
         memory[model.time] = max(time, run.time)
@@ -288,3 +305,4 @@ def _record(solver: Solver, job: Job, until: float, effort: float) -> None:
             clip_strays(solver)
         job.efforts[run.number, run.sample] = run.effort + share * effort
         run.sample += 1
+        mark(solver, job, SAMPLE)

@@ -15,6 +15,7 @@ from reach.simulation.adaptive.layout import (
     Solver,
 )
 from reach.simulation.adaptive.sides import choose_sides, keep_touching, read_sides
+from reach.simulation.adaptive.trail import mark
 
 LONGEST_CASCADE = 100_000
 
@@ -23,8 +24,6 @@ LONGEST_CASCADE = 100_000
 def resolve_instant(solver: Solver, job: Job) -> int:
     """Switch the inputs, and fire events until none is due. Memory keeps the sides of the instant."""
     model, run, memory, transitions = solver.model[0], solver.run[0], solver.memory, solver.transitions
-    for i in range(model.events if run.peels else 0):
-        transitions[i].holds |= transitions[i].held and transitions[i].guarded
     switched = False
     while run.piece < len(job.pieces) and job.pieces[run.piece] <= run.time:
         for i in range(job.levels.shape[2]):
@@ -34,6 +33,7 @@ def resolve_instant(solver: Solver, job: Job) -> int:
         jump = transitions[job.stopping[run.stop]]
         if job.stopping[run.stop] >= model.events:
             execute(solver.code, memory, jump.values_first, jump.reset_stop)
+            mark(solver, job, job.stopping[run.stop])
             switched = True
         jump.due, jump.holds = True, False
         run.stop += 1
@@ -47,9 +47,10 @@ def resolve_instant(solver: Solver, job: Job) -> int:
         if chosen < 0:
             for i in range(model.events):
                 jump = transitions[i]
-                jump.held, jump.holds, jump.truth = jump.holds, jump.holds_after, FALSE
+                jump.holds, jump.truth = jump.holds_after, FALSE
             return FINE if chosen == -1 else BAD_CONDITION
         _fire(solver, job, chosen)
+        mark(solver, job, chosen)
         keep_touching(solver)
     return ACCUMULATES
 

@@ -62,6 +62,7 @@ class Assembler:
         self.memory = [0.0] * len(variables)
         self.rows: list[Row] = []
         self.once: list[Row] = []
+        self.weights: list[tuple[Network, int, slice]] = []  # the slots of each layer
         self._fixed = {self.variables[key] for key in fixed}
         self._slots: dict[Expr, int] = {}
         self._steps: dict[Expr, list[Row]] = {}
@@ -121,10 +122,11 @@ class Assembler:
         rows: list[Row] = []
         values = [inputs]
 
-        for layer in network.layers:
+        for place, layer in enumerate(network.layers):
             read = [slot for i in layer.sources for slot in values[i]]
             copied, sums, weights = self.reserve(len(read)), self.reserve(len(layer.bias)), len(self.memory)
             self.memory += np.column_stack([layer.matrix, layer.bias]).ravel().tolist()
+            self.weights.append((network, place, slice(weights, len(self.memory))))
             rows += [(COPY, target, a, a, a) for a, target in zip(read, copied, strict=True)]
             rows += [
                 (NEURON, z, copied[0], weights + i * (len(read) + 1), len(read)) for i, z in enumerate(sums)

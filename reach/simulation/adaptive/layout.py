@@ -31,30 +31,40 @@ MODEL = _record(
 # A surface is where a margin is 0. Its `side` is the sign that the run has, or 0 while it stays on it. A
 # crossing is located only to rounding, so the margin there becomes the `offset` that counts as 0. A run that
 # has just passed must come back by more than `slack`, its own error. `heading` is the side to which it was
-# seen to cross, and `arrival` the margin's slope then. If it `switches`, the rates depend on its side.
-SURFACE = _record("side offset slack heading arrival", "", "switches of_floor touched sliding has_slid")
+# seen to cross, and `arrival` the margin's slope then. If it `switches`, the rates depend on its side. A run
+# `peels` off it if it leaves with a slope of 0. `unmoved` is the margin before a jump.
+SURFACE = _record(
+    "side offset slack heading arrival unmoved",
+    "",
+    "switches of_floor touched sliding has_slid has_turned peels",
+)
 
 # `values` computes the right-hand sides, and `reset` assigns them. The events come first, then the inputs.
-# A condition `holds` while it counts as true. Its `truth` is what was last read of it within this instant,
-# and `held` whether it still counted as true after the jumps of the previous one.
+# A condition `holds` while it counts as true. Its `truth` is what was last read of it within this instant.
 TRANSITION = _record(
     integers="truth",
-    flags="guarded persistent already_true values_from_trigger holds holds_after held due",
+    flags="guarded persistent already_true values_from_trigger holds holds_after due",
     segments="values reset",
 )
 FALSE, ON_EDGE, TRUE = range(3)  # on the edge, it would be true if no comparison were strict
 
 # The present step goes from `time` to `until`, in `length`; `step` is the length that is proposed next.
-# `stiffness` is `length` times the fastest rate of decay. `effort` counts equivalent RK4 steps. A run `peels`
-# off a surface on which its slope was 0, in the `first_step` after an instant. Only rounding delays that.
+# `stiffness` is `length` times the fastest rate of decay. `effort` counts equivalent RK4 steps. Its trail
+# has so many `marks`, the last at the time `marked`. It `stalls` when it comes back to a surface from which
+# it `has_turned`, without having got beyond rounding.
 RUN = _record(
     "time until length step goal tolerance error stiffness effort burst_time fault_time "
-    "explicit_stiffness fastest factored contraction previous",
-    "number steps sample stop piece sliding burst burst_jumps logged limits strain patience",
-    "begun proposed dense at_instant crossed implicit has_jacobian fresh_jacobian has_slid leaves "
-    "first_step peels",
+    "explicit_stiffness fastest factored contraction previous marked",
+    "number steps sample stop piece sliding burst burst_jumps logged limits marks stalls strain patience",
+    "begun proposed dense at_instant crossed implicit has_jacobian fresh_jacobian has_slid leaves",
 )
-OUTCOME = _record("time", "status steps logged limits", "has_slid")
+OUTCOME = _record("time", "status steps logged limits marks", "has_slid")
+
+# A point of a trail has its kind, the surface that is crossed there or -1, and that one's slope. The memory
+# follows up to the disturbances, and then the sides and integers. After a jump, the kind is its transition.
+HEADER = 3
+SAMPLE, ON_THE_WAY, BEFORE_CROSSING, AFTER_CROSSING = range(-4, 0)
+SLIDES = 2.0  # in the place of a side
 
 
 Models = Annotated[np.ndarray, MODEL, 1]
@@ -86,7 +96,7 @@ class Solver(NamedTuple):
     code: IndexTable
     memory: Vector
     bounds: Matrix  # [slot, (lo, hi)]
-    saved: Matrix  # the variables where a rate was last undefined, and a spare copy
+    saved: Matrix  # the variables where a rate was last undefined, and two spare copies
     path: Matrix  # [power, state]: the step as a polynomial in its share of the length. Row 0 is the state
     vectors: Matrix
     stages: Matrix
@@ -113,7 +123,7 @@ def in_lane(solvers: Solver, lane: int) -> Solver:
         solvers.code,
         solvers.memory[lane * model.slots : after * model.slots],
         solvers.bounds[lane * model.slots : after * model.slots],
-        solvers.saved[lane * 2 : after * 2],
+        solvers.saved[lane * 3 : after * 3],
         solvers.path[lane * (DEGREE + 1) : after * (DEGREE + 1)],
         solvers.vectors[lane * VECTORS : after * VECTORS],
         solvers.stages,
@@ -155,5 +165,7 @@ class Job(NamedTuple):
     outputs: Stack  # [run, output, time]
     efforts: Matrix  # [run, time]
     limits: Stack  # [run, place, (time, *outputs)]: just before and after each crossing, while they fit
+    trail: Stack  # [run, point, column]
+    stride: float  # the most RK4 steps between two points of a trail
     outcomes: Outcomes
     log: Vector  # for each jump of an event: its time, its transition and the values that it sets

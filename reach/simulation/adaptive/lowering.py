@@ -1,12 +1,15 @@
 """An ensemble and its outputs as the records and instructions that the kernels read."""
 
+import copy
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
+from typing import Self
 
 import numpy as np
 
 from reach.expression import ONE, ZERO, Expr, derivative, evaluate, name, names, number
+from reach.expression.network import Network, Weights
 from reach.expression.poles import without_poles
 from reach.model.ensemble import Ensemble
 from reach.model.events import Transition
@@ -27,7 +30,7 @@ class Program:
     """`states` has the `moving` ones first, and `transitions` the events before the inputs.
 
     `given` names the ranges and parameters that a run needs. The `outputs` must be written out, and may read
-    further `parameters`.
+    further `parameters`. In its `rates`, `outputs` and `resets`, the sides of the `surfaces` decide switches.
     """
 
     def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr], parameters: Sequence[str] = ()) -> None:
@@ -47,6 +50,13 @@ class Program:
         margins = [surface.margin for surface in surfaces.found]
         slopes = derivative(margins, {key: name(f"#rate {key}") for key in self.moving} | {"t": ONE})
 
+        self.surfaces, self.rates, self.slopes = surfaces.found, rates, slopes
+        self.outputs = surfaces.held(without_poles(outputs), add=False)
+        self.resets = [
+            dict(zip(jump.set, surfaces.held(jump.set.values(), add=False), strict=True))
+            for jump in self.transitions
+        ]
+
         # A start that is a range goes by its state's name, so it is given in that state's slot.
         constants = [key for key in self.given if key not in equations.dynamics]
         blocks: dict[str, Sequence[str | None]] = {
@@ -62,18 +72,15 @@ class Program:
         sizes = np.cumsum([len(self.states), *map(len, blocks.values())]).tolist()
         fields = dict(zip([*blocks, "variables"], sizes, strict=True))
         segments = {"field": assembler.segment(rates, range(fields["rates"], fields["disturbances"]))}
-        results = {
-            "margins": margins,
-            "slopes": slopes,
-            "outputs": surfaces.held(without_poles(outputs), add=False),
-        }
+        results = {"margins": margins, "slopes": slopes, "outputs": self.outputs}
         for key, roots in (results | {"conditions": [*conditions, *priorities]}).items():
             slots = assembler.reserve(len(roots))
             fields[key], segments[key] = slots.start, assembler.segment(roots, slots)
         fields["priorities"] = fields["conditions"] + len(events)
         segments["start"] = self._start(assembler, fields["given"])
         self._transitions = np.array(
-            [self._transition(assembler, surfaces, jump) for jump in self.transitions], layout.TRANSITION
+            [_transition(assembler, *pair) for pair in zip(self.transitions, self.resets, strict=True)],
+            layout.TRANSITION,
         )
         segments["once"] = len(assembler.rows), len(assembler.rows) + len(assembler.once)
 
@@ -85,8 +92,17 @@ class Program:
             [_fields(layout.SURFACE, vars(s) | {"side": 0}, {}) for s in surfaces.found], layout.SURFACE
         )
         self._code = np.array(assembler.rows + assembler.once, np.uint32).reshape(-1, 5)
-        self._memory = np.array(assembler.memory)
+        self._memory, self._weights = np.array(assembler.memory), assembler.weights
         self.size = segments["field"][1] - segments["field"][0]
+
+    def with_weights(self, weights: Mapping[Network, Weights]) -> Self:
+        """The same instructions, with other weights in some networks."""
+        other = copy.copy(self)
+        other._memory = self._memory.copy()
+        for network, layer, slots in self._weights:
+            if network in weights:
+                other._memory[slots] = np.column_stack(weights[network][layer]).ravel()
+        return other
 
     def working_space(self, first: int, stop: int) -> tuple[Solver, Lanes]:
         """For one thread, which takes these runs."""
@@ -103,7 +119,7 @@ class Program:
             code=self._code,
             memory=np.tile(self._memory, count),
             bounds=np.zeros((count * slots, 2)),
-            saved=np.zeros((count * 2, len(self.variables))),
+            saved=np.zeros((count * 3, len(self.variables))),
             path=np.zeros((count * (layout.DEGREE + 1), size)),
             vectors=np.zeros((count * layout.VECTORS, size)),
             stages=np.zeros((layout.STAGES, size)),
@@ -128,13 +144,14 @@ class Program:
             1
         ]
 
-    def _transition(self, assembler: Assembler, surfaces: Surfaces, jump: Transition) -> tuple:
-        values = assembler.reserve(len(jump.set))
-        segments = {
-            "values": assembler.segment(surfaces.held(jump.set.values(), add=False), values),
-            "reset": assembler.copies(values, map(assembler.variables.__getitem__, jump.set)),
-        }
-        return _fields(layout.TRANSITION, vars(jump) | {"guarded": jump.condition is not None}, segments)
+
+def _transition(assembler: Assembler, jump: Transition, reset: dict[str, Expr]) -> tuple:
+    values = assembler.reserve(len(reset))
+    segments = {
+        "values": assembler.segment(list(reset.values()), values),
+        "reset": assembler.copies(values, map(assembler.variables.__getitem__, reset)),
+    }
+    return _fields(layout.TRANSITION, vars(jump) | {"guarded": jump.condition is not None}, segments)
 
 
 def _loneliest_first(rates: dict[str, Expr]) -> list[str]:

@@ -11,6 +11,9 @@ from reach.simulation.adaptive.layout import FLOOR, REFERENCE, Solver
 _ROUNDS = 8  # in which the surfaces that a run touches at once settle on their sides
 _SLACK = 10  # tolerances
 _GAIN = 100  # the most by which a reset is taken to multiply the rounding error of a crossing
+NOISE = 2.0**-49  # the share of a value that may be rounding error
+_PROBES, _PROBE_LENGTH = 12, 1e-5  # Euler steps that look ahead, and the share of a step that each takes
+_CALM = 3  # crossings in quick succession, beyond which a tiny slope is that of jumps that accumulate
 
 
 @helper
@@ -61,6 +64,8 @@ def arrive(solver: Solver) -> None:
     for i in range(model.surfaces):
         surface = solver.surfaces[i]
         surface.arrival = memory[model.slopes + i] if surface.heading != 0 else NAN
+        solver.run[0].stalls += surface.heading != 0 and surface.has_turned and surface.slack > 0
+        surface.peels = surface.side == 0 and surface.heading != 0
         if surface.heading != 0 or surface.sliding:
             surface.offset = memory[model.margins + i]
             surface.has_slid, surface.slack = surface.sliding, 0.0
@@ -70,9 +75,14 @@ def arrive(solver: Solver) -> None:
 def keep_touching(solver: Solver) -> None:
     """After a jump: a run stays on a surface if only its rounding error has changed, as by v = -v at 0.
 
-    It is also on a surface that the jump has moved there, whose margin is then that same error.
+    It is also on a surface that the jump has moved there, whose margin is then that same error, and on one
+    onto which the jump has put it to rounding, as x = sin(a) and y = cos(a) do with a circle.
     """
     model, memory = solver.model[0], solver.memory
+    for i in range(model.surfaces):
+        solver.surfaces[i].unmoved = memory[model.margins + i]
+    if model.surfaces:
+        enclose_margins(solver, NOISE, 0.0)
     execute(solver.code, memory, model.margins_first, model.margins_stop)
     for i in range(model.surfaces):
         surface, margin = solver.surfaces[i], memory[model.margins + i]
@@ -81,6 +91,24 @@ def keep_touching(solver: Solver) -> None:
             for j in range(model.surfaces):
                 if abs(memory[model.margins + j]) == abs(margin):
                     solver.surfaces[j].offset = memory[model.margins + j]
+        elif margin != surface.unmoved and abs(margin) <= radius_of(solver, model.margins + i) < INFINITY:
+            surface.offset = margin
+
+
+@helper
+def enclose_margins(solver: Solver, share: float, floor: float) -> None:
+    """Bound them, if the moving states err by a share of their sizes, and the time by rounding."""
+    model, memory, bounds = solver.model[0], solver.memory, solver.bounds
+    for i in range(len(memory)):
+        error = share * (abs(memory[i]) + floor * solver.vectors[REFERENCE, i]) if i < model.moving else 0.0
+        error = NOISE * abs(memory[i]) if i == model.time else error
+        bounds[i, 0], bounds[i, 1] = memory[i] - error, memory[i] + error
+    enclose(solver.code, bounds, model.margins_first, model.margins_stop)
+
+
+@helper(inline=True)
+def radius_of(solver: Solver, slot: int) -> float:
+    return (solver.bounds[slot, 1] - solver.bounds[slot, 0]) / 2
 
 
 @helper(inline=True)
@@ -101,6 +129,11 @@ def choose_sides(solver: Solver) -> None:
                     below, plain, above = plain, above, memory[model.slopes + i]
                 surface.sliding = above <= 0 <= below and above < below
                 surface.side = 0.0 if surface.sliding else _direction(below, plain, above, surface)
+                surface.peels = not surface.sliding and (surface.peels or _is_level(solver, i))
+                if surface.peels:
+                    memory[model.sides + i] = 0.0
+                    ahead = _slope_ahead(solver, i)
+                    surface.side = np.sign(ahead) if abs(ahead) > 0 else surface.side
                 memory[model.sides + i] = surface.side
                 changed |= surface.side != before or surface.sliding != slid
         if not changed:
@@ -120,24 +153,60 @@ def _direction(below: float, plain: float, above: float, surface: np.record) -> 
 
 
 @helper(inline=True)
+def _is_level(solver: Solver, i: int) -> bool:
+    """Whether the slope in memory tells nothing: it is 0, or what a jump has left of it is rounding error."""
+    model, surface = solver.model[0], solver.surfaces[i]
+    slope = solver.memory[model.slopes + i]
+    if surface.side == 0 or surface.switches or slope == surface.arrival or solver.run[0].burst >= _CALM:
+        return surface.side == 0
+    enclose_margins(solver, NOISE, 0.0)
+    enclose(solver.code, solver.bounds, model.field_first, model.field_stop)
+    enclose(solver.code, solver.bounds, model.slopes_first, model.slopes_stop)
+    return abs(slope) <= radius_of(solver, model.slopes + i) < INFINITY
+
+
+@helper
+def _slope_ahead(solver: Solver, i: int) -> float:
+    """A margin's slope a moment later. Each Euler step brings in one more derivative.
+
+    The margin itself would not do: it leaves 0 so slowly that rounding decides its first sign.
+    """
+    model, memory, kept = solver.model[0], solver.memory, solver.saved[2]
+    length = _PROBE_LENGTH * solver.run[0].step
+    for j in range(model.time + 1):
+        kept[j] = memory[j]
+    for _ in range(_PROBES):
+        slopes(solver)
+        memory[model.time] += length
+        for j in range(model.moving):
+            memory[j] += length * memory[model.rates + j]
+    for j in range(model.time + 1):
+        memory[j] = kept[j]
+    return memory[model.slopes + i]
+
+
+@helper(inline=True)
 def depart(solver: Solver) -> None:
-    """After all jumps: hold the sides for the steps to come, and allow for the error just past a surface."""
-    model, run, memory, bounds = solver.model[0], solver.run[0], solver.memory, solver.bounds
+    """After all jumps: hold the sides for the steps to come, and allow for errors near the surfaces.
+
+    One that the run has passed gets the error of the steps, and one from which it turns that of rounding.
+    """
+    model, run, memory = solver.model[0], solver.run[0], solver.memory
     read_sides(solver, True)
     slopes(solver)
     run.has_slid |= run.sliding > 0
-    for i in range(len(memory)):
-        error = 0.0
-        if i < model.moving:
-            error = _SLACK * run.tolerance * (abs(memory[i]) + FLOOR * solver.vectors[REFERENCE, i])
-        bounds[i, 0], bounds[i, 1] = memory[i] - error, memory[i] + error
-    enclose(solver.code, bounds, model.margins_first, model.margins_stop)
+    for passing in range(2):
+        enclose_margins(solver, _SLACK * run.tolerance if passing else NOISE, FLOOR * passing)
+        for i in range(model.surfaces):
+            surface, error = solver.surfaces[i], radius_of(solver, model.margins + i)
+            passes = surface.has_slid or (
+                surface.side != 0 and (surface.peels or surface.side == surface.heading)
+            )
+            if surface.touched and passes == (passing == 1):
+                surface.slack = error if error < INFINITY and (passes or surface.side != 0) else 0.0
+                surface.has_turned = not passes
     for i in range(model.surfaces):
-        surface, margin = solver.surfaces[i], memory[model.margins + i]
-        if surface.touched:
-            error = (bounds[model.margins + i, 1] - bounds[model.margins + i, 0]) / 2
-            passes = surface.has_slid or surface.side == surface.heading != 0
-            surface.slack = error if passes and error < INFINITY else 0.0
-        if surface.side * margin > 0:
+        surface = solver.surfaces[i]
+        if surface.side * memory[model.margins + i] > 0:
             surface.offset = 0.0
-        surface.heading, surface.has_slid = 0.0, False
+        surface.heading, surface.has_slid, surface.peels = 0.0, False, False

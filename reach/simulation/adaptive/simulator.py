@@ -1,17 +1,19 @@
 """Batches of adaptive runs, on all cores."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from reach.deadline import Deadline
 from reach.expression import Expr
+from reach.expression.network import Network, Weights
 from reach.model.ensemble import Ensemble
 from reach.search import pool
 from reach.simulation.adaptive.driver import ROUNDING, advance
-from reach.simulation.adaptive.layout import FINE, FLOOR, OUTCOME, PAUSED, Job, Solver
+from reach.simulation.adaptive.layout import FINE, FLOOR, HEADER, OUTCOME, PAUSED, Job, Solver
 from reach.simulation.adaptive.lowering import Program
 
 MAX_STEPS = 1_000_000
@@ -32,7 +34,8 @@ class Batch(NamedTuple):
 
     `efforts` is (run, time): how many RK4 steps would have served up to then. A run's `status` is 0 if it
     reached the end. `limits` is (run, place, 1 + output): the time and the outputs just before a crossing,
-    then just after it, and so on. Places that a run does not need are NaN.
+    then just after it, and so on. Places that a run does not need are NaN. `trail` is (run, point, column),
+    as `layout` says, and each run has left so many `marks`, which may be more than fit.
     """
 
     outputs: np.ndarray
@@ -40,6 +43,8 @@ class Batch(NamedTuple):
     status: np.ndarray
     steps: np.ndarray
     limits: np.ndarray
+    trail: np.ndarray
+    marks: np.ndarray
 
     def take(self, runs: Any) -> "Batch":
         return Batch(*(part[runs] for part in self))
@@ -52,6 +57,12 @@ class Simulator:
         self.ensemble, self.outputs = ensemble, list(outputs)
         self.program = Program(ensemble, self.outputs, parameters)
 
+    def with_weights(self, weights: Mapping[Network, Weights]) -> Self:
+        """The same simulator, with other weights in some networks."""
+        other = copy.copy(self)
+        other.program = self.program.with_weights(weights)
+        return other
+
     def __call__(
         self,
         times: np.ndarray,
@@ -62,20 +73,29 @@ class Simulator:
         deadline: Deadline | None = None,
         most_steps: int = MAX_STEPS,
         crossings: int = 0,
+        trail: tuple[int, float] = (0, 0.0),
     ) -> Batch:
         """Simulate up to the last of the increasing `times`. `values` has each range and parameter.
 
-        The limits at each run's first so many `crossings` are kept.
+        The limits at each run's first so many `crossings` are kept. So is a `trail` of so many points, which
+        are at most so many RK4 steps apart.
         """
         job = self.job(times, values, runs, signals, tolerance)
+        program = self.program
+        columns = HEADER + len(program.states) + 1 + len(program.moving) + 2 * len(program.surfaces)
         job = job._replace(
-            most_steps=most_steps, limits=np.empty((runs, 2 * crossings, 1 + len(self.outputs)))
+            most_steps=most_steps,
+            limits=np.empty((runs, 2 * crossings, 1 + len(self.outputs))),
+            trail=np.zeros((runs, trail[0], columns)),
+            stride=float(trail[1]),
         )
         self.complete(job, deadline or Deadline())
-        status, steps, counts = (job.outcomes[key].copy() for key in ("status", "steps", "limits"))
+        status, steps, counts, marks = (
+            job.outcomes[key].copy() for key in ("status", "steps", "limits", "marks")
+        )
         used = np.arange(counts.max(initial=0)) < counts[:, None]
         limits = np.where(used[..., None], job.limits[:, : used.shape[1]], np.nan)
-        return Batch(job.outputs, job.efforts, status, steps, limits)
+        return Batch(job.outputs, job.efforts, status, steps, limits, job.trail, marks)
 
     def job(
         self,
@@ -109,6 +129,8 @@ class Simulator:
             outputs=np.full((runs, len(self.outputs), len(times)), np.nan),
             efforts=np.full((runs, len(times)), np.nan),
             limits=np.empty((runs, 0, 1 + len(self.outputs))),
+            trail=np.empty((runs, 0, 0)),
+            stride=0.0,
             outcomes=_outcomes(runs),
             log=np.empty(0),
         )
@@ -134,12 +156,12 @@ class Simulator:
                 log=np.empty_like(job.log),
                 **{
                     key: getattr(job, key)[unsure]
-                    for key in ("given", "peaks", "levels", "outputs", "efforts", "limits")
+                    for key in ("given", "peaks", "levels", "outputs", "efforts", "limits", "trail")
                 },
             )
             self._spread(again, deadline)
             unsure = unsure[fine := again.outcomes["status"] == FINE]
-            for key in "scales", "peaks", "outputs", "efforts", "limits", "outcomes":
+            for key in "scales", "peaks", "outputs", "efforts", "limits", "trail", "outcomes":
                 getattr(job, key)[unsure] = getattr(again, key)[fine]
             logged = again.outcomes["logged"][0] * fine[0]
             job.log[:logged] = again.log[:logged]

@@ -37,7 +37,7 @@ def simulate_on_grid(
     """
     table = model.timetable(grid.times)
     table = table._replace(time=table.time.astype(given.dtype), wait=table.wait.astype(given.dtype))
-    advance: Callable[..., Array] = partial(_explicit_steps, model.rate, grid)
+    advance: Callable[..., Array] = partial(explicit_steps, model.rate, grid)
     if grid.method == "implicit":
         advance = partial(differentiable_step, model.sparsity, model.rate)
     elif grid.substeps * len(model.states) > 64:
@@ -64,7 +64,7 @@ def simulate_on_grid(
     return (one_kernel(run) if whole else run)(*prepared, stand_ins, stop)
 
 
-def _explicit_steps(rate: Field, grid: Grid, state: Array, time: Array, wait: Array, around: tuple) -> Array:
+def explicit_steps(rate: Field, grid: Grid, state: Array, time: Array, wait: Array, around: tuple) -> Array:
     """Runge-Kutta steps as one loop over their stages, so that the equations are compiled once."""
     stages = _STAGES[grid.method]
     rows = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -22,10 +23,6 @@ StandIns = dict[str, Any]  # by a network's digest, a `jax.tree_util.Partial` to
 Surroundings = tuple[Array, Array, StandIns]  # the rows of the drivers and of the constants come first
 Field = Callable[[Array, Array, Surroundings], Array]  # of the states, the time and the surroundings
 _WIDE = 200  # weights in a layer, beyond which a library multiplies faster than a loop in a kernel
-_GUARDED = (
-    "Networks and arrays are trained on a fixed grid, which cannot follow an event that has 'when', or whose "
-    "time is a parameter or a range. Train them without that event, and then verify the whole problem."
-)
 
 
 class Timetable(NamedTuple):
@@ -41,64 +38,84 @@ class Timetable(NamedTuple):
     decided: Any
 
 
-class Model:
-    """The equations of `ensemble` and some written-out `outputs`.
+class RowModel:
+    """The `rate` of each state, and further `functions`, each a `Field` that gives one of the `groups`.
 
-    Switches in time, inputs and disturbances are the *drivers*, which stand still between samples. Whatever
-    does not change during a run is computed once, by `prepare`. Up to `inline_up_to` nodes are
-    inlined.
+    Beside the states and the time, only the *drivers* change during a run. All else is computed `once`, with
+    some `levels`. Up to `inline_up_to` nodes are inlined.
     """
 
-    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr], inline_up_to: float = 80) -> None:
-        if any(jump.condition for jump in ensemble.equations.transitions):
-            raise InputError(_GUARDED)
-        self.ensemble, self.outputs = ensemble, list(outputs)
-        system = ensemble.system
-        self.states = system.states
-        self._deciding = decided_by_time(ensemble)
-        held = {node: name(f"#switch {i}") for i, node in enumerate(self._deciding)}
-        drivers = [*held.values(), *map(name, [*system.inputs, *system.disturbances])]
-        self._moving = [*map(name, self.states), TIME, *drivers]
-        events = [jump for jump in ensemble.equations.transitions if jump.event is not None]
-        jumps = [[event.set.get(key, name(key)) for key in self.states] for event in events]
-        rates = evaluate(with_signs(without_poles(system.dynamics.values())), rebuilt, held)
-        groups = [rates, without_poles(self.outputs), *jumps]
-        self._constants = _constant_parts([root for group in groups for root in group], set(self._moving))
-        parts = [*self._moving, *self._constants]
-        self.rate, self.observe, *self._jumps = (
-            partial(_on_parts, on_rows(group, parts, inline_up_to)) for group in groups
+    def __init__(
+        self,
+        rates: Mapping[str, Expr],
+        start: Mapping[str, Expr],
+        drivers: Sequence[Expr],
+        groups: Sequence[Sequence[Expr]],
+        levels: Sequence[Expr] = (),
+        inline_up_to: float = 80,
+    ) -> None:
+        self.states, self._rates = list(rates), list(rates.values())
+        moving, roots = [*map(name, rates), TIME, *drivers], [*self._rates, *chain(*groups)]
+        self._constants = _constant_parts(roots, set(moving))
+        self.rate, *self.functions = (
+            partial(_on_parts, on_rows(group, [*moving, *self._constants], inline_up_to))
+            for group in [self._rates, *groups]
         )
-        levels = [level for signal in system.inputs.values() for level in signal.values]
-        self._levels = list(dict.fromkeys(levels))
-        once = [*(ensemble.equations.start[key] for key in self.states), *self._constants, *self._levels]
-        nodes = walk(once)
-        self.given = [node.value for node in nodes if node.op == "name"]
+        once = [*(start[key] for key in rates), *self._constants, *levels]
+        self.given = [node.value for node in walk(once) if node.op == "name"]
         self._once = on_rows(once, [name(key) for key in self.given], inline_up_to=40)
         # Whether any part, and whether the rate, multiplies by large matrices.
-        self.is_wide, self.rate_is_wide = (
-            _is_wide(root for group in groups for root in group),
-            _is_wide(rates),
-        )
-        self.size = sum(bool(node.args) for node in walk(groups[0], set(self._constants).__contains__))
+        self.is_wide, self.rate_is_wide = _is_wide(roots), _is_wide(self._rates)
+        self.size = sum(bool(node.args) for node in walk(self._rates, set(self._constants).__contains__))
 
     @cached_property
     def sparsity(self) -> Sparsity:
         """Which states each rate depends on."""
         own = {name(key): frozenset([i]) for i, key in enumerate(self.states)}
-        rates = self.ensemble.system.dynamics.values()
-        return Sparsity(evaluate(rates, lambda _, *used: frozenset().union(*used), own))
+        return Sparsity(evaluate(self._rates, lambda _, *used: frozenset().union(*used), own))
 
     def rows(self, values: Mapping[str, Any], runs: int, xp: Any = jnp) -> Any:
-        """The values of the ranges and parameters, in the order that `prepare` takes them."""
+        """The values of the ranges and parameters, in the order that `once` takes them."""
         rows = [xp.broadcast_to(values[key], (runs,)) for key in self.given]
         return xp.stack(rows) if rows else xp.zeros((0, runs))
+
+    def once(self, given: Array, stand_ins: StandIns) -> list[Array]:
+        """The start, the constants and the levels."""
+        edges = np.cumsum([len(self.states), len(self._constants)])
+        return jnp.split(self._once(given, stand_ins=stand_ins), edges)
+
+
+class Model(RowModel):
+    """The equations of an `ensemble` whose runs share their instants, and some written-out `outputs`.
+
+    The drivers are its switches in time, inputs and disturbances, which stand still between samples.
+    """
+
+    def __init__(self, ensemble: Ensemble, outputs: Sequence[Expr], inline_up_to: float = 80) -> None:
+        if any(jump.condition for jump in ensemble.equations.transitions):
+            raise InputError("A grid cannot hold an event that has 'when', or whose time is not fixed.")
+        self.ensemble, system = ensemble, ensemble.system
+        self._deciding = decided_by_time(ensemble)
+        held = {node: name(f"#switch {i}") for i, node in enumerate(self._deciding)}
+        events = [jump for jump in ensemble.equations.transitions if jump.event is not None]
+        jumps = [[event.set.get(key, name(key)) for key in system.states] for event in events]
+        rates = evaluate(with_signs(without_poles(system.dynamics.values())), rebuilt, held)
+        self._levels = list(dict.fromkeys(chain(*(signal.values for signal in system.inputs.values()))))
+        super().__init__(
+            dict(zip(system.dynamics, rates, strict=True)),
+            ensemble.equations.start,
+            [*held.values(), *map(name, [*system.inputs, *system.disturbances])],
+            [without_poles(outputs), *jumps],
+            self._levels,
+            inline_up_to,
+        )
+        self.observe, *self._jumps = self.functions
 
     def prepare(
         self, given: Array, table: Timetable, disturbances: Array, stand_ins: StandIns
     ) -> tuple[Array, Array, Array]:
         """The start, the constants, and the drivers at each sample. `disturbances` is (time, which, run)."""
-        edges = np.cumsum([len(self.states), len(self._constants)])
-        start, constants, levels = jnp.split(self._once(given, stand_ins=stand_ins), edges)
+        start, constants, levels = self.once(given, stand_ins)
         inputs = [levels[table.levels]] if self._levels else []
         decided = jnp.asarray(table.decided, given.dtype)[..., None].repeat(given.shape[1], axis=2)
         return start, constants, jnp.concatenate([decided, *inputs, disturbances], axis=1)

@@ -41,10 +41,7 @@ def rosenbrock(sparsity: Sparsity, rate: Rate, state: Array, time: Array, length
 def differentiable_step(
     sparsity: Sparsity, rate: Field, state: Array, time: Array, wait: Array, around: Surroundings
 ) -> Array:
-    """Adaptive steps across `wait`, with the derivative of one implicit Euler step to the same state.
-
-    That derivative is stable at any stiffness and close enough to guide a search.
-    """
+    """Adaptive steps across `wait`, `with_implicit_derivative`."""
     frozen, still = lax.stop_gradient((state, around))
     zero = jnp.zeros_like(frozen[0])
     progress = Progress(frozen, zero + wait, jnp.abs(frozen), zero)
@@ -52,7 +49,25 @@ def differentiable_step(
         partial(rosenbrock, sparsity), rate, progress, time, wait, still, _TRAINING, 1e28 * wait
     )
     after = jnp.where(progress.status == Status.FINE, progress.state, jnp.nan)
-    factors, _ = _linearised(sparsity, lambda x, t: rate(x, t, still), after, zero + time + wait, zero + wait)
+    return with_implicit_derivative(sparsity, rate, state, after, time, wait, around)
+
+
+def with_implicit_derivative(
+    sparsity: Sparsity,
+    rate: Field,
+    state: Array,
+    after: Array,
+    time: Array,
+    wait: Array,
+    around: Surroundings,
+) -> Array:
+    """The state `after` the wait, with the derivative of one implicit Euler step that leads there.
+
+    That derivative is stable at any stiffness and close enough to guide a search.
+    """
+    zero = jnp.zeros_like(after[0])
+    still, end, length = lax.stop_gradient((around, zero + time + wait, zero + wait))
+    factors, _ = _linearised(sparsity, lambda x, t: rate(x, t, still), after, end, length)
     push = state + wait * rate(after, time + wait, around)
     return after + sparsity.solved(factors, push - lax.stop_gradient(push))
 
