@@ -26,14 +26,19 @@ MAX_EXPLICIT_STEPS = 20_000
 STIFF = 10_000  # RK4 steps that a run would need
 # Beyond both, building a circuit takes longer than compiling array code, which also grows with each signal.
 MAX_CIRCUIT_INPUTS, MAX_CIRCUIT_SAMPLES = 20_000, 1_000
-_HUGE = 1e25  # stands for the 1e300 of a mode, within float32
+_HUGE = 1e30  # beyond which a value is the 1e300 of a mode
 
 
 class Followed(NamedTuple):
-    """Accurate runs: the trail along which JAX differentiates them, and their (run, requirement) margins."""
+    """Accurate runs: the trail along which JAX differentiates them, and their (run, requirement) margins.
+
+    A mode that fails would leave no slope to anything else. So in each run it counts only a `limit`, which
+    still exceeds the other signals.
+    """
 
     trail: Trail
     margins: Any
+    limit: Any
 
 
 class GridScorer(Scorer):
@@ -82,7 +87,11 @@ class GridScorer(Scorer):
         held = batch.outputs[..., np.minimum(np.arange(len(whole.times)), len(part.times) - 1)]
         margins = whole.scores(parameters, batch._replace(outputs=held)).margins
         trail = trail_of(self.simulator.program, batch, grid, points.dtype)
-        return Followed(trail, margins.clip(-_HUGE, _HUGE).astype(points.dtype))
+        sizes = np.abs(np.hstack([held.reshape(len(held), -1), batch.limits[..., 1:].reshape(len(held), -1)]))
+        limit = 2 * sizes.max(axis=1, where=sizes < _HUGE, initial=0)
+        limit = np.where(limit > 0, limit, 1)
+        margins = np.where(np.abs(margins) > _HUGE, np.sign(margins) * limit[:, None], margins)
+        return Followed(trail, margins.astype(points.dtype), limit.astype(points.dtype))
 
     def on_grid(
         self,
@@ -114,8 +123,9 @@ class GridScorer(Scorer):
         if isinstance(model, Model):
             return grid.times, simulate_on_grid(model, grid, given, signals, stand_ins=stand_ins, **options)
         assert followed is not None
-        return shown_times(grid), replay(model, grid, followed.trail, given, signals, stand_ins).clip(
-            -_HUGE, _HUGE
+        outputs = replay(model, grid, followed.trail, given, signals, stand_ins)
+        return shown_times(grid), jnp.where(
+            jnp.abs(outputs) > _HUGE, jnp.sign(outputs) * followed.limit, outputs
         )
 
     def _margins(self, times: np.ndarray, parameters: Mapping[str, Any], outputs: Array) -> Array:
