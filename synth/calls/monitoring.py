@@ -46,6 +46,8 @@ def monitor(
     """
     if isinstance(formula, str) and os.path.isfile(formula) and not os.path.isfile(trace):
         raise InputError(f"{formula} is a file. Give the formula first, then the trace.")
+    if isinstance(formula, str) and formula.lower().endswith(".toml") and os.path.isfile(formula):
+        raise InputError(f"{formula} is a file. Give one formula in quotes, such as 'always (x <= 1)'.")
     refuse_modes(formula := formula_of(formula))
     values = {key: expression(value) for key, value in (constants or {}).items()}
     if unused := values.keys() - set(names(*formula.expressions())):

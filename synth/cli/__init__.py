@@ -44,6 +44,8 @@ def run(arguments: Sequence[str]) -> int:
     except (KeyboardInterrupt, click.Abort):
         return Exit.ABORTED
     except click.ClickException as error:
+        if "extra argument" in error.message and "=" in error.message:
+            error.message += ". Each NAME=VALUE needs a --set of its own."
         error.show()
         return Exit.BAD_INPUT
     except InputError as error:

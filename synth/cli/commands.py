@@ -21,7 +21,7 @@ class _InOrder(click.Group):
 
 @click.group(
     cls=_InOrder,
-    epilog="\b\nStart with:\n  stlsynth example laub_loomis > problem.toml\n  stlsynth solve problem.toml\n\n"
+    epilog="\b\nStart with:\n  stlsynth example infusion > problem.toml\n  stlsynth solve problem.toml\n\n"
     "Exit codes: 0 proved or fitted, 1 refuted or infeasible, 2 bad input, 3 unknown.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
@@ -265,9 +265,9 @@ def init(model: Path, out: Path | None) -> None:
 
 @app.command("compile")
 def compile_kernels() -> None:
-    """Compile the numerical kernels now, instead of at their first use.
+    """Compile now, instead of at the first use.
 
-    They serve all models, and are kept in the user's cache folder.
+    The numerical kernels serve all models, and are kept in the user's cache folder.
     """
     from reach.kernels import cache
     from synth.cli.compiling import build

@@ -78,7 +78,12 @@ def flattened(tree: Any) -> dict[str, Fraction]:
             values[str(key).strip()] = quantity(leaf)
         except InputError:
             given = "null" if leaf is None else f"'{str(leaf)[:40]}'"
-            raise InputError(f"The value of '{key}' is {given}. Write one number, such as 0.5.") from None
+            advice = (
+                "Each NAME=VALUE needs a --set of its own."
+                if "=" in given
+                else "Write one number, such as 0.5."
+            )
+            raise InputError(f"The value of '{key}' is {given}. {advice}") from None
     return values
 
 

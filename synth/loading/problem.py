@@ -16,6 +16,7 @@ from reach.expression.network import Network
 from reach.model.system import System, entry
 from stlset.logic.formula import Formula
 from synth.formats import document, neural, schema
+from synth.formats.examples import examples
 from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
 from synth.loading import models
@@ -285,6 +286,18 @@ def load(path: str | os.PathLike[str], **sections: Any) -> Problem:
         return Problem(model=path, **sections)
     if path.suffix.lower() in PETAB_SUFFIXES:
         return Problem(Source(path), petab=path.name, **sections)
+    _refuse_near_miss(path)
     source = Source(path, read_text(path))
     written = {key: value for key, value in source.toml().items() if key.lower() not in sections}
     return Problem(source, **written | sections)
+
+
+def _refuse_near_miss(path: Path) -> None:
+    if os.path.exists(path):
+        return
+    if os.path.isfile(f"{path}.toml"):
+        raise InputError(f"{path}: No such file. Did you mean {path}.toml?")
+    if (name := str(path).removesuffix(".toml")) in examples():
+        raise InputError(
+            f"{path}: No such file. To get that example, run: stlsynth example {name} > {name}.toml"
+        )

@@ -260,3 +260,20 @@ def test_the_session_in_the_manual(command, tmp_path):
         (tmp_path / (target or "printed")).write_text(out)
     assert float(out.splitlines()[-1].split(",")[1]) >= 0.9
     assert "The margin during training" in (tmp_path / "quadrotor.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("solve mine", "Did you mean mine.toml?"),
+        ("solve laub_loomis", "stlsynth example laub_loomis > laub_loomis.toml"),
+        ("verify mine.toml --set infusion=5 other=1", "a --set of its own"),
+        ("verify mine.toml --set infusion=5,other=1", "a --set of its own"),
+        ("monitor mine.toml mine.toml", "one formula in quotes"),
+    ],
+)
+def test_a_newcomers_slips_get_their_cure(arguments, advice, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.toml").write_bytes(synth.example("infusion").read_bytes())
+    assert cli.run(arguments.split()) == 2
+    assert advice in capsys.readouterr().err
