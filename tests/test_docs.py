@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+MANUAL = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES = [
     "certificates",
     "fits",
@@ -55,7 +56,22 @@ def test_the_first_command_of_the_readme_proves_its_example(environment):
     assert done.returncode == 0 and done.stdout.startswith("proved"), done.stdout + done.stderr
 
 
-def test_every_link_leads_to_a_file():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_every_link_and_file_name_leads_somewhere(page):
+    text = page.read_text(encoding="utf-8")
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+    folders = "reach", "stlset", "synth", "benchmarks", "examples", "docs", "tests"
+    sources = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    for name in re.findall(r"\w[\w/]*\.py\b", text):
+        assert any(source.endswith(f"/{name}") for source in sources), name
+
+
+def test_the_tutorial_shows_its_example():
+    assert blocks("tutorial", "toml") in (ROOT / "examples" / "infusion.toml").read_text(encoding="utf-8")
