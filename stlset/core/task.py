@@ -31,7 +31,7 @@ from stlset.core.exact_margins import ExactMargins
 from stlset.core.leaves import Use, chooses_in_time, has_choice, timeless, uses, whole
 from stlset.core.pins import Pins
 from stlset.core.signals import Signals
-from stlset.core.tail import TailBounds, Tail
+from stlset.core.tail import Tail, TailBounds
 from stlset.logic.formula import Formula, Predicate, Temporal
 from stlset.logic.semantics import duration, span
 from stlset.outcome import Bounds
