@@ -277,6 +277,8 @@ class Refinement(ABC, Generic[T]):
         by_box = best.settings.method == "box"
         if not math.isfinite(piece.score) or (by_box and not self._is_near(piece.score)):
             return False
+        if piece.subject.outputs.model.is_hybrid and piece.depth < _REFINE_COARSE_EVERY:
+            return False  # a wide set loses most where it straddles a guard, and only cuts help there
         if by_box or best.settings.method == "adjoint" or strategy.is_rough(piece.subject.outputs.model):
             return piece.depth % _REFINE_COARSE_EVERY == 0
         return (piece.depth + 1) % _REFINE_SMOOTH_EVERY == 0
