@@ -131,7 +131,7 @@ def kinds(case: Case) -> list[str]:
 def examine(name: str, seed: int, seconds: float) -> Row:
     import synth
 
-    start, number = time.process_time(), int(name.partition("/")[2])
+    start, number = time.process_time(), zlib.crc32(name.encode())
     case, least, error, size = draw(name, seed)
     form = form_of(case, number)
     row: Row = {"case": name, "seed": seed, "limit": seconds, "margin": least, "share": abs(least) / size}
@@ -139,7 +139,7 @@ def examine(name: str, seed: int, seconds: float) -> Row:
     row["vague"] = not error < _VAGUE * size
     try:
         problem, outcomes = synth.Problem(**form(case)), []
-        if number % 4 == 1:  # tighter bounds give an error less room to hide in
+        if number // 40 % 4 == 1:  # tighter bounds give an error less room to hide in
             outcomes.append(synth.verify(problem, seed=seed, time_limit=CpuLimit(_TIGHTENING)).outcome)
         if not outcomes or outcomes[0].verdict == "unknown":
             limit = CpuLimit(seconds)

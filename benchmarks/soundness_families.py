@@ -77,7 +77,7 @@ FAMILIES = {
     "ring": Family({"x": "3*a/(1 + z^2) - x", "y": "3*b/(1 + x^2) - y", "z": "3*c/(1 + y^2) - z"}),
     "tanks": Family({"x": "c - a*sqrt(x)", "y": "a*sqrt(x) - b*y^1.5"}),
     "dry_tank": Family({"x": "c/20 + w - 2*a*sqrt(max(x, 0))"}, disturbed=True),
-    "channel": Family({"x": "2*y", "y": "1 - 2*a*(x - 0.6)/(1 - exp(3 - 5*x)) - b*x - c*y/2"}),
+    "channel": Family({"x": "2*y", "y": "1 - 0.4*a*(5*x - 3)/(1 - exp(3 - 5*x)) - b*x - c*y/2"}),
     "stepped_spring": Family({"x": "y", "y": "u - 4*a*x - b*y"}, "x y", jump={"y": "y - c"}, switched=True),
     "neurons": Family({"x": "-x + 2*a*tanh(2*y)", "y": "-y - 2*b*atan(2*x)"}),
     "reactor": Family({"x": "a*exp(-y) - x", "y": "b*log(1 + x^2) - c*tan(y/4)"}, "x y"),

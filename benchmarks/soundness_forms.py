@@ -84,7 +84,8 @@ def with_a_sampled_network(case: Case) -> Sections:
     return sections | plant | {"neural": {"controller": controller}}
 
 
-_FORMS = [with_modes, in_a_scenario, plain, plain, as_a_function, through_a_network, plain, plain, plain]
+# The first two cost six times as much as the others, and some families have guards or networks of their own.
+_FORMS = [with_modes, through_a_network, *[as_a_function] * 2, *[in_a_scenario] * 3, *[plain] * 16]
 
 
 def form_of(case: Case, number: int) -> Callable[[Case], Sections]:

@@ -23,7 +23,7 @@ def campaign(monkeypatch):
     "family, count", [("pushed_doses", 2), ("folded", 4), ("cubic", 6), ("ball", 2), ("dosed_for_ever", 1)]
 )
 def test_no_verdict_or_bound_is_wrong(family, count, campaign):
-    rows = [campaign.examine(f"{family}/{i + 1}", seed=0, seconds=2) for i in range(count)]
+    rows = [campaign.examine(f"{family}/{i}", seed=0, seconds=2) for i in range(count)]
     assert [row for row in rows if row["faults"]] == []
     assert f"| all | {count} |" in campaign.summary(rows)
 
