@@ -79,7 +79,7 @@ def monitoring(quick):
     """The whole robustness signal. RTAMT's time is discrete, so its values differ between samples."""
     table("formula", "samples", "tool", "seconds", "times ours", "differs")
     for kind, text in OURS.items():
-        for count in (10**4,) if quick else (10**5, 10**6):
+        for count in (10**4,) if quick else (10**4, 10**5, 10**6):
             times, signals = walks(count)
             formula = text.format(100, 10)
             ours, report = best(lambda: monitor(formula, times, signals, over_time=True))  # noqa: B023

@@ -69,6 +69,7 @@ COMMANDS = [
     "simulate small.toml --set gain=1",
     "simulate large.toml --set gain=1 --points 100000",
     f"monitor {RESPONSE} small.csv --hold --json",
+    f"monitor {RESPONSE} medium.csv --hold --json",
     f"monitor {RESPONSE} large.csv --hold --json",
     "verify small.toml --set gain=1 --certificate small.proof --json",
     "verify large.toml --set gain=1 --certificate large.proof --json",
@@ -130,6 +131,7 @@ def write_inputs() -> None:
     problems = {"small": HEATER, "large": CASCADE, "network": RELAY, "neural": PILOT, "fit": GROWTH}
     for key, problem in (problems | {"misspelt": misspelt}).items():
         Path(f"{key}.toml").write_text(to_toml(problem))
+    write_trace(Path("medium.csv"), 30_000)
     for key, rows, reactions in ("small", 1000, 5), ("large", 1_000_000, 500):
         write_trace(Path(f"{key}.csv"), rows)
         steps = (f"S{i} -> S{i + 1}; k{i}*S{i}/(1 + S{i}); k{i} = 1; S{i + 1} = 0" for i in range(reactions))

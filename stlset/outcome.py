@@ -84,6 +84,6 @@ class Outcome:
     counterexample: Counterexample | None = None
     left_out: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    explanations: dict[str, Explanation] = field(default_factory=dict)
-    plan: dict[str, Any] = field(default_factory=dict)
+    explanations: dict[str, Explanation] = field(default_factory=dict, repr=False)
+    plan: dict[str, Any] = field(default_factory=dict, repr=False)
     work: float = 0.0

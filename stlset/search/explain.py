@@ -1,9 +1,11 @@
 """Why each margin is what it is, and whether a result is vacuous."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from reach.model.events import FOREVER
 from stlset.core.proof import Case, best_evidence
 from stlset.logic.formula import Formula
 from stlset.outcome import Explanation
@@ -29,8 +31,13 @@ def explanations(cases: Sequence[Case]) -> dict[str, Explanation]:
                 ends = {use.formula: float(max(use.last, case.task.end)) for use in case.task.uses[key]}
                 truth = {str(written[part]): _spans(readings, part, end) for part, end in ends.items()}
                 label = case.task.claim.label(key)
-                found[label] = Explanation(limit.predicate, limit.time, witness.run, truth)
+                found[label] = Explanation(limit.predicate, _instant(limit.time), witness.run, truth)
     return found
+
+
+def _instant(time: float) -> float:
+    """Inside a proof, a huge time stands for `inf`."""
+    return math.inf if time >= float(FOREVER) else time
 
 
 def _spans(readings: list[Reading], formula: Formula, end: float) -> list[tuple[float, float, bool | None]]:
@@ -45,7 +52,7 @@ def _spans(readings: list[Reading], formula: Formula, end: float) -> list[tuple[
     agreed = np.where((signs == signs[0]).all(0), signs[0], 0)
     kept = np.flatnonzero(np.diff(agreed, prepend=2))
     spans = zip(starts[kept].tolist(), [*starts[kept][1:].tolist(), end], agreed[kept].tolist(), strict=True)
-    return [(start, stop, sign > 0 if sign else None) for start, stop, sign in spans]
+    return [(start, _instant(stop), sign > 0 if sign else None) for start, stop, sign in spans]
 
 
 def vacuous(cases: Sequence[Case]) -> list[str]:

@@ -44,6 +44,10 @@ def monitor(
         >>> scored.verdict, round(scored.robustness[0], 6)
         ('satisfied', 1.0)
     """
+    if not isinstance(trace, str | os.PathLike):
+        raise InputError(
+            'This call reads a file. For a table, use stlset.monitor(formula, table["time"], table).'
+        )
     if isinstance(formula, str) and os.path.isfile(formula) and not os.path.isfile(trace):
         raise InputError(f"{formula} is a file. Give the formula first, then the trace.")
     if isinstance(formula, str) and formula.lower().endswith(".toml") and os.path.isfile(formula):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from fractions import Fraction
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,8 @@ def complete(problem: Problem, given: Any) -> dict[str, Fraction]:
                     suggestion(key, missing or problem.parameters)
                     or " Add it to [parameters], or leave it out."
                 )
+                if isinstance(given, Real | list | tuple):
+                    hint = f" Give the values in a dict with the keys {list(problem.parameters)[:8]}."
                 raise InputError(f"'{key}' is given a value, but is not a parameter.{hint}", ("parameters",))
         if missing:
             listed = ", ".join(missing[:8]) + ", ..." * (len(missing) > 8)

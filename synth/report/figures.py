@@ -213,8 +213,10 @@ def plot_truth(result: Result, requirement: str, ax: Axes | None = None) -> Axes
     truth = explanations[requirement].truth
     ax = axes(ax, "time", requirement)
     colours = {True: GREEN, False: RED, None: "#d9d9d9"}
+    # Spans for all time are drawn a little past everything else.
+    edge = 1.2 * _extent([np.array([span[:2] for spans in truth.values() for span in spans]).ravel()])[1] or 1
     for i, (part, spans) in enumerate(truth.items()):
-        shown = [(start, end - start, colours[value]) for start, end, value in spans if np.isfinite(end)]
+        shown = [(start, min(end, edge) - start, colours[value]) for start, end, value in spans]
         # Decided spans go on top, with an outline, so that one of a single instant still shows.
         shown.sort(key=lambda span: (span[2] != colours[None], -span[1]))
         ax.broken_barh([s[:2] for s in shown], (i - 0.05, 0.35), color=[s[2] for s in shown], lw=2)
@@ -242,7 +244,8 @@ def plot_training(result: Result, ax: Axes | None = None, *, curve: str = "margi
     """
     curves = {key: rows for key, rows in (result.history or {}).items() if np.ndim(rows) == 2}
     if curve not in curves:
-        raise InputError(f"The result has no training curve '{curve}'.{suggestion(curve, curves)}")
+        hint = suggestion(curve, curves) if curves else " Only a search for parameters records them."
+        raise InputError(f"The result has no training curve '{curve}'.{hint}")
     ax, rows = axes(ax, "step", f"sampled {curve}"), np.asarray(curves[curve], dtype=float)
     rows = np.where(np.abs(rows) < 1e300, rows, np.nan)
     ax.plot(rows, color=GREY, lw=0.5, alpha=float(np.clip(20 / rows.shape[1], 0.2, 0.7)))

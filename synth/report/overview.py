@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 from synth.answers.enclosure import Enclosure
 from synth.answers.exploration import Exploration
 from synth.answers.result import Result
-from synth.formats.numbers import exact_text, outward
+from synth.formats.numbers import outward
 from synth.report import text
 from synth.report.markup import chips, html, table, tag
 
@@ -95,8 +95,8 @@ def result_overview(result: Result, heading: str) -> Iterator[Element]:
     if extras := text.extra_rows(result):
         yield table((), extras)
     if result.parameters:
-        yield tag(heading, "Parameters")
-        yield chips(f"{key} = {exact_text(value)}" for key, value in result.parameters.items())
+        yield tag(heading, text.parameters_title(result))
+        yield chips(f"{key} = {text.value_text(value)}" for key, value in result.parameters.items())
     if result.counterexample:
         yield tag(heading, "Counterexample")
         yield tag("p", f"{text.counterexample_title(result)}.")

@@ -12,10 +12,10 @@ from synth.answers.enclosure import Enclosure
 from synth.answers.exploration import Exploration
 from synth.answers.result import Result
 from synth.calls.options import TimeLimit, deadline_of
-from synth.formats.numbers import exact_text
 from synth.report.assumptions import model_sections
 from synth.report.markup import chips, html, tag
 from synth.report.overview import overview, style
+from synth.report.text import value_text
 
 if TYPE_CHECKING:
     from synth.report.overview import Answer
@@ -77,7 +77,7 @@ def _assumptions(answer: Answer) -> Iterator[Element]:
     elif isinstance(answer, Enclosure | Exploration):
         if answer.parameters:
             yield tag("h2", "Parameters")
-            yield chips(f"{key} = {exact_text(value)}" for key, value in answer.parameters.items())
+            yield chips(f"{key} = {value_text(value)}" for key, value in answer.parameters.items())
         yield from model_sections(answer.problem, answer.left_out if isinstance(answer, Exploration) else [])
     else:
         yield tag("h2", "What this assumes")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_FLOOR, Context
 from fractions import Fraction
@@ -35,7 +36,15 @@ def meaning(result: Result) -> str:
     if result.verdict == Verdict.PROVED and left_out:
         listed = ", ".join(left_out[:6]) + f" and {len(left_out) - 6} more" * (len(left_out) > 6)
         headline += f" Not covered, since no requirement depends on them: {listed}."
+    if result.verdict == Verdict.INFEASIBLE and result.reason:
+        headline = ""  # the reason says the same, and names the requirements
     return " ".join(filter(None, [headline, slack, result.reason]))
+
+
+def value_text(value: Fraction) -> str:
+    """Every digit, but for a Python float such as 0.1, whose binary value has dozens."""
+    text = exact_text(value)
+    return f"{float(value)!r} (as a float)" if len(text) > 25 and float(value) == value else text
 
 
 def status(bounds: Bounds) -> str:
@@ -50,8 +59,12 @@ def requirement_rows(result: Result) -> list[tuple[str, str, str, str]]:
         state = "holds" if result.verdict == Verdict.PROVED else status(bounds)
         if (example := result.counterexample) and label == _label(example.scenario, example.requirement):
             state = "fails"
-        rows.append((label, state, outward(bounds), f"{why.predicate} at t = {why.time:.4g}" if why else ""))
+        rows.append((label, state, outward(bounds), f"{why.predicate} {_when(why.time)}" if why else ""))
     return rows
+
+
+def _when(time: float) -> str:
+    return "in the long run" if time == math.inf else f"at t = {time:.4g}"
 
 
 def _label(scenario: str | None, requirement: str) -> str:
@@ -60,10 +73,10 @@ def _label(scenario: str | None, requirement: str) -> str:
 
 def counterexample_rows(result: Result) -> list[tuple[str, str]]:
     example = result.record()["counterexample"]
-    rows = [(f"{key}(0)", exact_text(value)) for key, value in example["initial"].items()]
+    rows = [(f"{key}(0)", value_text(value)) for key, value in example["initial"].items()]
     if result.problem.claim(example["scenario"]).ensemble.start < 0:
         rows = [(key.replace("(0)", "(start)"), value) for key, value in rows]
-    rows += [(key, exact_text(value)) for key, value in example["constants"].items()]
+    rows += [(key, value_text(value)) for key, value in example["constants"].items()]
     for key, signal in example["disturbances"].items():
         steps = [f"{exact_text(v)} from t = {exact_text(t)}" for t, v in zip(*signal.values(), strict=True)]
         rows.append((key, ", ".join(steps[:6]) + f", and {len(steps) - 6} more steps" * (len(steps) > 6)))
@@ -78,6 +91,10 @@ def jump_rows(result: Result) -> list[tuple[str, str, str]]:
         changes += [f"{key} = {value:.6g}" for key, value in jump["set"].items()]
         rows.append((f"t = {jump['time']:.6g}", f"event {jump['event']}", ", ".join(changes)))
     return rows
+
+
+def parameters_title(result: Result) -> str:
+    return "The best attempt" if result.verdict == Verdict.INFEASIBLE else "Parameters"
 
 
 def jumps_title(result: Result) -> str:
@@ -160,7 +177,7 @@ def result_summary(result: Result) -> str:
     if rows := requirement_rows(result):
         blocks.append(table([("requirement", "", "margin", "set by" * any(row[3] for row in rows)), *rows]))
     blocks.append(table(extra_rows(result)))
-    blocks.append(_parameters(result.parameters))
+    blocks.append(_parameters(result.parameters, parameters_title(result)))
     if result.counterexample:
         lines = [(key, "=", value) for key, value in counterexample_rows(result)]
         blocks.append(f"{counterexample_title(result)}:\n{table(lines) or '  the only run there is'}")
@@ -252,9 +269,9 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(lines + [f"  and {len(rows) - len(shown)} more: see --json"] * (len(rows) > len(shown)))
 
 
-def _parameters(parameters: Mapping[str, Fraction]) -> str:
-    rows = [(key, "=", exact_text(value)) for key, value in parameters.items()]
-    return f"Parameters:\n{table(rows)}" if rows else ""
+def _parameters(parameters: Mapping[str, Fraction], title: str = "Parameters") -> str:
+    rows = [(key, "=", value_text(value)) for key, value in parameters.items()]
+    return f"{title}:\n{table(rows)}" if rows else ""
 
 
 def _joined(blocks: Iterable[str]) -> str:

@@ -153,3 +153,22 @@ def test_the_page_in_a_browser(refuted, tmp_path):
     assert len(seen["images"]) >= 4 and all(seen["images"])
     assert seen["injected"] == 0 and LABEL in seen["text"] and "Refuted" in seen["text"]
     assert seen["fraction"] > 25 and seen["overflow"] == 0
+
+
+def test_a_python_float_is_not_spelt_out_but_json_keeps_its_digits():
+    result = synth.verify(synth.example("infusion"), {"infusion": 5.1})
+    assert "infusion  =  5.1 (as a float)" in str(result) and "5.0999999999999996447" in result.to_json()
+
+
+def test_a_claim_for_all_time_shows_no_stand_in_for_infinity():
+    result = synth.verify(synth.load(synth.example("infusion"), horizon=float("inf")), {"infusion": 5})
+    assert result.verdict == "proved" and "e+280" not in str(result) + result.to_json()
+    assert result.to_dict()["explanations"]["safe"]["truth"]["level <= 14"] == [[0, None, True]]
+    assert synth.report.plot_truth(result, "safe", Figure().subplots()).get_xlim()[1] < 1000
+
+
+def test_values_in_the_wrong_form_get_the_right_one():
+    with pytest.raises(synth.InputError, match="a dict with the keys"):
+        synth.verify(synth.example("infusion"), [5])
+    with pytest.raises(synth.InputError, match=r"stlset\.monitor"):
+        synth.monitor("x <= 1", {"time": [0], "x": [0]})
