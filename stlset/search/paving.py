@@ -34,6 +34,7 @@ from stlset.search.witnesses import guess
 _READING, _FALSIFYING = 0.002, 0.05  # the work around one attempt, and of one search for bad runs
 _MOST_WORK = 4.0  # of one attempt
 _MOST_PARTS = 32  # open cells of the remaining ranges, on one box
+_IDLE = 0.1  # by which a cut that did not help lowers the merit of the next across the same range
 _MOST_FALSIFIED = 3  # runs that are tried after one search
 
 
@@ -58,6 +59,8 @@ class Box:
     by_boxes: bool = True  # until that method falls behind
     guide: tuple[int, Node, Reading] | None = None
     alone: list[Reading] = field(default_factory=list)
+    last_cut: tuple[str, float] | None = None  # across what, and how far the sets had come before it
+    idle_cuts: tuple[str, ...] = ()  # on the way to it, that brought lost sets no further
 
     @property
     def upper(self) -> float:
@@ -149,7 +152,10 @@ class _Paver:
                 part.split(key, part.cell[key].middle)
             return [box]
         halves = box.node.split(key, self.goal.middle(key, box.node.cell[key]))
-        return [Box(half, box.depth + 1, box.suspect, dict(box.falsified), box.by_boxes) for half in halves]
+        return [
+            replace(box, node=half, depth=box.depth + 1, falsified=dict(box.falsified), guide=None, alone=[])
+            for half in halves
+        ]
 
     def _is_open(self, box: Box) -> bool:
         return not any(isinstance(x, Fails) for x in box.node.evidence)
@@ -189,7 +195,16 @@ class _Paver:
         jobs = [(paving.tasks[i], paving.cell(i, box.node.cell, x), self.methods[i]) for box, i, x in wanted]
         for box in boxes:
             box.guide, box.alone = None, []
-        for (box, claim, part), reading in zip(wanted, self._read(jobs), strict=True):
+        readings = self._read(jobs)
+        # Sets are lost on wide ranges long before boxes are.
+        lost = [
+            i
+            for i, ((box, *_), (task, *_)) in enumerate(zip(wanted, jobs, strict=True))
+            if readings[i].failure and box.by_boxes and strategy.suits_boxes(task.model)
+        ]
+        for i, reading in zip(lost, self._read([(*jobs[i][:2], strategy.BOX) for i in lost]), strict=True):
+            readings[i] = reading if reading.least[0] > 0 else readings[i]
+        for (box, claim, part), reading in zip(wanted, readings, strict=True):
             if reading.least[0] > 0:
                 box.node.evidence.append(Holds(claim, part, reading))
             elif box.guide is None or reading.least[::-1] < box.guide[2].least[::-1]:
@@ -262,7 +277,8 @@ class _Paver:
                 assert box.suspect
                 box.node.evidence.append(Fails(*box.suspect, box.alone[-1]))
         for box, _ in pairs:
-            box.by_boxes &= box.upper == math.inf or box.alone[-1].settings.method == "box"
+            is_lost = any(reading.failure for reading in [*box.alone, *(box.guide or ())[2:]])
+            box.by_boxes &= is_lost or not box.alone or box.alone[-1].settings.method == "box"
 
     def _keep(self, box: Box, suspect: Suspect, reading: Reading) -> None:
         if reading.least[1] <= box.upper:
@@ -293,7 +309,13 @@ class _Paver:
         pulls = weight * strategy.relative(slopes) + (1 - weight) * (curved + 0.1 * linear)
         scores, widest = dict(zip(reading.cell, pulls, strict=True)), max(shares.values(), default=0)
         merits = {key: scores.get(key, 0) + 0.05 * share / widest for key, share in shares.items() if share}
-        return max(merits, key=merits.__getitem__, default=None)
+        # Lost sets say little of what is to blame, so the others get a turn.
+        if reading.failure and box.last_cut and reading.reached <= 1.1 * box.last_cut[1]:
+            box.idle_cuts += box.last_cut[:1]
+        box.idle_cuts *= bool(reading.failure)
+        key = max(merits, key=lambda key: merits[key] * _IDLE ** box.idle_cuts.count(key), default=None)
+        box.last_cut = (key, reading.reached) if key and reading.failure else None
+        return key
 
 
 def _weakest(reading: Reading) -> str:
