@@ -12,8 +12,8 @@ from synth.problem.measurements import Study
 from synth.problem.sections import Sections, layers, mentioned
 
 
-def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, list[Path]]:
-    """The same problem with its `petab` written out, the measurements, and the files that were read."""
+def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, Tables]:
+    """The same problem with its `petab` written out, the measurements, and the tables that were read."""
     own = dict(own)
     source = own.pop("petab")
     for key in "model", "observations", "network":
@@ -53,4 +53,4 @@ def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, list[Path]]:
             {"spec": spec} if spec else {}
         )
     sections["scenarios"] = scenarios
-    return {key: value for key, value in sections.items() if value != {}}, lowering.study, tables.files
+    return {key: value for key, value in sections.items() if value != {}}, lowering.study, tables

@@ -122,12 +122,13 @@ class Problem(Statement):
                 from synth.loading import petab
 
                 whole, self.study, tables = petab.inlined(own, folder)
-                self.files += [path.absolute() for path in tables]
+                self.files += [path.absolute() for path in tables.files]
+                model_file: Path | None = tables.model
             else:
-                whole = models.inlined(own, folder)
+                whole, model = models.inlined(own, folder), own.get("model")
+                model_file = models.location(model, folder) if isinstance(model, str | Path) else None
             super().__init__(whole, self._source.path)
-            if isinstance(own.get("model"), str | Path):
-                self.model_file = models.location(own["model"], folder).absolute()
+            self.model_file = model_file and model_file.absolute()
             self.observations: dict[str | None, Table] = self._observations(folder)
 
     def out_of_range(self, values: Mapping[str, Fraction]) -> list[str]:

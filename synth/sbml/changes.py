@@ -37,7 +37,7 @@ class Changes(NamedTuple):
     valued: Set[str] = _NONE  # become constants or parameters of the problem itself
     replaced: Set[str] = _NONE  # those, and its own signals and definitions
     started: Set[str] = _NONE  # get a start
-    tabled: Set[str] = _NONE  # get a start, or a value if they never change, from the tables of PEtab
+    tabled: Set[str] = _NONE  # get a start if they change and a value if not, as from PEtab's tables
     signals: Set[str] = _NONE  # become inputs or disturbances
     driven: Set[str] = _NONE  # get a derivative
     jumping: Set[str] = _NONE  # are set by its events

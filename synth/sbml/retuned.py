@@ -11,6 +11,7 @@ from synth.formats import schema
 from synth.formats.document import document
 from synth.problem.sections import Sections
 from synth.problem.statement import Statement
+from synth.sbml.changes import Changes
 from synth.sbml.elements import Elements
 from synth.sbml.equations import Equations
 from synth.sbml.source import read_source
@@ -28,7 +29,8 @@ def retuned(problem: Statement, parameters: Mapping[str, Fraction], scenario: st
         return None
     try:
         elements = Elements(source := read_source(problem.model_file))
-        model = schema.sections(Equations(elements, _overrides(problem.sections)).sections())
+        states = Changes(tabled=problem.sections.get("initial", {}).keys())
+        model = schema.sections(Equations(elements, _overrides(problem.sections), states).sections())
     except InputError:
         return None
     changes = problem.sections["scenarios"][scenario] if scenario else {}

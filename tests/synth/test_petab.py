@@ -206,3 +206,15 @@ def test_scales_and_noise_levels_are_the_best_without_a_search(kind, most, separ
         assert (
             scored(misfit, box.points(best.values * (1 + 1e-4 * nudge)), effort).costs >= best.costs
         ).all()
+
+
+def test_an_export_is_the_model_with_its_reactions_and_the_values_of_a_condition(tmp_path):
+    libsbml = pytest.importorskip("libsbml")
+    path = written(tmp_path, conditions="conditionId|k1|stop|B\nslow|0.3|0.4|\nfast|2|1.5|4")
+    (tmp_path / "model.ant").write_text(f"{MODEL}; stop = 1; at time >= stop: k1 = 0")
+    for condition, expected in (None, [1, 0.25, 1, 0]), ("fast", [2, 0.25, 1.5, 4]):
+        text = synth.sbml.export(synth.load(path), {"k2": 0.25, "sd": 1}, condition)
+        model = (document := libsbml.readSBMLFromString(text)).getModel()
+        assert (document.getNumErrors(), model.getNumReactions(), model.getNumEvents()) == (0, 2, 1)
+        values = [model.getParameter(key).getValue() for key in ("k1", "k2", "stop")]
+        assert [*values, model.getSpecies("B").getInitialConcentration()] == expected
