@@ -100,6 +100,7 @@ class Flowpipe:
         bounds: Bounds on an expression over [start, end], at `start` alone, or over all time reached.
             At a jump it is the value after it. A new sum of states is bounded as a whole, by taking the steps
             again.
+        sliced: Rows (lower, upper) for `count` equal slices of the time reached, in one pass.
         modes: The modes in which runs may be at some time of such a window.
         plot: Draw the enclosure of an expression against time, or in a plane with `against` as x.
 

@@ -78,7 +78,7 @@ class Problem(Statement):
         document: JSON data with the model and observations written out. `Problem(**document)` rebuilds it.
 
     Methods:
-        changed: A copy in which these entries are overridden or added. None drops a section.
+        changed: A copy in which these entries are overridden or added. None drops a section or an entry.
         to_toml: The text of a self-contained problem file.
 
     Examples:
