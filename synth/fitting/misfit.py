@@ -59,8 +59,8 @@ class Misfit:
     @property
     def only_observed(self) -> set[str]:
         """The parameters that no run, prior or goal reads."""
-        parts = [*self._equilibria.values(), *(predictor for _, predictor in self._predictors)]
-        read = {key for part in parts for key in part.runs.given}
+        read = {key for each in self._equilibria.values() for key in each.runs.given}
+        read |= {key for _, each in self._predictors for key in each.runs.given}
         read |= {prior.label for prior in self.problem.study.priors} if self.problem.study else set()
         read |= set() if self.problem.minimize is None else set(names(self.problem.minimize))
         return self.problem.parameters.keys() - read
