@@ -169,7 +169,7 @@ class PeriodMap:
         narrower.candidate, narrower._constants = candidate, cell
         return narrower
 
-    def cell(self, box: Index) -> Cell:
+    def cell(self, box: Index) -> dict[str, Range]:
         axes = self.candidate.axes.items()
         return {**self._constants, **{key: axis.piece(i) for (key, axis), i in zip(axes, box, strict=True)}}
 
