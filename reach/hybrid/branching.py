@@ -35,6 +35,8 @@ _MOST_BRANCHES = 48
 _CROWD = 12  # branches, from which they are merged wherever possible, and resets divide none
 _CASCADE_WORK, _TUBE_WORK = 5e-4, 2e-3
 _FIRST_LOOK = 0.4  # the work after which `enough` is first asked, and then at each fourfold
+# No run goes back in time. Bounds that stay this share of it behind, for so many branches, are lost.
+_SETBACK, _MOST_SETBACKS = 0.1, 24
 _AT_ONCE, _SOON = 1e-6, 1e-2  # shares of the whole time
 
 
@@ -62,7 +64,7 @@ class Branching:
         self.finished: list[Branch] = []
         self.failed: list[tuple[Branch, Failure]] = []
         self.order, self.next_look, self.arrivals = itertools.count(), _FIRST_LOOK, 0
-        self.share_done = 0.0
+        self.share_done, self.setbacks = 0.0, 0
 
     def _timetable(self) -> list[tuple[Fraction, list[int]]]:
         jumps = defaultdict(list)
@@ -79,7 +81,12 @@ class Branching:
                 if self.enough(tube):
                     return tube
             time, _, branch = heapq.heappop(self.waiting)
-            self.share_done = (time - self.start) / (self.end - self.start or 1)
+            share = (time - self.start) / (self.end - self.start or 1)
+            self.setbacks = self.setbacks + 1 if share < self.share_done - _SETBACK else 0
+            if self.setbacks > _MOST_SETBACKS:
+                self.failed.append((branch, self._failure(branch, Stuck(Cause.BLEW_UP, "a switch's time"))))
+                continue
+            self.share_done = max(self.share_done, share)
             self._follow(branch)
         return self._tube(min((failure for _, failure in self.failed), key=lambda f: f.time, default=None))
 

@@ -345,7 +345,7 @@ class Refinement(ABC, Generic[T]):
         stiff, states = strategy.ran_out(central[0]), len(model.states)
         implicit = stiff and states <= strategy.MOST_IMPLICIT_STATES
         options = []
-        if model.disturbed and states <= strategy.MOST_DENSE_STATES:
+        if model.disturbed and states <= strategy.MOST_DENSE_STATES and (stiff or not model.is_hybrid):
             options.append(strategy.LINEAR)
         elif stiff and states <= strategy.FEW_STATES:
             options.append(replace(strategy.LINEAR, max_work=_LINEAR_WORK))

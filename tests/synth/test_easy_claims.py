@@ -173,3 +173,22 @@ def test_each_parameter_may_fail_under_its_own_run(section, limit, verdict, tmp_
     if verdict == "infeasible":
         certificates.save(synth.Result(outcome, {}, problem), tmp_path / "proof.json")
         assert synth.check(tmp_path / "proof.json").verdict == verdict
+
+
+def test_a_set_whose_switching_times_are_lost_leaves_work_for_a_counterexample():
+    rates = {"x": "y", "y": "max(-1, min(1, -3*x - 2*y))"}
+    problem = synth.Problem(
+        horizon=2,
+        initial={"x": [0.65, 0.9], "y": 0.6},
+        dynamics=rates,
+        modes={"low": {}, "high": {}},
+        start_mode="low",
+        events=[
+            {"from": "low", "to": "high", "when": "x >= 0.83"},
+            {"from": "high", "to": "low", "when": "x <= 0.73"},
+        ],
+        spec="always (x <= 1.07)",
+    )
+    result = synth.verify(problem, gap=math.inf)
+    assert result.verdict == "refuted" and result.robustness[0] <= -0.01 <= result.robustness[1] + 1e-12
+    assert result.outcome.work < 1
