@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import optax
 
+from reach.expression.network import Network, Weights
 from reach.simulation.grid import Grid
 from reach.simulation.timetable import decided_by_time, has_own_instants
 from stlset.claim import Claim
@@ -115,7 +116,8 @@ class TrainableProblem:
         """The accurate runs of a candidate, in each scenario where they have instants of their own."""
         if not self.objective.has_own_instants:
             return [None] * len(grids)
-        (position, coordinates, moves), weights = candidate.learned, {}
+        position, coordinates, moves = candidate.learned
+        weights: dict[Network, Weights] = {}
         for key, each in self.networks.items():
             weights |= each.parts(each.weights(candidate.origins[key], coordinates[key], np))
         values = self.values(np.tile(position.astype(float), (len(runs), 1)), moves, np)

@@ -23,6 +23,8 @@ FRESH = 16  # runs in each batch, beside the adversaries
 PATIENCE = 120  # epochs without progress, after which a curriculum loses its slack
 _WARMING = 10  # epochs in which the rate rises, since Adam's first steps would undo what has been learned
 _STEEPNESS = 4.0  # of the price of a small violation, beside that of the worst margin
+_LEAPING = 0.5  # the share of the epochs in which a candidate that fails, and whose runs switch, tries a leap
+_LEAPS = 0.03, 1.0  # their sizes in each coordinate
 _DISPERSION = 0.3  # its weight beside the relaxation error
 
 
@@ -80,6 +82,8 @@ class Trainer:
         )
         points = runs.astype(self._dtype)
         followed = self.trainable.follow(old, self.grids, points)
+        if terms.hyper.rate > 0 and any(followed) and random.random() < _LEAPING:
+            old, followed = self._after_leap(old, followed, points, terms.hyper.scales, slack, random)
         learned, optimizer, seen = self._program(
             old.learned, old.optimizer, old.origins, points, *numbers, followed
         )
@@ -91,6 +95,39 @@ class Trainer:
         new = old._replace(learned=learned, optimizer=optimizer, memory=memory, runs=runs)
         margin = float(seen.margins.min()) if sound else -np.inf
         return new._replace(curriculum=old.curriculum.after(levels), margin=margin), seen
+
+    def _after_leap(
+        self,
+        old: Candidate,
+        followed: list,
+        runs: np.ndarray,
+        scales: Any,
+        slack: Any,
+        random: np.random.Generator,
+    ) -> tuple[Candidate, list]:
+        """Whether an event fires has no slope. So a random leap is kept unless the violations grow."""
+        counts = [len(scorer.formulas) for scorer in self.trainable.objective.scorers]
+        read = np.repeat([each is not None for each in followed], counts)
+
+        def violation(followed: list) -> float:
+            margins = np.hstack([each.margins for each in followed if each]) + slack[read]
+            return float(
+                np.nan_to_num(
+                    np.arcsinh(np.maximum(-margins, 0) / scales[read]), nan=np.inf, posinf=np.inf
+                ).mean()
+            )
+
+        if not read.any() or not 0 < violation(followed) < np.inf:
+            return old, followed
+        size, space = _LEAPS[0] * (_LEAPS[1] / _LEAPS[0]) ** random.random(), self.trainable.space
+        position, *weights = jax.tree.map(
+            lambda array: (array + random.normal(0, size, array.shape)).astype(array.dtype), old.learned
+        )
+        new = old._replace(
+            learned=(np.clip(position, space.low, space.high).astype(position.dtype), *weights)
+        )
+        after = self.trainable.follow(new, self.grids, runs)
+        return (new, after) if violation(after) <= violation(followed) + 1e-6 else (old, followed)
 
     def _step(
         self, learned: Any, optimizer: Any, origins: Any, runs: Array, *numbers: Any

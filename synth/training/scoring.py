@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from reach.expression import Expr
 from reach.expression.network import Network, Weights
-from reach.simulation.adaptive import Batch
+from reach.simulation.adaptive import Batch, Simulator
 from reach.simulation.differentiable.fixed import simulate_on_grid
 from reach.simulation.differentiable.kernel import one_kernel
 from reach.simulation.differentiable.model import Model, StandIns
@@ -20,25 +20,24 @@ from reach.simulation.differentiable.trails import Trail, shown_times, trail_of,
 from reach.simulation.grid import Grid, even_times, fitted_grid
 from stlset.search.scoring import Scorer, Scores
 from synth.training.circuit import circuit
+from synth.training.modes import HUGE, ModeSignals
 from synth.training.moving_windows import moving_robustness
 
 MAX_EXPLICIT_STEPS = 20_000
 STIFF = 10_000  # RK4 steps that a run would need
 # Beyond both, building a circuit takes longer than compiling array code, which also grows with each signal.
 MAX_CIRCUIT_INPUTS, MAX_CIRCUIT_SAMPLES = 20_000, 1_000
-_HUGE = 1e30  # beyond which a value is the 1e300 of a mode
 
 
 class Followed(NamedTuple):
     """Accurate runs: the trail along which JAX differentiates them, and their (run, requirement) margins.
 
-    A mode that fails would leave no slope to anything else. So in each run it counts only a `limit`, which
-    still exceeds the other signals.
+    Those have the stand-ins of `ModeSignals`, with these `limits`.
     """
 
     trail: Trail
     margins: Any
-    limit: Any
+    limits: Any
 
 
 class GridScorer(Scorer):
@@ -47,8 +46,17 @@ class GridScorer(Scorer):
     @cached_property
     def model(self) -> Model | TrailModel:
         if self.has_own_instants:
-            return TrailModel(self.simulator.program, self._further_outputs())
+            return TrailModel(self._follower.program, self._further_outputs())
         return Model(self.simulator.ensemble, [*self.simulator.outputs, *self._further_outputs()])
+
+    @cached_property
+    def _modes(self) -> ModeSignals:
+        return ModeSignals(self.simulator.ensemble, self.simulator.outputs[: len(self.signals)])
+
+    @cached_property
+    def _follower(self) -> Simulator:
+        own = self.simulator
+        return Simulator(own.ensemble, [*own.outputs, *self._modes.guards], own.program.given)
 
     def _further_outputs(self) -> list[Expr]:
         return []
@@ -80,18 +88,23 @@ class GridScorer(Scorer):
             return None
         whole = self.sampling(grid.times)
         part = self.sampling(grid.times[: np.searchsorted(grid.times, share * grid.times[-1]) + 1])
-        part.simulator = self.simulator.with_weights(weights or {})
+        part.simulator = self._follower.with_weights(weights or {})
         batch = part.simulate(
             parameters, points.astype(float), trail=trail_options(grid, len(self.landmarks))
         )
+        trail, own = trail_of(self._follower.program, batch, grid, points.dtype), len(self.simulator.outputs)
         held = batch.outputs[..., np.minimum(np.arange(len(whole.times)), len(part.times) - 1)]
-        margins = whole.scores(parameters, batch._replace(outputs=held)).margins
-        trail = trail_of(self.simulator.program, batch, grid, points.dtype)
-        sizes = np.abs(np.hstack([held.reshape(len(held), -1), batch.limits[..., 1:].reshape(len(held), -1)]))
-        limit = 2 * sizes.max(axis=1, where=sizes < _HUGE, initial=0)
-        limit = np.where(limit > 0, limit, 1)
-        margins = np.where(np.abs(margins) > _HUGE, np.sign(margins) * limit[:, None], margins)
-        return Followed(trail, margins.astype(points.dtype), limit.astype(points.dtype))
+        margins = whole.scores(parameters, batch._replace(outputs=held[:, :own])).margins
+        limits = self._modes.limits(held[:, : len(self.signals)], margins)
+        if self._modes.places:
+            held, sides = held.T, batch.limits.transpose(1, 2, 0)
+            held, sides = (
+                self._modes.softened(held, own, limits),
+                self._modes.softened(sides[:, 1:], own, limits),
+            )
+            sides = np.concatenate([batch.limits[..., :1], sides.transpose(2, 0, 1)], axis=2)
+            margins = np.where(np.abs(margins) > HUGE, whole.margins(parameters, held.T, sides), margins)
+        return Followed(trail, margins.astype(points.dtype), limits.astype(points.dtype))
 
     def on_grid(
         self,
@@ -124,8 +137,8 @@ class GridScorer(Scorer):
             return grid.times, simulate_on_grid(model, grid, given, signals, stand_ins=stand_ins, **options)
         assert followed is not None
         outputs = replay(model, grid, followed.trail, given, signals, stand_ins)
-        return shown_times(grid), jnp.where(
-            jnp.abs(outputs) > _HUGE, jnp.sign(outputs) * followed.limit, outputs
+        return shown_times(grid), self._modes.softened(
+            outputs, len(self.simulator.outputs), followed.limits, jnp
         )
 
     def _margins(self, times: np.ndarray, parameters: Mapping[str, Any], outputs: Array) -> Array:

@@ -206,3 +206,18 @@ def test_a_stiff_trail_has_the_slope_of_its_crossings():
         spec={"end": "always[3,3] (y >= 0)"},
     )
     np.testing.assert_allclose([margins[0], slopes[0, 0]], [0.2, -4], rtol=1e-3)
+
+
+def test_a_mode_that_fails_has_the_slope_of_its_guard():
+    margins, slopes, _ = measured(
+        along_the_trail,
+        {"speed": 0.3},
+        horizon=2,
+        initial={"x": 0},
+        dynamics={"x": "speed"},
+        start_mode="far",
+        modes={"far": {}, "docked": {}},
+        events=[{"from": "far", "when": "x >= 1", "to": "docked"}],
+        spec={"docks": "eventually mode(docked)", "also": "always[2,2] (x >= 3 and mode(docked))"},
+    )
+    np.testing.assert_allclose([margins, slopes[:, 0]], [[-0.4, -2.4], [2, 2]], rtol=1e-6)

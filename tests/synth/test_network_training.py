@@ -244,3 +244,18 @@ def test_arrays_move_a_pulse_that_is_far_shorter_than_a_step():
     result = synth.solve(problem)
     on, size, _ = result.arrays["pulse"]
     assert result.verdict == "proved" and size < 1.001 and size * math.exp(on - 3) > 0.3
+
+
+def test_a_network_learns_when_to_switch_though_at_first_it_never_does():
+    problem = synth.Problem(
+        horizon=3,
+        initial={"x": 0},
+        start_mode="on",
+        modes={"on": {"dynamics": {"x": "2 - x"}}, "off": {}},
+        events=[{"from": "on", "when": "u >= 0.5", "to": "off"}],
+        neural={"law": {"inputs": ["x"], "outputs": ["u"], "layers": [4]}},
+        spec={"level": "always[2,3] (abs(x - 1) <= 0.1)"},
+    )
+    result = synth.solve(problem)
+    below, above = result.neural["law"](np.array([[0.9], [1.1]]))
+    assert result.verdict == "proved" and below < 0.5 < above
