@@ -367,7 +367,7 @@ VERDICTS = [
         ("one failing box stands for all", "max(worst.values())", "min(worst.values())"),
         (
             "last box stands for its requirement",
-            "max(upper, worst.get(task.claim.label(key), upper))",
+            "max(upper, worst.get(label, upper))",
             "upper",
         ),
         (
