@@ -88,7 +88,7 @@ class SlicedRun:
         lo, hi = np.where(perhaps, np.minimum(lo, empty), lo), np.where(perhaps, np.maximum(hi, empty), hi)
         lo, hi = np.where(surely, empty, lo), np.where(surely, empty, hi)
         if self._claim.hold:  # the last slice stands for all later times, at which this window moves on
-            lo[-1], hi[-1] = -np.inf, np.inf
+            lo[..., -1], hi[..., -1] = -np.inf, np.inf
         return lo, hi
 
     def _position(self, instant: Fraction) -> Fraction:

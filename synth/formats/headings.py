@@ -10,39 +10,51 @@ from reach.errors import InputError
 _TIME_UNIT = (
     r"(?:[mµμunp]?s|(?:milli|micro|nano)?sec(?:ond)?s?|min(?:ute)?s?|h|hrs?|hours?|d|days?|weeks?|years?)"
 )
-_IN_TIME_UNITS = rf"\s*(?:[(\[]\s*{_TIME_UNIT}\s*[)\]]|(?:[/_, ]|in )\s*{_TIME_UNIT})"
+_ENCLOSED = rf"\s*(?:[(\[]\s*{_TIME_UNIT}\s*[)\]]|(?:/|,|in )\s*{_TIME_UNIT})"
+_APPENDED = rf"\s*[_ ]\s*{_TIME_UNIT}"
 _UNIT = r"\s*(?:\[[^]]*\]|\(.*\))"
 # By preference. A lone letter needs a unit of time, or none: `t (°C)` is a temperature.
-_CLOCKS = [
+_TIME, _LETTER, _TIME_IN_UNITS, *_LESSER = _CLOCKS = [
     re.compile(pattern)
     for pattern in (
         rf"(?i)time(?:{_UNIT})?",
-        rf"t(?:{_IN_TIME_UNITS})?",
+        rf"t(?i:{_ENCLOSED})?",
+        rf"(?i)time(?:{_ENCLOSED}|{_APPENDED})",
         rf"(?i)(?:time ?stamp|date[ _/]?time|elapsed[ _]time)(?:{_UNIT})?",
-        rf"(?i)(?:time|t){_IN_TIME_UNITS}",
         r"(?i)seconds",
         r"(?i)date",
     )
 ]
+# These are as often temperatures: t_min is the least, and T_h the hot one.
+_SUBSCRIPTED = re.compile(rf"t(?i:{_APPENDED})")
+_CAPITAL = re.compile(rf"T(?i:{_ENCLOSED}|{_APPENDED})?")
 
 
 def heading(cell: str) -> str:
     return " ".join(cell.strip().lstrip("#").split())
 
 
-def likeliest_clocks(header: Sequence[str]) -> list[int]:
-    """The columns with the best heading for a clock. One without a unit is better than one with it."""
-    for pattern in _CLOCKS:
-        if found := [i for i, text in enumerate(header) if pattern.fullmatch(text)]:
-            return [i for i in found if header[i].isalpha()] or found
-    return []
+def likeliest_clocks(header: Sequence[str], signals: Collection[str] = ()) -> list[int]:
+    """The columns that may be the clock. A heading without a unit is better than the same with one."""
+
+    def like(pattern: re.Pattern[str]) -> list[int]:
+        found = [i for i, text in enumerate(header) if pattern.fullmatch(text)]
+        return [i for i in found if header[i].isalpha()] or found
+
+    if found := like(_TIME) or like(_LETTER) + like(_TIME_IN_UNITS):
+        return found
+    if found := next(filter(None, map(like, _LESSER)), None):
+        return found + [i for i in like(_SUBSCRIPTED) if header[i] not in signals]
+    return like(_SUBSCRIPTED)
 
 
 def clock_column(header: Sequence[str], signals: Collection[str] = ()) -> int | None:
-    """`T` is as often a temperature. It is the clock only if it comes first and is none of the `signals`."""
-    if found := likeliest_clocks(header):
+    """`T`, with any unit of time, is the clock only if it comes first and is none of the `signals`."""
+    if found := likeliest_clocks(header, signals):
         return found[0]
-    return header.index("T") if next(filter(None, header), "") == "T" and "T" not in signals else None
+    first = next(filter(None, header), "")
+    is_read = any(key in signals for spellings in _spellings(first) for key in spellings)
+    return header.index(first) if _CAPITAL.fullmatch(first) and not is_read else None
 
 
 def clock_preference(header: Sequence[str]) -> int:

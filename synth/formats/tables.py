@@ -21,6 +21,7 @@ MAX_BYTES = 1 << 30
 _OPENING_BYTES = 1 << 16
 _OPENING_ROWS = 1000
 _COMMENT = re.compile(r"```|#(?!#|[A-Z/0]+[!?]|N/A|NV)")  # a code fence too, but no spreadsheet's error
+_CELL_ERROR = re.compile(r"#[^\s\d]\S*")  # in capitals, and in the spreadsheet's language: #N/D, #¡VALOR!
 _OTHER_WORKBOOKS = (".xlsb", ".ods", ".numbers")
 
 
@@ -94,7 +95,7 @@ class _Sheet:
             self.day = None
         if self.clock is not None and self.header.count(text := self.header[self.clock]) > 1:
             raise InputError(f"{path}: two columns are called '{text}'. Rename one.")
-        if len(clocks := [self.header[i] for i in likeliest_clocks(self.header)]) > 1:
+        if len(clocks := [self.header[i] for i in likeliest_clocks(self.header, signals)]) > 1:
             raise InputError(f"{path}: both '{clocks[0]}' and '{clocks[1]}' may be the clock. Rename one.")
         self.plain: np.ndarray | None = None
         self.texts: dict[int, list[str]] = {}
@@ -198,11 +199,23 @@ class _Sheet:
                         f"{self.path}, row {line}: there are {len(row)} values for {width} columns, and "
                         "spaces do not show which is blank. Write NA there, or separate by commas."
                     )
+                self._check_tabs(line, row, named)
                 row += [""] * (width - len(row))
             yield line, row
 
+    def _check_tabs(self, line: int, row: list[str], named: int) -> None:
+        """Tabs that only line a header up would move each later name to the next column."""
+        if self.separator == "\t" and self.workbook is None and len(row) < named:
+            if any(is_value(cell) and not text for cell, text in zip(row[1:], self.header[1:], strict=False)):
+                raise InputError(
+                    f"{self.path}, row {line}: a value has no heading, and the last heading has no value. "
+                    "Put exactly one tab between columns."
+                )
+
     def _is_comment(self, row: list[str]) -> bool:
-        """A label such as #3 in front of a time makes no comment."""
+        """A label such as #3 in front of a time makes no comment, nor does an error in front of values."""
+        if _CELL_ERROR.fullmatch(row[0]) and row[0].isupper() and any(map(is_value, row[1:2])):
+            return False
         labelled = (
             self.clock and self.clock < len(row) and re.match(r"#\S", row[0]) and is_value(row[self.clock])
         )

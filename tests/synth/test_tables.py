@@ -218,3 +218,57 @@ def test_a_workbook_is_read_from_the_sheet_with_a_clock(tmp_path, times):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match="damaged"):
         read_table(path)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "seconds,T_h",
+        "timestamp,T (min)",
+        "Time/s,T_s",
+        "time_s,t_min",
+        "time_min,timestamp",
+        "T (s),y",
+        "t_s,y",
+    ],
+)
+def test_the_clock_is_the_column_that_the_manual_ranks_first(saved, header):
+    path = saved(f"{header},x\n0,20,0\n2,30,5\n6,40,5\n")
+    assert synth.monitor("always[0,5] (x <= 1)", path).robustness == pytest.approx((-4, -4))
+
+
+def test_a_letter_that_may_be_a_temperature_is_not_taken_for_the_clock(saved):
+    for header, wanted in ("step,T_s,x", "x"), ("T_s,y,x", "T_s"):
+        with pytest.raises(InputError, match="has no column 'time'"):
+            read_trace(saved(f"{header}\n0,20,0\n2,30,5\n"), [wanted])
+    for header in "Time/s,t", "seconds,t_min":
+        with pytest.raises(InputError, match="may be the clock"):
+            read_trace(path := saved(f"{header},x\n0,20,0\n2,30,5\n"), ["x"])
+    assert list(read_trace(path, ["t_min"])[0]) == [0, 2]
+
+
+@pytest.mark.parametrize("error", ["#N/D", "#¡VALOR!", "#ЗНАЧ!"])
+def test_a_spreadsheets_error_in_any_language_is_no_comment(saved, error):
+    with pytest.raises(InputError, match="row 3"):
+        read_trace(saved(f"time,x\n0,0\n{error},9\n2,0\n"), ["x"])
+    assert list(read_trace(saved("time,x\n0,0\n#1,9\n#TODO, later\n2,0\n"), ["x"])[0]) == [0, 2]
+
+
+def test_tabs_that_line_a_header_up_do_not_shift_its_names(saved):
+    with pytest.raises(InputError, match="exactly one tab"):
+        read_trace(saved("time\t\tx\ty\n0.000000\t9\t0\n1.000000\t9\t0\n"), ["x"])
+    assert list(read_trace(saved("\ttime\tx\tnote\n1\t0\t9\n2\t1\t9\n"), ["x"])[1]["x"]) == [9, 9]
+
+
+def test_rows_of_formulas_without_values_are_not_dropped(tmp_path):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for row in ["time", "x"], [0, 1], ["", ""], [1, 2]:
+        book.active.append(row)
+    book.save(path := tmp_path / "trace.xlsx")
+    assert list(read_trace(path, ["x"])[0]) == [0, 1]
+    book.active.append(["=A4+1", "=2*B4"])
+    book.save(path)
+    with pytest.raises(InputError, match="row 5: its formulas have no values"):
+        read_trace(path, ["x"])
