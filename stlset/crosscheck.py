@@ -234,7 +234,9 @@ def _breaches(group: Sequence[_Expectation], budgets: Iterable[Deadline]) -> lis
     parts = zip(filter(None, (runs[:1], runs[1:])), budgets, strict=False)
     values = np.concatenate([_batch(simulator, edges, part, budget).outputs for part, budget in parts])
     boxes = _boxes(edges, [dict(zip(keys, values.swapaxes(0, 1), strict=True))])
-    sliced = SlicedRun(claim, ensemble, edges, edges, boxes)
+    # A claim that reads time alone has no other box to hold the axis of the runs.
+    lo, hi = (np.tile(end, (len(runs), 1)) for end in boxes[TIME])
+    sliced = SlicedRun(claim, ensemble, edges, edges, boxes | {TIME: (lo, hi)})
     found = {key: sliced.robustness(key) for key in group[0].bounds}
     return [
         _outside(expected, {key: (lo[i], hi[i]) for key, (lo, hi) in found.items()})

@@ -32,7 +32,7 @@ Fits = Callable[[dict[str, Any], dict[str, Any]], bool]  # of a checkpoint's rec
 _log = logging.getLogger(__name__)
 _ELSEWHERE = "or choose another folder for --out."
 _UNCONFIRMED = (
-    "%s is from stlsynth 0.1 and fits this problem, but may be of another function, method or seed. "
+    "%s is from stlsynth 0.1 and fits this problem, but may be of another model, method or seed. "
     "The search goes on from it, and proves its answer anew. The original is kept as %s."
 )
 _DAMAGED = OSError, EOFError, ValueError, KeyError, IndexError, TypeError, zipfile.BadZipFile
@@ -50,7 +50,7 @@ def opened(
     """The folder, for a run that reads `inputs` and may write files with the names `results`.
 
     `identity` is everything that decides the course of a search. Only the same search may resume.
-    Release 0.1 spelt traced functions otherwise, so its checkpoint for one need only be a search that `fits`.
+    Release 0.1 spelt functions and models otherwise, so its checkpoint for one need only be one that `fits`.
     """
     if path is None:
         yield None

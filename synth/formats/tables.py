@@ -205,12 +205,13 @@ class _Sheet:
 
     def _check_tabs(self, line: int, row: list[str], named: int) -> None:
         """Tabs that only line a header up would move each later name to the next column."""
-        if self.separator == "\t" and self.workbook is None and len(row) < named:
-            if any(is_value(cell) and not text for cell, text in zip(row[1:], self.header[1:], strict=False)):
-                raise InputError(
-                    f"{self.path}, row {line}: a value has no heading, and the last heading has no value. "
-                    "Put exactly one tab between columns."
-                )
+        unheaded = (cell for cell, text in zip(row[1:], self.header[1:], strict=False) if not text)
+        is_short = self.separator == "\t" and self.workbook is None and len(row) < named
+        if is_short and any(map(is_value, unheaded)):
+            raise InputError(
+                f"{self.path}, row {line}: a value has no heading, and the last heading has no value. "
+                "Put exactly one tab between columns."
+            )
 
     def _is_comment(self, row: list[str]) -> bool:
         """A label such as #3 in front of a time makes no comment, nor does an error in front of values."""

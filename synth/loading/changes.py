@@ -17,6 +17,12 @@ _FIELDS = {field for form in FIELDS.values() for field in form}
 def overlaid(old: Mapping[str, Any], new: Mapping[str, Any]) -> Sections:
     """The sections of a problem, a scenario, a mode or a preparation. What `new` does not name stays."""
     result = dict(old)
+    # A model's fixed species may have its value in either of these.
+    for section, other in ("initial", "constants"), ("constants", "initial"):
+        if isinstance(new.get(section), Mapping) and isinstance(old.get(other), Mapping):
+            given = {str(key) for key, value in new[section].items() if value is not None}
+            result[other] = {key: value for key, value in old[other].items() if key not in given}
+    old = dict(result)
     for written, value in new.items():
         before = old.get(key := str(written).lower())
         if isinstance(before, Mapping) and isinstance(value, Mapping):
@@ -63,6 +69,20 @@ def check_effect(modes: Sections, changes: Mapping[str, Any]) -> None:
             if value is not None and all(str(key) in mode.get(section, {}) for mode in modes.values()):
                 message = f"Every mode has its own '{key}', so this has no effect. Override it under 'modes'."
                 raise InputError(message, (section, str(key)))
+
+
+def check_relative(old: Sections, new: Sections) -> None:
+    """Refuse `k = "2*k"` in place of the problem's own k, since it would double that of the model."""
+
+    def is_relative(key: str, value: Any) -> bool:
+        return key in mentioned(value)
+
+    before = old.get("initial", {}) | old.get("constants", {})
+    for section in "initial", "constants":
+        for key, value in new.get(section, {}).items():
+            if key in before and is_relative(key, value) and not is_relative(key, before[key]):
+                message = f"'{key}' may mean the model's value here, or this problem's. Write the number."
+                raise InputError(message, (section, key))
 
 
 def check_added(old: Sections, new: Sections, is_function: bool) -> None:

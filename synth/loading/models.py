@@ -64,7 +64,7 @@ def laid_over(model: Sections, own: Sections, is_open: bool = False) -> Sections
     for section in own.keys() & {"initial", "constants"}:
         own[section] = in_terms_of(model.get(section, {}), own[section])
     for key, scenario in own.get("scenarios", {}).items():
-        scenario = dict(_fixed_species_as_constants(scenario, constants))
+        scenario = dict(_fixed_species_as_constants(scenario, constants, "scenarios", key))
         if "events" in scenario:
             scenario["events"] = model.get("events", []) + scenario["events"]
         own["scenarios"] = own["scenarios"] | {key: scenario}
@@ -163,6 +163,18 @@ def _overrides(own: Sections) -> dict[str, Any]:
     return own.get("initial", {}) | own.get("constants", {}) | dict.fromkeys([*varied, *_switched(own)])
 
 
+def shadow_warnings(own: Sections, whole: Sections) -> list[str]:
+    """A reaction's local parameter hides the model's of that id, and so hides an override of it too."""
+    given, constants = _overrides(own), whole.get("constants", {})
+    tied = mentioned([value for key, value in given.items() if "." in key])
+    return [
+        f"'{key}' does not reach the reaction '{reaction}', which has its own. Override '{local}' for that."
+        for local in constants.keys() - given.keys()
+        for reaction, _, key in [local.rpartition(".")]
+        if reaction and key in given and key not in tied
+    ]
+
+
 def location(model: str | Path, folder: Path) -> Path:
     return folder / str(model).replace("\\", "/")
 
@@ -191,11 +203,14 @@ def translated(path: Path, own: Sections, varied: Collection[str] = ()) -> tuple
     return equations, schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
 
 
-def _fixed_species_as_constants(own: Sections, constants: dict[str, Any]) -> Sections:
+def _fixed_species_as_constants(own: Sections, constants: dict[str, Any], *where: str) -> Sections:
     """A species that never changes is a constant to us, but its user looks for it under [initial]."""
     starts = own.get("initial", {})
     fixed = {key: value for key, value in starts.items() if key in constants}
     if not fixed:
         return own
+    if twice := fixed.keys() & own.get("constants", {}).keys():
+        message = f"'{min(twice)}' has a value under both initial and constants. Keep one."
+        raise InputError(message, (*where, "initial", min(twice)))
     moving = {key: value for key, value in starts.items() if key not in fixed}
     return own | {"initial": moving, "constants": fixed | own.get("constants", {})}

@@ -9,7 +9,7 @@ from synth.loading import models
 from synth.petab.files import Tables
 from synth.petab.lowering import Lowering
 from synth.problem.measurements import Study
-from synth.problem.sections import Sections, layers, mentioned
+from synth.problem.sections import Sections, in_terms_of, layers, mentioned
 
 
 def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, Tables]:
@@ -28,8 +28,7 @@ def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, Tables]:
     # The model as its file has it is no experiment, so the requirements are about the conditions alone.
     shared, scenarios = sections.pop("spec", {}), dict(lowering.scenarios)
     for key, changes in sections.get("scenarios", {}).items():
-        old = scenarios.get(key, {})
-        scenarios[key] = old | changes | {part: old[part] | changes[part] for part in old.keys() & changes}
+        scenarios[key] = _laid_over(scenarios.get(key, {}), changes)
     equilibrated = {str(each.scenario) for each in lowering.study.experiments if each.equilibrated}
     for key, layer in scenarios.items():
         spec = {
@@ -54,3 +53,14 @@ def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, Tables]:
         )
     sections["scenarios"] = scenarios
     return {key: value for key, value in sections.items() if value != {}}, lowering.study, tables
+
+
+def _laid_over(condition: Sections, changes: Sections) -> Sections:
+    """A condition under the user's scenario of its name, where `k = "2*k"` doubles the condition's k."""
+    signals = {*changes.get("inputs", {}), *changes.get("disturbances", {})}
+    tables = {
+        section: {key: value for key, value in values.items() if key not in signals}
+        | in_terms_of(values, changes.get(section, {}))
+        for section, values in condition.items()
+    }
+    return condition | changes | tables

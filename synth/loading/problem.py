@@ -20,7 +20,7 @@ from synth.formats.examples import examples
 from synth.formats.numbers import exact_text
 from synth.formats.source import Source, read_text
 from synth.loading import models
-from synth.loading.changes import check_added, check_effect, overlaid
+from synth.loading.changes import check_added, check_effect, check_relative, overlaid
 from synth.loading.functions import Arrays, Function, Functions, has_functions, may_be_traced
 from synth.petab import SUFFIXES as PETAB_SUFFIXES
 from synth.problem import drawn
@@ -104,7 +104,8 @@ class Problem(Statement):
                 from reach.model.state_space import from_matrices
 
                 sections["dynamics"] = from_matrices(sections["dynamics"])
-            self.may_be_traced = may_be_traced(sections)
+            # Release 0.1 wrote such problems out in other words, so its checkpoints know them by those.
+            self.may_be_respelt = may_be_traced(sections) or sections.get("model") is not None
             self._is_function = callable(sections.get("dynamics"))
             functions = Functions(sections) if has_functions(sections) else None
             sections = functions.written_out() if functions else sections
@@ -129,6 +130,7 @@ class Problem(Statement):
                 model_file = models.location(model, folder) if isinstance(model, str | Path) else None
             super().__init__(whole, self._source.path)
             self.model_file = model_file and model_file.absolute()
+            self.warnings += sorted(models.shadow_warnings(own, whole)) if model_file else []
             self.observations: dict[str | None, Table] = self._observations(folder)
 
     def out_of_range(self, values: Mapping[str, Fraction]) -> list[str]:
@@ -179,6 +181,7 @@ class Problem(Statement):
         copy = Problem(self._source, **overlaid(old, sections))
         with self.locating():
             check_effect(self.sections.get("modes", {}), sections)
+            check_relative(self._own, copy._own)
             check_added(self.sections, copy.sections, self._is_function and "dynamics" not in sections)
         copy._is_function |= self._is_function and "model" in old
         copy.files += self.files

@@ -19,9 +19,10 @@ from reach.model.system import Range
 from synth.formats import schema
 from synth.formats.document import document
 from synth.formats.numbers import exact_text, quantity
-from synth.problem.names import Names
+from synth.problem.names import Names, Role
+from synth.problem.prepare import merged
 from synth.problem.scenario import scenario as scenario_of
-from synth.problem.sections import rewritten
+from synth.problem.sections import mentioned, rewritten
 from synth.problem.statement import Statement
 from synth.sbml.algebra import replaced, where
 from synth.sbml.retuned import retuned
@@ -66,8 +67,12 @@ def export(
         return text
     ensemble, numbers = _with_named_constants(problem, scenario)
     title = problem.path.stem if problem.path else "problem"
-    central = problem.scenario(scenario).ensemble.central_run().values
-    return "\n".join(_Writer(ensemble, given | numbers, central).lines(title)) + "\n"
+    own = problem.scenario(scenario)
+    # The user's name goes to the value that the scenario's equations read, and not to the one that it hides.
+    labels = {alias.value: key for key, alias in own.aliases.items()}
+    labels |= {key: Role.OVERRIDDEN.value.format(key) for key in own.aliases}
+    writer = _Writer(ensemble, given | numbers, own.ensemble.central_run().values, labels)
+    return "\n".join(writer.lines(title)) + "\n"
 
 
 def _with_named_constants(problem: Statement, scenario: str | None) -> tuple[Ensemble, dict[str, Fraction]]:
@@ -76,6 +81,9 @@ def _with_named_constants(problem: Statement, scenario: str | None) -> tuple[Ens
     sections.pop("assume", None)  # it may read those constants, and only picks the run
     changes = sections["scenarios"][scenario] if scenario else {}
     changed = {key for section in ("constants", "inputs", "disturbances") for key in changes.get(section, {})}
+    # A preparation may override only what is declared, or read by the equations.
+    prepared = merged(sections.get("prepare", {}), changes.get("prepare", {}))
+    changed |= {*prepared["constants"], *prepared["inputs"]} - mentioned(sections.get("dynamics", {}))
     constants = sections.get("constants", {})
     numbers = {
         k: v.value for k, v in constants.items() if isinstance(v, Expr) and v.is_number and k not in changed
@@ -86,7 +94,11 @@ def _with_named_constants(problem: Statement, scenario: str | None) -> tuple[Ens
 
 class _Writer:
     def __init__(
-        self, ensemble: Ensemble, values: Mapping[str, Fraction], run: Mapping[str, Fraction]
+        self,
+        ensemble: Ensemble,
+        values: Mapping[str, Fraction],
+        run: Mapping[str, Fraction],
+        labels: Mapping[str, str],
     ) -> None:
         system, equations = ensemble.system, ensemble.equations
         self.ensemble = ensemble
@@ -100,8 +112,9 @@ class _Writer:
         self.folded = {value: key for key, value in reversed(self.rules.items()) if value.args}
         self.ids: dict[str, str] = {}
         self.taken: set[str] = set()
-        for key in sorted([*self.values, *self.rules], key=lambda key: _identifier(key) != key):
-            self.ids[key] = self._fresh(key)
+        self.labels = {key: labels.get(key, key) for key in (*self.values, *self.rules)}
+        for key, label in sorted(self.labels.items(), key=lambda pair: _identifier(pair[1]) != pair[1]):
+            self.ids[key] = self._fresh(label)
         self.changing = {*equations.dynamics, *self.rules}
         # SBML reads triggers before and between the events that switch inputs, and we read them after all.
         self.signals = {key: _stepwise(steps.times, steps.values) for key, steps in system.inputs.items()}
@@ -135,7 +148,7 @@ class _Writer:
         yield "Exported by stlsynth."
         for key, span in self.ranges.items():
             place = "the middle" if self.values[key].value == span.middle else "an allowed point"
-            yield f"{key} is at {place} of its range, {_span(span)}."
+            yield f"{self.labels[key]} is at {place} of its range, {_span(span)}."
         for key, modes in self.ensemble.system.mode_states.items():
             meanings = ", ".join(f"{i} is {mode}" for i, mode in enumerate(modes.names))
             yield f"{self.ids[key]} holds the mode: {meanings}."
@@ -151,7 +164,8 @@ class _Writer:
 
     def _quantity(self, key: str, attribute: str) -> str:
         value = _decimal(self.values[key]) if key in self.values else None
-        label = f" name={quoteattr(key)}" * (key != self.ids[key])
+        words = self.labels.get(key, key)
+        label = f" name={quoteattr(words)}" * (words != self.ids[key])
         start = f' {attribute}="{value}"' * (value is not None)
         return f'id="{self.ids[key]}"{label}{start} constant="{str(key not in self.changing).lower()}"'
 

@@ -60,7 +60,7 @@ def solve(
     training = StagedTraining(Objective(problem), chosen, state, seed)
     adopts = partial(checkpoint.fits, training.template, problem.parameters)
     files = [*problem.files, *inputs]
-    with opened(out, SOLVE_RESULTS, identity, files, adopts if problem.may_be_traced else None) as folder:
+    with opened(out, SOLVE_RESULTS, identity, files, adopts if problem.may_be_respelt else None) as folder:
         if folder and (saved := folder.resume(partial(checkpoint.restored, training.template))):
             training = StagedTraining(training.objective, chosen, saved, seed)
         # Training takes over from a fit that cannot be proved, and only it has a checkpoint.

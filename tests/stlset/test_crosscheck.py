@@ -199,3 +199,8 @@ def test_a_faulty_check_exits_with_4(too_hopeful, tmp_path, capsys):
     assert cli.run(["check", str(tmp_path / "proof.json")]) == 4
     printed = capsys.readouterr()
     assert "proved" not in printed.out and "a simulation of a run puts it in" in printed.err
+
+
+@pytest.mark.parametrize("spec, verdict", [("always (t <= 2)", "proved"), ("always (k >= 2)", "refuted")])
+def test_a_claim_that_reads_no_state_gets_its_verdict(spec, verdict):
+    assert stlset.prove(claims(spec, *RAMP, constants={"k": 1})).verdict == verdict

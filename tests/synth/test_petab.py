@@ -218,3 +218,12 @@ def test_an_export_is_the_model_with_its_reactions_and_the_values_of_a_condition
         assert (document.getNumErrors(), model.getNumReactions(), model.getNumEvents()) == (0, 2, 1)
         values = [model.getParameter(key).getValue() for key in ("k1", "k2", "stop")]
         assert [*values, model.getSpecies("B").getInitialConcentration()] == expected
+
+
+def test_a_scenario_overrides_the_values_of_its_condition(tmp_path):
+    def end(changes):
+        problem = synth.load(written(tmp_path), scenarios={"fast": changes})
+        return synth.simulate(problem, {"k2": 0.5, "sd": 1}, scenario="fast", times=[1])["A"][0]
+
+    assert end({"constants": {"k1": "2*k1"}, "initial": {"B": "B/2"}}) == pytest.approx(level(1, 4, b=2))
+    assert end({"inputs": {"k1": 3}}) == pytest.approx(level(1, 3, b=4))

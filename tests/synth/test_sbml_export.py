@@ -245,3 +245,18 @@ def test_the_exported_run_meets_the_assumption(tmp_path, on_a_model):
     ring = {"initial": {"x": [-2, 2]}, "constants": {"r": 1}, "assume": ["x^2 >= r"]}
     path.write_text(export(synth.Problem(**sections | ring)))
     assert 1 <= abs(read_model(path)["initial"]["x"].value) <= 2
+
+
+def test_an_exported_scenario_has_its_values_under_the_users_names(tmp_path):
+    problem = synth.Problem(
+        horizon=2,
+        initial={"x": 0},
+        constants={"u": 3, "limit": 9},
+        parameters={"k": [0, 4]},
+        dynamics={"x": "u + k"},
+        prepare={"duration": 1, "constants": {"limit": 0}},
+        scenarios={"other": {"constants": {"u": "2*u", "k": 1}}},
+    )
+    (path := tmp_path / "out.xml").write_text(export(problem, K, "other"), encoding="utf-8")
+    run = synth.simulate(synth.load(path, horizon=3), times=[3], columns=["u", "k", "u_overridden", "x"])
+    assert [column[0] for column in run.values()] == pytest.approx([3, 6, 1, 3, 21])

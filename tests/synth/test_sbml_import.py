@@ -765,3 +765,50 @@ def test_an_imported_file_keeps_its_digits_and_is_found_beside_the_model(
     assert list(model["initial"].values()) == [expression("0.3")]
     with pytest.raises(InputError, match=r"In gone.ant: .* cannot be read"):
         read_model(saved('import "gone.ant"'))
+
+
+def test_a_change_reaches_a_fixed_species_under_either_section(saved):
+    model = {"model": saved("$F -> A; k*F; F = 1; k = 1"), "horizon": 1}
+    for old, new in ("constants", "initial"), ("initial", "constants"):
+        problem = synth.Problem(**model, **{old: {"F": 2}}, scenarios={"s": {old: {"F": 3}}})
+        changed = problem.changed(**{new: {"F": 8}}, scenarios={"s": {new: {"F": 9}}})
+        ends = [synth.simulate(changed, scenario=key)["A"][-1] for key in (None, "s")]
+        assert ends == pytest.approx([8, 9])
+    with pytest.raises(InputError, match="both initial and constants"):
+        synth.Problem(**model, initial={"F": 8}, constants={"F": 2})
+
+
+def test_a_change_does_not_scale_the_models_value_in_place_of_the_problems(saved):
+    problem = synth.Problem(model=saved("-> A; k; k = 1"), horizon=1)
+    with pytest.raises(InputError, match="may mean the model's value"):
+        problem.changed(constants={"k": 5}).changed(constants={"k": "2*k"})
+    tripled = problem.changed(constants={"k": "2*k"}).changed(constants={"k": "3*k"})
+    assert synth.simulate(tripled)["A"][-1] == pytest.approx(3)
+
+
+def test_an_override_that_a_local_parameter_hides_gets_a_warning(saved):
+    document = libsbml.readSBMLFromString(as_sbml(DECAY))
+    local = document.getModel().getReaction("R").getKineticLaw().createLocalParameter()
+    local.setId("k"), local.setValue(1)
+    model = {"model": saved(libsbml.writeSBMLToString(document), ".xml"), "horizon": 1}
+    (warning,) = synth.Problem(**model, constants={"k": [1, 2]}).warnings
+    assert "Override 'R.k'" in warning
+    assert not synth.Problem(**model, constants={"k": [1, 2], "R.k": "k"}).warnings
+
+
+@pytest.mark.parametrize("size", ["V := 1 + time", "V = 1; V' = 1"])
+def test_a_rate_rule_is_that_of_the_concentration_however_its_compartment_grows(run, size):
+    assert run(f"compartment V; {size}; species $F in V = 1; F' = 0.5", "F", [0, 2]) == pytest.approx([1, 2])
+
+
+@pytest.mark.parametrize(
+    "sections",
+    [
+        {"inputs": {"V": {"times": [0, 0.5], "values": [2, 4]}}},
+        {"disturbances": {"V": [3, 5]}},
+        {"prepare": {"duration": 1, "constants": {"V": 4}}},
+    ],
+)
+def test_a_signal_or_preparation_for_a_compartment_dilutes_nothing(run, sections):
+    model = "compartment V = 2; species A in V = 3; substanceOnly species N in V = 5; A -> N; 0"
+    assert [run(model, key, [1], **sections)[0] for key in "AN"] == [3, 5]

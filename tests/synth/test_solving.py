@@ -176,3 +176,18 @@ def test_a_released_checkpoint_of_a_traced_function_resumes_and_is_proved_again(
 def test_an_unknown_method_is_refused():
     with pytest.raises(InputError, match="Did you mean 'paper'"):
         solve(BAND, method="papers")
+
+
+def test_a_released_checkpoint_resumes_where_a_definition_replaces_a_quantity_of_the_model(tmp_path):
+    """0.1.0 wrote the start of x out as 2, and it now follows the definition."""
+    pytest.importorskip("antimony")
+    (model := tmp_path / "decay.ant").write_text("x' = -k*x; x = r; r := 2 + time; k = 1")
+    sections = {key: BAND.document[key] for key in ("horizon", "parameters", "spec")}
+    problem = synth.Problem(model=model, definitions={"r": "1 + t"}, **sections)
+    solve(problem, out=(out := tmp_path / "run"))
+    arrays = dict(np.load(path := out / "checkpoint.npz"))
+    record = json.loads(arrays["record"].tobytes()) | {"identity": "gone"}
+    np.savez(path, **arrays | {"record": np.array(json.dumps(record))})
+    lines = []
+    assert solve(problem, out=out, progress=lines.append).verdict == "proved"
+    assert not any("candidates" in line for line in lines) and (out / "checkpoint.old1.npz").exists()
