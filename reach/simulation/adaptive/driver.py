@@ -221,6 +221,7 @@ def _conclude(solver: Solver, job: Job) -> int:
     if run.dense:
         # A sample at the step's end comes after its jumps, also at 0, where a preparation ends.
         _record(solver, job, now - max(ROUNDING * abs(now), 5e-324), effort)
+    if job.trail.shape[1]:
         mark_the_way(solver, job, now, effort)
     move_to(solver, share)
     _take_state(solver)
@@ -290,7 +291,8 @@ def _record(solver: Solver, job: Job, until: float, effort: float) -> None:
     model, run, memory, outputs = solver.model[0], solver.run[0], solver.memory, job.outputs
     while run.sample < len(job.times) and job.times[run.sample] <= until:
         time = job.times[run.sample]
-        mark_the_way(solver, job, time, effort)
+        if job.trail.shape[1]:
+            mark_the_way(solver, job, time, effort)
         share = (time - run.time) / run.length if time > run.time else 0.0
         move_to(solver, share)
         memory[model.time] = max(time, run.time)
@@ -305,4 +307,5 @@ def _record(solver: Solver, job: Job, until: float, effort: float) -> None:
             clip_strays(solver)
         job.efforts[run.number, run.sample] = run.effort + share * effort
         run.sample += 1
-        mark(solver, job, SAMPLE)
+        if job.trail.shape[1]:
+            mark(solver, job, SAMPLE)
