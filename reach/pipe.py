@@ -24,7 +24,7 @@ from reach.integration.settings import Settings
 from reach.model.ensemble import Ensemble
 from reach.model.modes import MODE
 from reach.model.prepared import Model
-from reach.search.pool import spread
+from reach.pool import spread
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

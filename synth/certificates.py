@@ -16,7 +16,7 @@ from typing import Any
 
 from reach.deadline import Deadline
 from reach.errors import InputError
-from reach.search.pool import spread
+from reach.pool import spread
 from stlset.logic.text import parse_terse
 from stlset.outcome import Bounds, Outcome, Verdict
 from synth.answers.exploration import Exploration

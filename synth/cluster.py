@@ -1,4 +1,4 @@
-"""Run the jobs of `reach.search.pool` on a Dask cluster."""
+"""Run the jobs of `reach.pool` on a Dask cluster."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from importlib.metadata import version
 from typing import Any
 
 from reach.errors import InputError
-from reach.search.pool import is_overdue, using
+from reach.pool import is_overdue, using
 from synth.calls.options import TimeLimit, deadline_of
 
 _log = logging.getLogger(__name__)

@@ -6,7 +6,8 @@ curves LO and HI, and within RADIUS of CENTRE + SLOPES @ e, where e is the run's
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
@@ -30,6 +31,7 @@ from reach.kernels import Counts, Matrix, Stack, Stacks, Vector, helper, kernel
 
 LO, HI, CENTRE, RADIUS, SLOPES = range(5)
 _FEW = 4  # variables, up to which a second bound on each slice is cheap
+_MOST_IN_A_HULL = 4096  # segments
 
 
 def flat_curves(bounds: Interval) -> Stacks:
@@ -172,3 +174,26 @@ def _restrict(
                         parts[i, point, channel, column] = points[point, column]
                 lo, hi = meet((lo, hi), (lowest, highest))
             bounds[0, i, channel], bounds[1, i, channel] = lo, hi
+
+
+@quietly
+def hull_of(tubes: Sequence[Tube]) -> Tube:
+    """Of tubes with flat curves and one unit, as far as all of them reach."""
+    shortest = min(tubes, key=lambda tube: (tube.ticks[-1], tube.failure is None))
+    reached, channels = shortest.ticks[-1], shortest.curves.shape[2]
+    ticks = sorted({0, *(tick for tube in tubes for tick in tube.ticks if tick < reached)})
+    edges = np.array(
+        [*ticks[:: 1 + len(ticks) // _MOST_IN_A_HULL], reached] if reached else [0], dtype=object
+    )
+    lo, hi = np.full((len(edges) - 1, channels), np.inf), np.full((len(edges) - 1, channels), -np.inf)
+    for tube in tubes:
+        first = np.searchsorted(edges, tube.ticks[:-1], side="right") - 1
+        counts = np.maximum(np.minimum(np.searchsorted(edges, tube.ticks[1:]), len(lo)) - first, 0)
+        source = np.repeat(np.arange(len(counts)), counts)
+        target = np.arange(len(source)) - np.repeat(np.cumsum(counts) - counts - first, counts)
+        np.minimum.at(lo, target, tube.curves[source, 0, :, LO])
+        np.maximum.at(hi, target, tube.curves[source, 0, :, HI])
+    if not shortest.failure:
+        finals, edges = np.array([tube.curves[-1, 0] for tube in tubes]), np.append(edges, edges[-1:])
+        lo, hi = np.vstack([lo, finals[..., LO].min(0)]), np.vstack([hi, finals[..., HI].max(0)])
+    return replace(shortest, ticks=edges, curves=flat_curves(Interval(lo, hi)))

@@ -18,16 +18,19 @@ import numpy as np
 
 from reach.arithmetic.interval import Array, Interval
 from reach.arithmetic.rounding import TINY, down, quietly, roundoff, up
-from reach.control.steering import Steering
+from reach.control.steering import Plan, Steering
 from reach.control.strides import Progress, Stretch
 from reach.core.sets import Channels
 from reach.core.status import Cause, Failure
 from reach.core.tube import HI, LO, Tube, flat_curves
+from reach.deadline import Deadline
 from reach.integration.methods import TaylorMethod
-from reach.model.prepared import LAG, SKEW
+from reach.model.prepared import LAG, SKEW, Model
 
-_FEWEST_STEPS = 4  # between two settings of skew
 _MOST_SKEW = 0.15
+_SLOWLY = 1 / 64  # of the whole time, in which the common lag is corrected
+_AHEAD, _LEAST_AHEAD = 0.4, 0.12  # the same, for which a plan is made, and for which it must still last
+_PLAN_WORK, _TIME_WORK, _SETTING_WORK = 0.02, 8e-5, 2e-4
 _NOTICE = 2.0  # runs start to gather this many lags before a jump
 
 
@@ -41,44 +44,68 @@ def with_lag(channels: Channels) -> Channels:
 class Clocks:
     """Sets skew in a method whose model has clocks."""
 
-    def __init__(self, method: TaylorMethod, span: float) -> None:
-        self.method, self.steering = method, Steering(method.model, span)
+    def __init__(self, method: TaylorMethod, plain: Model, span: float, deadline: Deadline) -> None:
+        self.method, self.steering = method, plain.remembered("steering", lambda: Steering(plain))
         self.lag, self.skew = map(method.model.states.index, (LAG, SKEW))
-        self.gathering = False
+        self.span, self.deadline, self.gathering, self._work = span, deadline, False, 0.0
+        self._plan: Plan | None = None
+
+    def begin(self, progress: Progress) -> None:
+        """For each stretch, and for each part of a set."""
+        self.gathering, self._plan = self.gathering and progress.position > 0, None
+
+    def take_work(self) -> float:
+        work, self._work = self._work, 0.0
+        return work
 
     @quietly
     def set(self, stretch: Stretch, progress: Progress, must_meet: bool) -> Stretch | None:
         """The limits of the next batch, or None if a clock might stop. Unless runs must meet at the end of
         this stretch, they stay a little ahead, so that all have passed that time by then.
         """
-        self.gathering &= bool(progress.position > 0)
         if self.gathering:
             return stretch
-        own = np.eye(len(self.method.polynomial))[self.lag]
+        own, centre = np.eye(len(self.method.polynomial))[self.lag], self.method.polynomial[:, 0]
         lag, left = self._range(own), (1 - progress.position) * stretch.length
-        phase, patience = self.steering.phase(self.method.polynomial[:, 0], self.method.extent())
-        batch = max(patience, _FEWEST_STEPS * min(progress.stride, stretch.longest) * stretch.length)
+        gains, batch = self._feedback(progress.position * stretch.length + centre[self.lag], left)
         if must_meet and not left > 2 * batch + _NOTICE * lag.magnitude:
             batch = (left - _NOTICE * lag.magnitude) / 2
             if not batch > 0.1 * left or lag.magnitude < 1e-3 * left:
                 self.gathering = True
                 return stretch if self._set_skew(-own / left, 0.0) else None
-        offset = self._range(phase)
-        radius = (offset.hi - offset.lo) / 2
-        gain = min(1 / batch, _MOST_SKEW / (radius + TINY))
+        wanted = self._range(gains)
+        radius = (wanted.hi - wanted.lo) / 2
+        gain = min(1.0, _MOST_SKEW / (radius + TINY))
+        slowly = max(min(left / 4, _SLOWLY * self.span), batch)
         if must_meet:
-            shift = -(lag.lo + lag.hi) / 2 / batch
+            shift = -(lag.lo + lag.hi) / 2 / slowly
         else:
-            shift = 1.1 * gain * radius + (0.1 * (lag.hi - lag.lo) + 1e-6 * batch - lag.lo) / (2 * batch)
+            shift = (0.1 * (lag.hi - lag.lo) + 1e-6 * self.span - lag.lo) / slowly
+            shift += 1.1 * gain * radius * (left < 4 * max(_SLOWLY * self.span, batch))
         shift = np.clip(shift, -_MOST_SKEW, 2 * _MOST_SKEW)
-        if not self._set_skew(-gain * phase, shift + gain * (offset.lo + offset.hi) / 2):
+        if not self._set_skew(-gain * gains, shift + gain * (wanted.lo + wanted.hi) / 2):
             return None
         share = batch / stretch.length
         return stretch._replace(
-            pause=float(min(1.0, progress.position + 0.75 * share)),
-            longest=float(min(stretch.longest, share / 2)),
-            longest_rough=float(min(stretch.longest_rough, share / 2)),
+            pause=float(min(stretch.pause, progress.position + 0.5 * share)),
+            longest=float(min(stretch.longest, share)),
+            longest_rough=float(min(stretch.longest_rough, share)),
         )
+
+    def _feedback(self, time: float, left: float) -> tuple[Array, float]:
+        """The gains at this time of the central run, and for how long they serve."""
+        if self._plan is None or self._plan.times[-1] - time < min(_LEAST_AHEAD * self.span, 0.5 * left):
+            length = min(_AHEAD * self.span, left + _SLOWLY * self.span)
+            polynomial, generators = self.method.polynomial[: self.lag], self.method.generators[: self.lag]
+            extent = abs(polynomial[:, 1:]).sum(1) + abs(generators).sum(1)
+            plan = self.steering.plan(polynomial[:, 0], extent, length, self.deadline)
+            self._plan = plan._replace(times=time + plan.times)
+            self._work += _PLAN_WORK + _TIME_WORK * len(plan.times)
+        self._work += _SETTING_WORK
+        times, gains, rates = self._plan
+        at = int(np.clip(np.searchsorted(times, time, side="right") - 1, 0, len(times) - 2))
+        batch = min(2 * (times[at + 1] - times[at]) + TINY, 1 / (abs(rates[at]) + TINY))
+        return np.append(gains[at], [0.0, 0.0]), float(batch)
 
     def _range(self, weights: Array) -> Interval:
         """A guess at the range of a linear function over the set."""

@@ -43,7 +43,11 @@ class ImplicitMethod(TaylorMethod):
         self._order = model.remembered(
             ("downstream first", *model.dynamics.values()), lambda: downstream_first(model)
         )
-        self._accuracy, self._most = Accuracy(self.work), self.kept + max(self.kept, 256)
+        self._most = self.kept + max(self.kept, 256)
+
+    def _allocate(self, basis: Basis) -> None:
+        super()._allocate(basis)
+        self._accuracy = Accuracy(self.work)
         self._forget()
 
     def _new_work(self, tape: Tape) -> ImplicitStep:

@@ -22,7 +22,7 @@ from reach.integration.methods import METHODS, BoxMethod, TaylorMethod
 from reach.integration.recorder import Recorder
 from reach.integration.relaxed import RelaxedMethod
 from reach.integration.settings import Settings
-from reach.kernels import Vector
+from reach.kernels import Stacks, Vector
 from reach.kernels.blas import one_blas_thread
 from reach.model.relaxation import network_weights, relaxation
 
@@ -59,7 +59,7 @@ def integrate(
         from reach.hybrid.branching import Branching
 
         run = Branching(outputs, cell, settings, end, deadline or Deadline(), enough).run
-    elif settings.parts and not (settings.clocks or relaxation(model)):
+    elif settings.parts and not relaxation(model):
         from reach.integration.parts import PartedIntegration
 
         run = PartedIntegration(outputs, cell, settings, end, deadline or Deadline(), None, None).run
@@ -93,7 +93,11 @@ class Integration:
             self.model, self.method = relaxed.model, RelaxedMethod(relaxed, channels, cell, settings)
         else:
             self.method = METHODS[settings.method](self.model, channels, cell, settings)
-        self.clocks = Clocks(cast(TaylorMethod, self.method), self.span) if settings.clocks else None
+        self.clocks = (
+            Clocks(cast(TaylorMethod, self.method), outputs.model, self.span, deadline)
+            if settings.clocks
+            else None
+        )
         self.meetings: list[int] = []
         self.program = self.method.program
         key = "schedule", end, settings.method == "box"
@@ -121,14 +125,29 @@ class Integration:
         failure = self._jump(self.method.assignments)
         if self.method.assignments and self.outputs.conserved.any():
             self.first = self.method.now()
-        for start, stop in zip(self.times, [*self.times[1:], None], strict=True):
-            for event in self.jumps.get(start, ()):
-                failure = failure or self._jump(self.model.events[event])
-            failure = failure or (None if stop is None else self._flow(start, stop))
-            if failure:
-                return self._tube(failure)
-        self.recorder.add(self.recorder.ticks[-1:], self.method.now())
-        return self._tube(None)
+        return self._tube(failure or self._onwards(0))
+
+    def _onwards(self, first: int, progress: Progress | None = None) -> Failure | None:
+        """To the end, from the start of a stretch, or from some way into it after its jumps."""
+        for index in range(first, len(self.times)):
+            for event in () if progress else self.jumps.get(self.times[index], ()):
+                if failure := self._jump(self.model.events[event]):
+                    return failure
+            if index + 1 < len(self.times) and (failure := self._flow(index, progress)):
+                return failure
+            progress = None
+        self._record([self._tick(self.end)], self.method.now())
+        return None
+
+    def _tick(self, time: Fraction) -> int:
+        return time.numerator * (self.unit // time.denominator)
+
+    def _record(self, ticks: list[int], curves: Stacks) -> None:
+        self.recorder.add(ticks, curves)
+
+    def _look(self, index: int, stretch: Stretch, progress: Progress) -> Stretch:
+        """A chance to change the set before each batch, and to shorten the batch."""
+        return stretch
 
     def _failure(self, cause: Cause, subject: object = "") -> Failure:
         return Failure(cause, self.time, str(subject))
@@ -142,8 +161,7 @@ class Integration:
 
     def _stretch(self, start: Fraction, stop: Fraction) -> Stretch | None:
         """Prepare the steps between two jumps, unless they are too close."""
-        first, last = (time.numerator * (self.unit // time.denominator) for time in (start, stop))
-        settings, length = self.settings, (last - first) / self.unit
+        settings, length = self.settings, (self._tick(stop) - self._tick(start)) / self.unit
         if length < SHORTEST_TIME / SHORTEST:
             return None
         self.method.program = self.program.after(start)
@@ -151,13 +169,16 @@ class Integration:
         stops = self._listed_stops()
         return Stretch(length, settings.tolerance, smooth, rough, stops[-1] if len(stops) else 1.0, stops)
 
-    def _flow(self, start: Fraction, stop: Fraction) -> Failure | None:
+    def _flow(self, index: int, progress: Progress | None) -> Failure | None:
+        start, stop = self.times[index : index + 2]
         if not (stretch := self._stretch(start, stop)):
             return self._failure(Cause.TOO_SHORT)
-        first, last = (time.numerator * (self.unit // time.denominator) for time in (start, stop))
+        first, last = self._tick(start), self._tick(stop)
         length, stops, per_tick = stretch.length, stretch.stops, (last - first) // TICKS
         stride = 1.0 if len(stops) else max(self.step / length, 4 * SHORTEST)
-        progress = Progress(0.0, stride, 0, 0, 0, 0, NO_SLOT)
+        progress = progress or Progress(0.0, stride, 0, 0, 0, 0, NO_SLOT)
+        if self.clocks:
+            self.clocks.begin(progress)
         must_meet = bool(self.clocks) and (stop < self.end or stop in self.jumps or stop == 0)
         while (position := progress.position) < 1:
             if self.listed is not None and not (len(stops) and position < stretch.pause):
@@ -165,13 +186,16 @@ class Integration:
             if failure := self._reason_to_stop():
                 return failure
             progress = progress._replace(steps=0, attempts=0)
-            batch = self.clocks.set(stretch, progress, must_meet) if self.clocks else stretch
+            batch: Stretch | None = self._look(index, stretch, progress)
+            if self.clocks and batch:
+                batch, work = self.clocks.set(batch, progress, must_meet), self.clocks.take_work()
+                self.work += work
             if batch is None:
                 return self._failure(Cause.DRIFTED)
             progress, ends, curves = self.method.advance(batch, progress)
             if first >= 0 and len(ends):
                 ticks = (ends * TICKS).astype(np.int64).tolist()
-                self.recorder.add([first + per_tick * tick for tick in ticks], curves)
+                self._record([first + per_tick * tick for tick in ticks], curves)
             if self.steps < MAX_LISTED_STEPS:
                 self.taken.append(ends)
             self.steps += max(len(ends), progress.attempts // 2)
@@ -186,7 +210,7 @@ class Integration:
         if self.clocks and must_meet:
             if not self.clocks.gathering:
                 return self._failure(Cause.DRIFTED)
-            self.meetings.append(self.recorder.ticks[-1])
+            self.meetings.append(max(last, 0))
         self.step = (
             max(self.step, progress.stride * length) if length < self.step else progress.stride * length
         )

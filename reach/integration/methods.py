@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -70,23 +71,14 @@ class TaylorMethod:
         self.model, self.channels, self.order, self.program = model, channels, settings.order, model.flow
         self.ranges = len(cell)
         self.variables = np.flatnonzero([span.lo < span.hi for span in cell.values()])
-        self.basis = basis = monomials.basis(len(self.variables), settings.degree)
-        states = len(model.states)
         self.per_step = self._new_generators()
         self.batch = min(max(512 // self.per_step, 4), 128)
         # A disturbance's generators are the set itself, not an error, so many more are worth keeping.
+        states = len(model.states)
         self.kept = max(8 * states, 32, min(2048, 8192 // states) if model.disturbed else 0)
-        capacity = self.kept + self.batch * self.per_step
-        self.set, self._spare = (new_set(states, basis, capacity, channels) for _ in range(2))
-        self.work = self._new_work(self.program.tape)
-        self._curve = new_curve(self.order + 1, states, basis, channels)
-        self._jumps: dict[int, JumpWork] = {}
-        self._staged: dict[int, StagedJump] = {}
         self.blames: list[Blame] = []  # of each network
         self.duration = 0.0  # of the steps so far
-        moving = np.array([rate is not ZERO for rate in model.dynamics.values()])
-        self.hints = new_hints(moving, len(basis.even), np.full(self.order, basis.degree))
-        self.cost = self._step_cost() + 5e-11 * capacity * states * (4 + states)
+        self._allocate(monomials.basis(len(self.variables), settings.degree))
 
         constant = {key: value for key, value in model.start.items() if not names(value)}
         starts = enclosed(constant.get(key, ZERO) for key in model.states)
@@ -101,6 +93,26 @@ class TaylorMethod:
             self.set.polynomial[at, 1 + i], radius[at] = radius[at], 0
         self.generators = np.diag(radius)
         self.assignments = {key: value for key, value in model.start.items() if key not in constant}
+
+    def _allocate(self, basis: monomials.Basis) -> None:
+        """Everything whose shape depends on the polynomial's."""
+        states, capacity = len(self.model.states), self.kept + self.batch * self.per_step
+        self.basis = basis
+        self.set, self._spare = (new_set(states, basis, capacity, self.channels) for _ in range(2))
+        self.work = self._new_work(self.program.tape)
+        self._curve = new_curve(self.order + 1, states, basis, self.channels)
+        self._jumps: dict[int, JumpWork] = {}
+        self._staged: dict[int, StagedJump] = {}
+        moving = np.array([rate is not ZERO for rate in self.model.dynamics.values()])
+        self.hints = new_hints(moving, len(basis.even), np.full(self.order, basis.degree))
+        self.cost = self._step_cost() + 5e-11 * capacity * states * (4 + states)
+
+    def with_basis(self, basis: monomials.Basis) -> Self:
+        """The same method for sets whose variables no longer stand for ranges. The caller writes its set."""
+        other = copy.copy(self)
+        other._allocate(basis)
+        other.hints.peak[:] = self.hints.peak
+        return other
 
     def _new_generators(self) -> int:
         return len(self.model.states) + len(self.program.tape.rough)
@@ -218,10 +230,6 @@ class TaylorMethod:
         size = np.max([abs(self.polynomial).sum(1), self.hints.widest, 1e-2 * self.hints.peak], axis=0)
         real = np.array([key not in (LAG, SKEW) for key in self.model.states])
         return real * abs(self.generators).sum(1) / (size + RESOLVED * size.max() + FLOOR)
-
-    def extent(self) -> Array:
-        """A hint: each state's radius."""
-        return abs(self.polynomial[:, 1:]).sum(1) + abs(self.generators).sum(1)
 
 
 class LinearMethod(TaylorMethod):

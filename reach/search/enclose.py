@@ -22,9 +22,9 @@ from reach.integration.settings import Settings
 from reach.model.ensemble import Ensemble
 from reach.model.system import System
 from reach.pipe import Enclosed, Flowpipe, all_outputs
+from reach.pool import spread
 from reach.search import strategy
 from reach.search.pieces import Piece, Subject
-from reach.search.pool import spread
 from reach.search.refinement import Refinement
 from reach.sets.zonotope import Zonotope
 

@@ -28,7 +28,7 @@ from reach.model.ensemble import Ensemble
 from reach.model.prepared import Model
 from reach.model.system import Range
 from reach.pipe import Flowpipe
-from reach.search.pool import spread
+from reach.pool import spread
 from reach.simulation.adaptive import Simulator
 from reach.simulation.adaptive.simulator import Signals
 from reach.simulation.runs import RunSpace

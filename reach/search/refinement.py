@@ -170,9 +170,9 @@ class Refinement(ABC, Generic[T]):
             piece.score > before
             or self._try_lasting(piece)
             or self._try_finer_box(piece)
+            or self._try_parts(piece)
             or self._try_implicit(piece)
             or self._try_clocks(piece)
-            or self._try_parts(piece)
         ):
             return [piece]
         best, cut = self.best(piece), self._cut(piece)
@@ -396,9 +396,7 @@ class Refinement(ABC, Generic[T]):
         (after,) = self._try([(whole, replace(settings, max_work=min(settings.max_work, 8 + subject.spent)))])
         is_tighter = self.best(whole, box=False) is after and self._is_near(self.merit(whole, after))
         if before and strategy.is_worth_more(after, before, len(piece.node.cell), is_tighter):
-            subject.sets = settings
-            for each in (piece, *self.pieces):
-                each.sets = settings if each.subject is subject and each.sets else each.sets
+            self._adopt(piece, settings)
         self.reorder()
         return True
 
@@ -428,9 +426,16 @@ class Refinement(ABC, Generic[T]):
         if not (self.is_open(piece) and failed and strategy.blew_up(failed.failure)):
             return False
         if settings := strategy.due_parts(subject.outputs.model, subject.root.evidence, subject.spent):
-            self._try([(self._whole(piece), settings)])
+            (trial,) = self._try([(self._whole(piece), settings)])
+            if not trial.failure:
+                self._adopt(piece, settings)
             self.reorder()
         return bool(settings)
+
+    def _adopt(self, piece: Piece, settings: Settings) -> None:
+        piece.subject.sets = settings
+        for each in (piece, *self.pieces):
+            each.sets = settings if each.subject is piece.subject and each.sets else each.sets
 
     def _whole(self, piece: Piece) -> Piece:
         whole = piece if piece.node is piece.subject.root else Piece(piece.subject, piece.subject.root)

@@ -36,7 +36,8 @@ FEW_STATES, MOST_IMPLICIT_STATES = (
 )  # up to the first, linearised steps are far cheaper than implicit ones
 _FIRST_IMPLICIT_TERMS, _MOST_IMPLICIT_TERMS = 250, 2500  # of a polynomial
 _TYPICAL_STEPS, _MANY_RANGES = 200, 6  # with that many, cuts of a cell help little
-_FEWEST_PARTED, _BEFORE_PARTS, _PARTS_WORK = 3, 4.0, 25.0  # ranges, and work
+_FEWEST_PARTED, _BEFORE_PARTS, _PARTS_WORK = 3, 3.0, 14.0  # ranges, and work
+_CAREFUL_TERMS, _MOST_STEERED_STATES = 600, 60
 ADJOINT = Settings("adjoint", tolerance=0.012, rough_segments=512)
 _FEWEST_ADJOINT_STATES = 16
 BOX = Settings("box", tolerance=2e-3, segments=256, max_work=0.5)
@@ -175,12 +176,43 @@ def is_lasting_due(model: Model, trials: Sequence[Trial], spent: float) -> bool:
     return is_worth and not (model.is_hybrid or any(trial.settings.lasting for trial in trials))
 
 
+def careful(model: Model) -> Settings:
+    """What carries the most: accurate implicit steps, of a set that is kept side by side and in shape."""
+    variables = len(model.ensemble.ranges)
+    degree = max(d for d in (1, 2, 3) if d == 1 or math.comb(variables + d, d) <= _CAREFUL_TERMS)
+    return Settings("implicit", degree, 4, 1e-7, 128, max_work=_PARTS_WORK, clocks=True, parts=True)
+
+
+def careful_run(model: Model, max_work: float) -> Settings | None:
+    """For one run that other settings lose. A spike magnifies every error in phase, which clocks remove."""
+    return (
+        Settings("implicit", 1, 5, 1e-9, max_work=max_work, clocks=True) if _suits_steering(model) else None
+    )
+
+
+def awaits_parts(model: Model, trials: Sequence[Trial]) -> bool:
+    """True if implicit steps were lost, and the careful settings have not had their turn."""
+    is_lost = any(trial.settings.method == "implicit" and blew_up(trial.failure) for trial in trials)
+    return is_lost and _suits_steering(model) and not any(trial.settings.parts for trial in trials)
+
+
+def _suits_steering(model: Model) -> bool:
+    return suits_clocks(model) and len(model.states) <= _MOST_STEERED_STATES
+
+
 def due_parts(model: Model, trials: Sequence[Trial], spent: float) -> Settings | None:
-    """Settings for one trial in parts: the most promising so far, unless they are far dearer."""
-    if len(model.ensemble.ranges) < _FEWEST_PARTED or model.has_switches or network_weights(model):
-        return None
+    """Settings for a trial in parts: the careful ones, and then without clocks the most promising so far."""
     lost = [t for t in trials if blew_up(t.failure) and t.settings.method != "box" and not t.settings.clocks]
-    if spent < _BEFORE_PARTS or not lost or any(trial.settings.parts for trial in trials):
+    earlier, variables = (
+        [trial.settings for trial in trials if trial.settings.parts],
+        len(model.ensemble.ranges),
+    )
+    if not (lost and suits_clocks(model)) or any(not each.clocks for each in earlier):
+        return None
+    if not earlier and _suits_steering(model):
+        is_due = awaits_parts(model, trials) and (not variables or spent > _BEFORE_PARTS / min(variables, 4))
+        return careful(model) if is_due else None
+    if variables < _FEWEST_PARTED or model.has_switches or spent < _BEFORE_PARTS:
         return None
     best = max(lost, key=lambda trial: float(trial.reached) ** 3 / trial.work).settings
     if best.degree < 3:

@@ -22,8 +22,8 @@ from reach.deadline import Deadline
 from reach.integration.settings import Settings
 from reach.model.ensemble import Run
 from reach.model.system import Range
+from reach.pool import spread
 from reach.search import strategy
-from reach.search.pool import spread
 from stlset.core.paving import Fails, Holds, Paving
 from stlset.core.task import Attempt, Task
 from stlset.outcome import Verdict

@@ -18,9 +18,9 @@ from reach.errors import InputError
 from reach.integration.settings import Settings
 from reach.model.ensemble import Run
 from reach.pipe import Flowpipe
+from reach.pool import spread
 from reach.search import strategy
 from reach.search.pieces import Piece, Subject
-from reach.search.pool import spread
 from reach.search.refinement import Refinement
 from stlset.claim import Claim
 from stlset.core import plan
@@ -88,6 +88,7 @@ class _Prover(Refinement[Reading]):
         self.widest = 0.0  # of the gaps since the verdict
         self.tried: set[tuple] = set()
         self.falsified: set[Case] = set()
+        self.failing: list[Run] = []  # in simulation
         self.obstacle: advice.Obstacle | None = None
 
     def run(self, hints: list[tuple[str | None, Run]], pipe: Flowpipe | None) -> Outcome:
@@ -167,7 +168,7 @@ class _Prover(Refinement[Reading]):
 
     def is_finished(self) -> bool:
         lower, upper = min([self.next_score, *(piece.score for piece in self.exhausted)]), self.ceiling
-        if not self.settled and (lower > 0 or upper < 0 or self.obstacle):
+        if not self.settled and (lower > 0 or upper < 0 or (self.obstacle and not self._awaits_parts())):
             self.settled = lower > 0 or upper < 0
             tightening = _TIGHTENING * math.sqrt(0.1 / min(max(self.gap, 1e-4), 0.1))
             allowance = self.effort * (tightening if self.settled else _PAST_AN_OBSTACLE)
@@ -183,6 +184,13 @@ class _Prover(Refinement[Reading]):
         endless = upper < 0 and self.obstacle is not None and bool(self.obstacle.reading.failure)
         closed = self.next_score > self.target or (self.settled and lower >= self.target)
         return closed or endless or self.work >= self.limit or self.deadline.passed
+
+    def _awaits_parts(self) -> bool:
+        """A stiff run that plain steps lose may still be carried in parts, with all the others."""
+        if not (self.obstacle and strategy.blew_up(self.obstacle.reading.failure)):
+            return False
+        subject = next(piece.subject for piece in self.pieces if piece.subject.owner is self.obstacle.case)
+        return strategy.awaits_parts(subject.outputs.model, subject.root.evidence)
 
     def _state(self, lower: float) -> str:
         # States that are left out are simulated afterwards, and may still make the verdict `unknown`.
@@ -234,17 +242,27 @@ class _Prover(Refinement[Reading]):
 
         self.falsified |= set() if brief else {case}
         self.work += _FALSIFYING * (0.1 if brief else 1)
-        return [run for _, _, run in falsify(case.task.full, self.seed, self.deadline, brief)[:2]]
+        found = falsify(case.task.full, self.seed, self.deadline, brief)[:2]
+        self.failing += [run for margin, _, run in found if margin < 0]
+        return [run for *_, run in found]
+
+    def _deserves_more(self, case: Case, run: Run) -> bool:
+        """A run that was lost gets a second turn once simulation shows that it fails."""
+        earlier = (witness.evidence.least for witness in case.witnesses if witness.run == run)
+        return run in self.failing and any(lo == -math.inf and hi >= 0 for lo, hi in earlier)
 
     def _witness(self, piece: Piece, runs: list[Run]) -> None:
         case, settings = piece.subject.owner, piece.subject.sets or piece.box or strategy.BOX
-        keyed = {(case, *run.values.items(), *run.disturbances.items()): run for run in runs}
+        keyed = {
+            (case, *run.values.items(), *run.disturbances.items(), self._deserves_more(case, run)): run
+            for run in runs
+        }
         new = [run for key, run in keyed.items() if key not in self.tried]
         self.tried |= keyed.keys()
         # Once a cell is proved, its run only says how much of the margin was lost.
         most = min(self.limit - self.work, self.work if piece.score > 0 else math.inf) / 2
         settings = replace(settings, max_work=min(settings.max_work, max(1.0, most)))
-        jobs = [(case.task, run, settings, self.precision, self.deadline) for run in new]
+        jobs = [(case.task, run, settings, self.precision, self.deadline, run in self.failing) for run in new]
         for run, reading in zip(new, spread(enclose_run, jobs), strict=True):
             case.witnesses.append(Witness(run, reading))
             self.work, self.spent_on_runs = self.work + reading.work, self.spent_on_runs + reading.work

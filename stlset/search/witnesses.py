@@ -34,9 +34,12 @@ def _digits(span: tuple) -> int:
 
 
 def enclose_run(
-    task: Task, run: Run, settings: Settings, precision: float, deadline: Deadline | None
+    task: Task, run: Run, settings: Settings, precision: float, deadline: Deadline | None, fails: bool = False
 ) -> Reading:
-    """Start with the settings at hand, and spend more only while the run's own bounds are loose."""
+    """Start with the settings at hand, and spend more only while the run's own bounds are loose.
+
+    The dearest settings are for a run that `fails` in simulation.
+    """
     alone, cell = task.alone(run)
     taylor = replace(strategy.ONE_RUN, max_work=settings.max_work)
     if settings.method == "adjoint" and strategy.first_sets(alone.outputs, alone.end).method != "adjoint":
@@ -45,7 +48,7 @@ def enclose_run(
         )
     elif settings.method == "taylor":
         settings = replace(taylor, max_steps=settings.max_steps)
-    readings: list[Reading] = []
+    settings, readings = replace(settings, parts=False), list[Reading]()
     while True:
         readings.append(last := read(alone, cell, Attempt(settings, precision, side="both"), deadline))
         looseness = _looseness(last)
@@ -59,7 +62,13 @@ def enclose_run(
             settings = strategy.finer(settings)
         else:
             break
-    best = min(reversed(readings), key=lambda reading: reading.least[1])
+    is_open = all(strategy.blew_up(each.failure) and each.least[0] <= 0 <= each.least[1] for each in readings)
+    if fails and is_open and (careful := strategy.careful_run(alone.model, settings.max_work)):
+        readings.append(read(alone, cell, Attempt(careful, precision, side="both"), deadline))
+    # A reading that ends early would pass for a run that cannot be enclosed.
+    best = min(
+        reversed(readings), key=lambda each: (bool(each.failure) and each.least[1] >= 0, each.least[1])
+    )
     return replace(best, work=sum(reading.work for reading in readings))
 
 

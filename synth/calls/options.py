@@ -10,7 +10,7 @@ from typing import Any
 
 from reach.deadline import Deadline
 from reach.errors import InputError
-from reach.search.pool import waiting_until
+from reach.pool import waiting_until
 from synth.formats.numbers import length_of_time
 
 Progress = Callable[[str], None] | None

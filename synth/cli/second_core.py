@@ -14,7 +14,7 @@ def second_core() -> Iterator[None]:
     helpers: list[subprocess.Popen] = []
 
     def start() -> None:
-        from reach.search.pool import usable_cores
+        from reach.pool import usable_cores
 
         with suppress(OSError):
             if usable_cores() > 1:

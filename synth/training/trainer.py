@@ -11,9 +11,9 @@ import numpy as np
 import optax
 from jax import Array
 
+from reach import pool
 from reach.deadline import Deadline
 from reach.runtime import compiled
-from reach.search import pool
 from reach.simulation.differentiable.kernel import in_parallel
 from synth.training.losses import Hyperparameters, loss, normalised, typical_size
 from synth.training.memory import Adversaries, Buffer

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import synth
-from reach.search.pool import spread
+from reach.pool import spread
 from reach.simulation.grid import Grid
 from stlset.proving import prove_infeasible
 from synth import cli, cluster

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from reach import pool
 from reach.deadline import Deadline
 from reach.expression import Expr
 from reach.expression.network import Network, Weights
 from reach.model.ensemble import Ensemble
-from reach.search import pool
 from reach.simulation.adaptive.driver import ROUNDING, advance
 from reach.simulation.adaptive.layout import FINE, FLOOR, HEADER, OUTCOME, PAUSED, Job, Solver
 from reach.simulation.adaptive.lowering import Program

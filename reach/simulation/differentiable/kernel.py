@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.experimental.scheduling_groups import xla_metadata_call
 
-from reach.search import pool
+from reach import pool
 
 T = TypeVar("T")
 

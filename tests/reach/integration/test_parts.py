@@ -7,9 +7,14 @@ import numpy as np
 import pytest
 
 from reach import Ensemble, Event, System
+from reach.arithmetic.interval import Interval
 from reach.core import monomials
 from reach.core.halving import halves
+from reach.core.status import Cause, Failure
+from reach.core.tube import Tube, flat_curves, hull_of
 from reach.integration.settings import Settings
+from reach.model.prepared import Model
+from reach.search.strategy import careful
 from tests.reach.exact import integrated
 from tests.reach.runs import Enclosure
 
@@ -44,10 +49,39 @@ def test_an_oscillator_gets_through_in_parts(jumps):
     whole = Settings(degree=3, segments=128, max_work=2.0)
     assert Enclosure(ensemble, 8, whole).tube.failure
     found, cut_short = (
-        Enclosure(ensemble, 8, replace(whole, parts=True, max_work=work)) for work in (2.0, 0.05)
+        Enclosure(ensemble, 8, replace(whole, parts=True, max_work=work)) for work in (2.0, 0.03)
     )
     assert np.ptp(found.final()) < 0.5 and cut_short.tube.failure
     for corner in np.random.default_rng(0).integers(2, size=(5, 3)):
         start = {key: span[side] for (key, span), side in zip(ranges.items(), corner, strict=True)}
         for each in found, cut_short:
             each.assert_holds(integrated(dynamics, start, each.times, jumps=jumps))
+
+
+@pytest.mark.parametrize("jumps", [{}, {5: {"x": "x", "y": "y + 0.05", "k": "k"}}])
+def test_a_relaxation_oscillator_gets_through_on_its_own_clocks(jumps):
+    dynamics = {"x": "20*(x - x^3/3 - y)", "y": "k*x", "k": "0"}
+    ranges = {"x": (1.9, 2.1), "y": (-0.05, 0.05), "k": (0.39, 0.41)}
+    ensemble = Ensemble(System(dynamics, events=[Event(new, at=[t]) for t, new in jumps.items()]), ranges)
+    settings = careful(Model(ensemble))
+    assert Enclosure(ensemble, 8, replace(settings, clocks=False, parts=False)).tube.failure
+    found, cut_short = (Enclosure(ensemble, 8, replace(settings, max_work=w), count=400) for w in (14.0, 0.3))
+    assert found.tube.failure is None and 2.1 <= found.bounds.hi[0].max() < 2.2 and cut_short.tube.failure
+    for corner in np.random.default_rng(0).integers(2, size=(4, 3)):
+        start = {key: span[side] for (key, span), side in zip(ranges.items(), corner, strict=True)}
+        for each in found, cut_short:
+            each.assert_holds(integrated(dynamics, start, each.times, jumps=jumps), slack=1e-8)
+
+
+def test_a_hull_ends_with_its_shortest_tube():
+    def tube(ticks, values, failure=None):
+        curves = flat_curves(Interval(np.array(values, float)[:, None]))
+        return Tube(np.array(ticks, dtype=object), 1, curves, failure, 0, 0.0, *np.zeros((3, 0)))
+
+    first, second = tube([0, 2, 4, 4], [1, 2, 3]), tube([0, 1, 4, 4], [5, 0, 7])
+    whole = hull_of([first, second])
+    assert whole.ticks.tolist() == [0, 1, 2, 4, 4] and whole.failure is None
+    assert whole.curves[:, 0, 0, :2].tolist() == [[1, 5], [0, 1], [0, 2], [3, 7]]
+    for end in 3, 4:
+        short = hull_of([first, tube([0, end], [9], Failure(Cause.BLEW_UP, end))])
+        assert short.failure and short.ticks.tolist() == [0, 2, end]

@@ -16,7 +16,7 @@ from reach.integration.settings import Settings
 from reach.model.ensemble import Run
 from reach.model.system import Range
 from reach.pipe import all_outputs
-from reach.search.pool import spread
+from reach.pool import spread
 from stlset import check, prove
 from stlset.core import task as task_module
 from stlset.core.listed_steps import packed, unpacked
