@@ -18,8 +18,8 @@ from stlset.logic.formula import Connective, Formula, Temporal, Window
 class Phrase:
     """A formula as it was written.
 
-    `head` is the timeless operand with which it begins, and `tail` the temporal one with which it ends, if
-    no parenthesis closes that. `doubt` is the message about a mistakable grouping within it.
+    `head` is its first operand, if that begins with a timeless one. `tail` is the temporal one with which it
+    ends, if no parenthesis closes that. `doubt` is the message about a mistakable grouping within it.
     """
 
     formula: Formula
@@ -37,7 +37,9 @@ def comparison(formula: Formula) -> Phrase:
 
 
 def bracketed(phrase: Phrase) -> Phrase:
-    return replace(phrase, head=phrase.formula if phrase.is_timeless else None, tail=None)
+    """The premise in `always (p) and (q -> eventually r)` is as easily taken to last as a lone q."""
+    is_open = phrase.head is not None and (phrase.is_timeless or _reads_the_present(phrase.head))
+    return replace(phrase, head=phrase.formula if is_open else None, tail=None)
 
 
 def temporal(operator: type[Temporal], window: Window | None, *operands: Phrase) -> Phrase:

@@ -115,7 +115,9 @@ class Problem(Statement):
                     raise InputError("A system or function takes the place of 'model'. Keep one.", ("model",))
                 sections["model"] = sections.pop("dynamics")
             own, weights = neural.with_files_read(schema.sections(sections), folder)
-            self._own = own
+            # A change reads the model again, whatever the working directory has become.
+            named = {k: own[k] for k in ("model", "petab") if isinstance(own.get(k), str | Path)}
+            self._own = own | {key: models.location(path, folder).absolute() for key, path in named.items()}
             # The files that it is read from, which no output may replace.
             self.files = [path.absolute() for path in (self._source.path, *_named_files(own, folder)) if path]
             self.files += [path.absolute() for path in weights]
@@ -190,7 +192,7 @@ class Problem(Statement):
     def at_medians(self) -> Problem:
         """A copy in which each value with a distribution is fixed at its median."""
         central = drawn.at_medians(self.sections)
-        return _rebuilt(self._source, central, self.study) if self.distributions else self
+        return _rebuilt(self._source, central, self.study, self._origin) if self.distributions else self
 
     def with_networks(self, networks: Mapping[str, Network]) -> Problem:
         """A copy in which the neural networks of these names have these weights."""
@@ -223,7 +225,7 @@ class Problem(Statement):
         return f"<Problem{f' {self.path}' if self.path else ''}: horizon {float(self.horizon):g}; {counts}>"
 
     def __deepcopy__(self, memo: Any = None) -> Problem:
-        """Unlike a pickle, a copy keeps its functions, arrays and model. What it shares never changes."""
+        """Unlike a pickle, a copy keeps its functions and arrays. What it shares never changes."""
         copy = Problem.__new__(Problem)
         vars(copy).update(vars(self))
         return copy
@@ -231,7 +233,12 @@ class Problem(Statement):
     __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple:
-        return _rebuilt, (self._source, self.sections, self.study)
+        return _rebuilt, (self._source, self.sections, self.study, self._origin)
+
+    @property
+    def _origin(self) -> dict[str, Any]:
+        """What a copy needs to read the model again, since its equations hold only for these overrides."""
+        return {key: vars(self)[key] for key in ("_own", "model_file", "files")} if self.model_file else {}
 
     def _observations(self, folder: Path) -> dict[str | None, Table]:
         tables = {}
@@ -253,10 +260,11 @@ def _named_files(sections: Sections, folder: Path) -> list[Path]:
     return [folder / str(name).replace("\\", "/") for name in names if isinstance(name, str | Path)]
 
 
-def _rebuilt(source: Source, sections: Sections, study: Study | None) -> Problem:
+def _rebuilt(source: Source, sections: Sections, study: Study | None, origin: dict[str, Any]) -> Problem:
     problem = Problem.__new__(Problem)
     problem.study = study
     Problem.__init__(problem, source, **sections)
+    vars(problem).update(origin)
     return problem
 
 

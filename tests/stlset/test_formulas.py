@@ -54,6 +54,7 @@ def test_precedence_and_other_spellings(text, plain):
         ("not always x>0 and not t>0", "always (x>0 and not t>0)", "(always x>0) and not t>0"),
         ("a>0 and G(x>0) or y>0", "G(x>0 or y>0)", "(G(x>0)) or y>0"),
         ("G(x>0) -> y>0 and F(z>0)", "G(x>0 -> y>0)", "(G(x>0)) -> y>0"),
+        ("G(x>0) and (y>0 -> F(z>0))", "G(x>0 and (y>0 -> F(z>0)))", "(G(x>0)) and (y>0 -> F(z>0))"),
         ("F(z>0) or not (G(x>0) and y>0)", "G(x>0 and y>0)", "(G(x>0)) and y>0"),
     ],
 )

@@ -1,6 +1,7 @@
 """Models written here in Antimony, read as Antimony and as SBML, against closed forms and libroadrunner."""
 
 import math
+import pickle
 import re
 import sys
 from fractions import Fraction
@@ -812,3 +813,12 @@ def test_a_rate_rule_is_that_of_the_concentration_however_its_compartment_grows(
 def test_a_signal_or_preparation_for_a_compartment_dilutes_nothing(run, sections):
     model = "compartment V = 2; species A in V = 3; substanceOnly species N in V = 5; A -> N; 0"
     assert [run(model, key, [1], **sections)[0] for key in "AN"] == [3, 5]
+
+
+def test_a_change_reads_the_same_model_after_pickling_and_in_another_folder(saved, tmp_path, monkeypatch):
+    saved("A' = 0; A = 0; T = 5; at time >= T: A = A + 10")
+    monkeypatch.chdir(tmp_path)
+    problem = synth.Problem(model="model.ant", horizon=2, initial={"A": {"mean": 0, "sigma": 1}})
+    copies = problem, pickle.loads(pickle.dumps(problem)), problem.at_medians()
+    monkeypatch.chdir(tmp_path.parent)
+    assert [synth.simulate(copy.changed(constants={"T": 1}))["A"][-1] for copy in copies] == [10] * 3
