@@ -84,6 +84,7 @@ def holds_verdict(path: Path) -> bool:
 class RunFolder:
     def __init__(self, path: Path, results: list[str], identity: str, fits: Fits | None = None) -> None:
         self.path, self._results, self._identity = path, results, identity
+        self._is_released = False  # whether the checkpoint is from 0.1
         self._checkpoint = self._read_checkpoint(fits)
         manifest = self._read_manifest()
         # By name and digest, the identity of the search that wrote it, or None if that is not on record.
@@ -91,7 +92,8 @@ class RunFolder:
         for name in results:
             if digest := self._digest_of(name):
                 if manifest is None and self._checkpoint:
-                    self._writers[name] = {digest: None}
+                    # Release 0.1 may have read the problem otherwise, so its proofs outrank no answer.
+                    self._writers[name] = {digest: "0.1" if self._is_released else None}
                 elif digest not in self._writers.get(name, ()):
                     what = "has been edited" if name in self._writers else "is not from this search"
                     raise LocatedError(f"{path / name}: This file {what}. Move it away, {_ELSEWHERE}")
@@ -186,7 +188,8 @@ class RunFolder:
         with self._reading_checkpoint(), path.open("rb") as file:
             arrays = dict(np.load(file))
             text = arrays.pop("record")
-            is_released = text.dtype.kind == "U"  # `solve` of 0.1 wrote a string, and all others write bytes
+            # `solve` of 0.1 wrote a string, and all others write bytes.
+            self._is_released = is_released = text.dtype.kind == "U"
             record = json.loads(str(text) if is_released else text.tobytes())
             saved = record["format"], record["identity"]
             if saved[0] == FORMAT and (

@@ -188,6 +188,11 @@ def test_a_released_checkpoint_resumes_where_a_definition_replaces_a_quantity_of
     arrays = dict(np.load(path := out / "checkpoint.npz"))
     record = json.loads(arrays["record"].tobytes()) | {"identity": "gone"}
     np.savez(path, **arrays | {"record": np.array(json.dumps(record))})
+    (out / ".stlsynth.json").unlink()
+    stale = json.loads((out / "result.json").read_text()) | {"robustness": [9, 9]}
+    (out / "result.json").write_text(json.dumps(stale))
     lines = []
     assert solve(problem, out=out, progress=lines.append).verdict == "proved"
+    assert json.loads((out / "result.old1.json").read_text()) == stale
+    assert json.loads((out / "result.json").read_text())["robustness"][1] < 1
     assert not any("candidates" in line for line in lines) and (out / "checkpoint.old1.npz").exists()
