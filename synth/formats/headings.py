@@ -43,7 +43,7 @@ def likeliest_clocks(header: Sequence[str], signals: Collection[str] = ()) -> li
 
     if found := like(_TIME) or like(_LETTER) + like(_TIME_IN_UNITS):
         return found
-    if found := next(filter(None, map(like, _LESSER)), None):
+    if found := next(filter(None, map(like, _LESSER)), []):
         return found + [i for i in like(_SUBSCRIPTED) if header[i] not in signals]
     return like(_SUBSCRIPTED)
 

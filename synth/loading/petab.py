@@ -9,7 +9,7 @@ from synth.loading import models
 from synth.petab.files import Tables
 from synth.petab.lowering import Lowering
 from synth.problem.measurements import Study
-from synth.problem.sections import Sections, in_terms_of, layers, mentioned
+from synth.problem.sections import DECLARING, Sections, in_terms_of, layers, mentioned
 
 
 def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, Tables]:
@@ -29,6 +29,7 @@ def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, Tables]:
     shared, scenarios = sections.pop("spec", {}), dict(lowering.scenarios)
     for key, changes in sections.get("scenarios", {}).items():
         scenarios[key] = _laid_over(scenarios.get(key, {}), changes)
+    _check_borrowed(lowering, own, scenarios)
     equilibrated = {str(each.scenario) for each in lowering.study.experiments if each.equilibrated}
     for key, layer in scenarios.items():
         spec = {
@@ -64,3 +65,14 @@ def _laid_over(condition: Sections, changes: Sections) -> Sections:
         for section, values in condition.items()
     }
     return condition | changes | tables
+
+
+def _check_borrowed(lowering: Lowering, own: Sections, scenarios: Sections) -> None:
+    """A value that the model leaves out must not come from another condition."""
+    experiments = lowering.study.experiments
+    fresh = {each.equilibrated or each.scenario for each in experiments}
+    for title, layer in scenarios.items():
+        given = {key for part in (own, layer) for s in ("initial", *DECLARING) for key in part.get(s, {})}
+        if (title in fresh or title not in lowering.scenarios) and (lacking := lowering.borrowed - given):
+            message = f"Neither the model nor '{title}' gives '{min(lacking)}' a value. Give it one."
+            raise InputError(message, ("scenarios", title))

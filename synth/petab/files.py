@@ -12,7 +12,7 @@ from reach.errors import InputError
 from synth.formats.source import Source, read_text
 
 MAX_YAML_CHARACTERS = 100_000
-_EMPTY = {"", "nan", "na", "n/a"}
+_EMPTY = {"", "nan", "NaN", "NAN", "NA", "n/a", "N/A"}  # but Na is sodium
 _NEEDED = {
     "parameter": ("parameterId", "estimate"),
     "condition": ("conditionId",),
@@ -141,5 +141,5 @@ class Tables:
                 if twice := [column for column in header if column and header.count(column) > 1]:
                     raise InputError(f"The column '{twice[0]}' is given twice. Keep one.")
             for number, line in enumerate(lines, 2):
-                if cells := {k: v for k, v in zip(header, line, strict=True) if v.lower() not in _EMPTY}:
+                if cells := {k: v for k, v in zip(header, line, strict=True) if v not in _EMPTY}:
                     yield Row(path, number, cells)

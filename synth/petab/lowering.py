@@ -57,6 +57,7 @@ class Lowering:
                 if column not in row.cells and self._ids[column].value not in given:
                     with row.blamed(column):
                         raise InputError("The cell is empty, and the model has no such value. Fill it in.")
+        self.borrowed: set[str] = set()  # the model has no value for these, and took some condition's
         self.scenarios = {key: self._scenario(row) for key, row in conditions.items()}
         self._observables: dict[str, tuple[Expr, Expr]] = {}
         self.study = Study(self._experiments(), self._priors, self._nominal)
@@ -143,8 +144,9 @@ class Lowering:
             section = "initial" if key in self.model.get("dynamics", ()) else "constants"
             if value is not name(key):
                 changes.setdefault(section, {})[key] = value
-                if key not in self.model["parameters"]:  # the model may leave it without a value
-                    self.model[section].setdefault(key, value)
+                if key not in self.model["parameters"] and key not in self.model[section]:
+                    self.model[section][key] = value
+                    self.borrowed |= {key} if column in self._equations.model.ids else set()
         return {section: dict(sorted(changes[section].items())) for section in sorted(changes)}
 
     def _experiments(self) -> list[Experiment]:

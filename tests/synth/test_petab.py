@@ -227,3 +227,28 @@ def test_a_scenario_overrides_the_values_of_its_condition(tmp_path):
 
     assert end({"constants": {"k1": "2*k1"}, "initial": {"B": "B/2"}}) == pytest.approx(level(1, 4, b=2))
     assert end({"inputs": {"k1": 3}}) == pytest.approx(level(1, 3, b=4))
+
+
+def test_a_cell_that_names_sodium_is_not_empty(tmp_path):
+    tables = {
+        "parameters": TABLES["parameters"] + "\nNa|lin|||3|0",
+        "conditions": "conditionId|k1\nslow|Na\nfast|NA",
+    }
+    problem = synth.load(written(tmp_path, **tables))
+    runs = (
+        synth.simulate(problem, {"k2": 1, "sd": 1}, scenario=key, columns="k1") for key in ("slow", "fast")
+    )
+    assert [run["k1"][0] for run in runs] == [3, 1]
+
+
+def test_a_value_that_the_model_lacks_is_not_taken_from_another_condition(tmp_path):
+    path = written(tmp_path)
+    (tmp_path / "model.ant").write_text(MODEL.replace("k1 = 1;", ""))
+    with pytest.raises(synth.InputError, match="nor 'own' gives 'k1'"):
+        synth.load(path, scenarios={"own": {"initial": {"A": 2}}})
+    path = written(tmp_path, conditions="conditionId|C\nslow|\nfast|4")
+    (tmp_path / "model.ant").write_text(MODEL + "; C -> ; C")
+    with pytest.raises(synth.InputError, match="nor 'slow' gives 'C'"):
+        synth.load(path)
+    run = synth.simulate(synth.load(path, initial={"C": 1}), {"k2": 1, "sd": 1}, scenario="slow")
+    assert run["C"][0] == 1
