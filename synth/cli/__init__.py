@@ -44,9 +44,9 @@ def run(arguments: Sequence[str]) -> int:
     except (KeyboardInterrupt, click.Abort):
         return Exit.ABORTED
     except click.ClickException as error:
-        if "extra argument" in error.message and "=" in error.message:
-            error.message += ". Each NAME=VALUE needs a --set of its own."
         error.show()
+        if "extra argument" in error.message and "=" in error.message:
+            print("Each NAME=VALUE needs a --set of its own.", file=sys.stderr)
         return Exit.BAD_INPUT
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
