@@ -49,7 +49,7 @@ def test_an_oscillator_gets_through_in_parts(jumps):
     whole = Settings(degree=3, segments=128, max_work=2.0)
     assert Enclosure(ensemble, 8, whole).tube.failure
     found, cut_short = (
-        Enclosure(ensemble, 8, replace(whole, parts=True, max_work=work)) for work in (2.0, 0.03)
+        Enclosure(ensemble, 8, replace(whole, parts=True, max_work=work)) for work in (2.0, 0.05)
     )
     assert np.ptp(found.final()) < 0.5 and cut_short.tube.failure
     for corner in np.random.default_rng(0).integers(2, size=(5, 3)):
