@@ -85,6 +85,7 @@ class PartedIntegration(Integration):
         waiting: list[tuple[Any, ...]] = []
         order, part = itertools.count(), None
         failure = self._jump(whole.assignments) or self._onwards(0)
+        uncut = self._real(self._past, self.meetings, failure)
         while True:
             if failure and (parts := self._cut(part, failure)):
                 for each in parts:
@@ -96,7 +97,9 @@ class PartedIntegration(Integration):
             part = heapq.heappop(waiting)[-1]
             failure = self._resume(part)
         tubes += [self._real(each.place.past, each.place.meetings, failure) for *_, each in waiting]
-        return replace(hull_of(tubes), work=self.work, steps=self.steps, influence=whole.influence())
+        hull = hull_of(tubes)
+        longest = replace(uncut, failure=hull.failure) if uncut.ticks[-1] > hull.ticks[-1] else hull
+        return replace(longest, work=self.work, steps=self.steps, influence=whole.influence())
 
     def _resume(self, part: _Part) -> Failure | None:
         self._load(part.basis, part.snapshot)
