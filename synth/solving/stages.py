@@ -21,6 +21,8 @@ PILOTS, FEWEST_PILOTS = 128, 16  # accurate runs, from which the first grid is c
 PILOT_STATES = 64  # of all scenarios, beyond which there are fewer pilots
 RESERVE = 16
 FEW, MANY = 3, 10  # parameters: random draws cover a few well, and many need the whole budget
+MANY_STIFF_STATES = 20
+FEWEST_DRAWS, FEWEST_EPOCHS, MOST_EXCESS = 1 / 16, 10, 60  # the first is a share, and the last one of work
 USUAL_WORK = 30_000  # steps times nodes of the equations, beyond which stages shrink
 
 
@@ -40,7 +42,7 @@ class StagedTraining:
     def trainer(self) -> Trainer:
         objective, state = self.objective, self.state
         sizes = [len(scorer.simulator.ensemble.system.states) for scorer in objective.scorers]
-        if objective.has_own_instants:
+        if self._takes_differences:
             sampled = objective.sampling(state.grids) if state.grids else objective
             trainer: Trainer = EventTrainer(sampled, self.space, self.method.settings, sizes)
         else:
@@ -60,6 +62,14 @@ class StagedTraining:
         if state.scales:
             trainer.scales, trainer.cost_scale = np.array(state.scales[:-1]), state.scales[-1]
         return trainer
+
+    @property
+    def _takes_differences(self) -> bool:
+        """Also for a large stiff model with few parameters, whose implicit steps are far dearer under JAX."""
+        scorers = zip(self.objective.scorers, self.state.grids, strict=False)
+        stiff = sum(len(s.simulator.program.moving) for s, grid in scorers if grid.method == "implicit")
+        is_large = stiff >= max(MANY_STIFF_STATES, len(self.space.names)) and self.method.rounds > 1
+        return self.objective.has_own_instants or is_large
 
     def template(self) -> Population:
         return self.trainer.start(self.space.low[None], np.random.default_rng(0))
@@ -190,7 +200,7 @@ class StagedTraining:
         """The usual work of simulating a candidate, over this problem's."""
         work = 0
         for scorer, grid in zip(self.objective.scorers, self.state.grids, strict=True):
-            program = scorer.simulator.program if self.objective.has_own_instants else scorer.model
+            program = scorer.simulator.program if self._takes_differences else scorer.model
             work += grid.steps * (program.size + 10) * (10 if grid.method == "implicit" else 1)
         return USUAL_WORK / work
 
@@ -206,7 +216,11 @@ class StagedTraining:
         if isinstance(self.trainer, EventTrainer):
             # Its slopes are dear, and only draws find which events fire.
             share, block = share / self.trainer.dearness, 4
-            shares |= {"keep": share, "offspring": share}
+            shares |= {"keep": share, "offspring": share, "draws": max(shares["draws"], FEWEST_DRAWS)}
+            # Where even one block of candidates is far too dear, it gets fewer epochs.
+            epochs = stage.schedule.epochs * min(1, MOST_EXCESS * share * stage.keep / block)
+            epochs = max(round(epochs), min(FEWEST_EPOCHS, stage.schedule.epochs))
+            stage = stage._replace(schedule=stage.schedule._replace(epochs=epochs))
         if len(self.space.names) <= FEW and self.method.rounds > 1 and not self.objective.has_goal:
             epochs = min(stage.schedule.epochs, max(40, round(2 * share * stage.schedule.epochs)))
             stage = stage._replace(schedule=stage.schedule._replace(epochs=epochs))
