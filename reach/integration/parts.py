@@ -32,6 +32,7 @@ from reach.kernels import Matrix, Stacks
 
 _MOST_SNAPSHOTS, _MOST_SHAPES, _MOST_IDLE_CUTS = 24, 16, 5
 _LEAST_LAG, _LAG_WIDTH = 1e-4, 0.05  # of the whole time; and the share of a scale for which a lag counts
+_MOST_STEERED = 8  # waiting parts with clocks. A set that needs more is too wide for them to help
 _LASTING = 0.3  # of the most steps that any shape lasted
 _LOOKS, _FEWEST_STEPS, _LOOK_WORK = 64, 6, 4e-3  # over the whole time at least; and between two of them
 _CUT_WORK, _RESHAPING_WORK = 3e-4, 0.015  # the first for each snapshot
@@ -87,7 +88,8 @@ class PartedIntegration(Integration):
         failure = self._jump(whole.assignments) or self._onwards(0)
         uncut = self._real(self._past, self.meetings, failure)
         while True:
-            if failure and (parts := self._cut(part, failure)):
+            has_room = len(waiting) < (_MOST_STEERED if self.clocks else np.inf)
+            if failure and has_room and (parts := self._cut(part, failure)):
                 for each in parts:
                     heapq.heappush(waiting, (each.lost_at, next(order), each))
             else:

@@ -172,7 +172,8 @@ def due_implicit(model: Model, current: Settings, trials: Sequence[Trial], spent
 
 def is_lasting_due(model: Model, trials: Sequence[Trial], spent: float) -> bool:
     """A region for all times is coarse, but far cheaper than the steps of a large stiff model."""
-    is_worth = spent > _BEFORE_LASTING or len(model.states) >= _MANY_STATES
+    is_large = len(model.states) >= _MANY_STATES and bool(model.ensemble.ranges)
+    is_worth = is_large or spent > _BEFORE_LASTING * (1 if model.ensemble.ranges else 20)
     return is_worth and not (model.is_hybrid or any(trial.settings.lasting for trial in trials))
 
 
@@ -193,7 +194,8 @@ def careful_run(model: Model, max_work: float) -> Settings | None:
 def awaits_parts(model: Model, trials: Sequence[Trial]) -> bool:
     """True if implicit steps were lost, and the careful settings have not had their turn."""
     is_lost = any(trial.settings.method == "implicit" and blew_up(trial.failure) for trial in trials)
-    return is_lost and _suits_steering(model) and not any(trial.settings.parts for trial in trials)
+    is_new = not (model.ensemble.assumption or any(trial.settings.parts for trial in trials))
+    return is_lost and is_new and _suits_steering(model)
 
 
 def _suits_steering(model: Model) -> bool:
@@ -207,7 +209,12 @@ def due_parts(model: Model, trials: Sequence[Trial], spent: float) -> Settings |
         [trial.settings for trial in trials if trial.settings.parts],
         len(model.ensemble.ranges),
     )
-    if not (lost and suits_clocks(model)) or any(not each.clocks for each in earlier):
+    # Only cuts at the start can drop what an assumption excludes.
+    if (
+        not (lost and suits_clocks(model))
+        or model.ensemble.assumption
+        or any(not each.clocks for each in earlier)
+    ):
         return None
     if not earlier and _suits_steering(model):
         is_due = awaits_parts(model, trials) and (not variables or spent > _BEFORE_PARTS / min(variables, 4))

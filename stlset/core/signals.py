@@ -117,7 +117,8 @@ class Signals:
                 return
             before = [self.bounds(key) for key in pending]
             self._cut(chosen // 2, nearest)
-            if len(chosen) > _MOST_CUTS / 4 and before == [self.bounds(key) for key in pending]:
+            is_idle = np.allclose(before, [self.bounds(key) for key in pending], rtol=precision / 2, atol=0)
+            if len(chosen) > _MOST_CUTS / 4 and is_idle:
                 return
 
     def _hopes(self) -> tuple[Array, Interval]:

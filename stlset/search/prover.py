@@ -30,7 +30,7 @@ from stlset.outcome import Outcome, Verdict
 from stlset.search import advice, explain, forever
 from stlset.search.reading import Reading, read
 from stlset.search.reuse import read_flowpipe
-from stlset.search.witnesses import enclose_run, guess
+from stlset.search.witnesses import enclose_run, guess, is_tight
 
 BUDGET = 60.0  # work, in units of roughly a second of one core
 _TIGHTENING = 0.6  # more work once the verdict is settled, at the default gap
@@ -263,7 +263,10 @@ class _Prover(Refinement[Reading]):
         most = min(self.limit - self.work, self.work if piece.score > 0 else math.inf) / 2
         settings = replace(settings, max_work=min(settings.max_work, max(1.0, most)))
         jobs = [(case.task, run, settings, self.precision, self.deadline, run in self.failing) for run in new]
-        for run, reading in zip(new, spread(enclose_run, jobs), strict=True):
+        # Where nothing varies, the cell is the run.
+        whole = None if case.task.ranges or case.task.model.signals else self.best(piece, box=False)
+        known = [replace(whole, work=0.0)] * len(new) if whole and is_tight(whole, self.precision) else None
+        for run, reading in zip(new, known or spread(enclose_run, jobs), strict=True):
             case.witnesses.append(Witness(run, reading))
             self.work, self.spent_on_runs = self.work + reading.work, self.spent_on_runs + reading.work
             lo, hi = reading.least

@@ -52,7 +52,7 @@ def enclose_run(
     while True:
         readings.append(last := read(alone, cell, Attempt(settings, precision, side="both"), deadline))
         looseness = _looseness(last)
-        if looseness <= 4 * precision or len(readings) > 2:
+        if is_tight(last, precision) or len(readings) > 2:
             break
         if settings.method == "box" and looseness > 0.5:
             settings = taylor
@@ -70,6 +70,10 @@ def enclose_run(
         reversed(readings), key=lambda each: (bool(each.failure) and each.least[1] >= 0, each.least[1])
     )
     return replace(best, work=sum(reading.work for reading in readings))
+
+
+def is_tight(reading: Reading, precision: float) -> bool:
+    return _looseness(reading) <= 4 * precision
 
 
 def _looseness(reading: Reading) -> float:
