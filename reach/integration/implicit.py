@@ -17,6 +17,7 @@ from reach.core.cells import Cell
 from reach.core.generators import fold
 from reach.core.implicit_step import ImplicitStep, Trial
 from reach.core.monomials import Basis
+from reach.core.node_models import BENT, CENTRE, LOST, STRAIGHT, expand_nodes
 from reach.core.recording import Curve, record
 from reach.core.sets import Channels
 from reach.core.status import ENCLOSED, NO_SLOT, UNBOUNDED, is_exact_step
@@ -81,7 +82,11 @@ class ImplicitMethod(TaylorMethod):
         while is_unfinished(stretch, progress, room) and progress.attempts < 2 * room:
             spread = abs(generators).sum(1)
             radius = abs(self.polynomial[:, 1:]).sum(1) + spread
-            stride = propose_stride(stretch, progress, self._choose_lines(radius))
+            is_rough = self._choose_lines(radius)
+            if np.isnan(self._balls).all() and not np.isfinite(check.lines.offset).all():
+                self._balls = self._first_balls()
+                is_rough = self._choose_lines(radius)
+            stride = propose_stride(stretch, progress, is_rough)
             step, trial, excess, culprit = stride * stretch.length, None, 0.0, NO_SLOT
             if is_exact_step(progress.position, stride, step):
                 trial, excess, culprit = self._attempt(generators, spread, radius, step, stretch.tolerance)
@@ -101,6 +106,16 @@ class ImplicitMethod(TaylorMethod):
         ends[: len(centre), 0] = np.clip(centre - radius, limits[:, 0], limits[:, 1])
         ends[: len(centre), 1] = np.clip(centre + radius, limits[:, 0], limits[:, 1])
         return choose_lines(check.tape, check.nodes.slots, self._balls, ends, check.lines)
+
+    def _first_balls(self) -> Matrix:
+        """Plain intervals may meet a pole that no run is near. The polynomials know better."""
+        check = self.work
+        self._choose_lines(np.zeros(len(self.polynomial)))
+        expand_nodes(
+            check.tape, check.basis, check.lines, check.nodes, self.polynomial[None], check.basis.degree, 0
+        )
+        facts = check.nodes.facts
+        return np.stack([facts[:, CENTRE], 1.1 * facts[:, [STRAIGHT, BENT, LOST]].sum(1)], axis=1)
 
     def _attempt(
         self, generators: Matrix, spread: Vector, radius: Vector, step: float, tolerance: float

@@ -161,3 +161,8 @@ def test_a_stiff_system_that_switches_on_its_state():
     system = System({"x": "1e5*(y - x)", "y": "-y"}, events=[Event({"y": "1"}, when="y <= 0.5")])
     lo, hi = Enclosure(Ensemble(system, {"x": 1, "y": (0.99, 1)}), 1, IMPLICIT).final()
     assert lo < 1.00001 * 1.98 / math.e < 1.00001 * 2 / math.e < hi and hi - lo < 0.02
+
+
+def test_a_pole_that_only_plain_intervals_meet_does_not_stop_the_first_step():
+    ensemble = Ensemble(System({"x": "0", "y": "1/((1 + x)^2 - x^2 - 2*x) - y"}), {"x": (1, 2), "y": 1})
+    assert Enclosure(ensemble, 1, IMPLICIT).final(1) == approx((1, 1), abs=1e-6)
