@@ -16,6 +16,11 @@ from stlset.core.timetable import Timetable
 _MOST_STATES = 12  # with the new ones. A larger linear model may need the adjoint method, which copies none
 
 
+def _outermost(roots: Iterable[Expr]) -> list[Expr]:
+    """The at() nodes within no other. An inner one would read z at the outer one's time, maybe before s."""
+    return [node for node in walk(roots, lambda node: node.op == "at") if node.op == "at"]
+
+
 class Pins:
     """`ensemble` has the same runs, with the new states. Copies are taken where a predicate's times begin."""
 
@@ -24,8 +29,8 @@ class Pins:
         self._copies: dict[Expr, dict[Fraction, Expr]] = {}
         times: dict[Expr, set[Fraction]] = {}
         for use in uses if system.disturbances and not ensemble.equations.is_hybrid else ():
-            for node in walk(use.formula.expressions()):
-                if node.op == "at" and (pinned := node.args[1].value) <= end and self._can_copy(node.args[0]):
+            for node in _outermost(use.formula.expressions()):
+                if (pinned := node.args[1].value) <= end and self._can_copy(node.args[0]):
                     early = (time for time in (use.first, use.last) if time < pinned)
                     times.setdefault(node, set()).update(early, [pinned] * (use.last >= pinned))
         if not 0 < (count := sum(map(len, times.values()))) <= _MOST_STATES - len(system.states):
@@ -48,10 +53,10 @@ class Pins:
 
     def versions(self, margin: Expr) -> Timetable | None:
         """At each time, the margin in terms of the latest copies."""
-        own = {node: self._copies[node] for node in walk([margin]) if node in self._copies}
+        own = {node: self._copies[node] for node in _outermost([margin]) if node in self._copies}
 
         def at(time: Fraction) -> Expr:
-            replaced = {}
+            replaced = {node: node for node in _outermost([margin])}
             for node, copies in own.items():
                 if taken := [copy for start, copy in copies.items() if start <= time]:
                     replaced[node] = taken[-1] + apply("at", node.args[0] - taken[-1], node.args[1])

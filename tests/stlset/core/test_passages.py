@@ -77,3 +77,9 @@ def test_a_past_window_moves_on_over_held_signals():
     sections = {"horizon": 1, "after_horizon": "hold", "initial": {"x": [0, 0.1]}, "dynamics": {"x": "1"}}
     result = synth.verify(synth.Problem(**sections, spec="always[0,2] once[0,0.5] (x <= 0.8)"))
     assert result.verdict == "refuted" and result.robustness[0] <= -0.3 <= result.robustness[1]
+
+
+@pytest.mark.parametrize("change", ["at(at(x, 2) - x, 1)", "at(x, 2) + at(at(x, 2) - x, 1) - at(x, 2)"])
+def test_an_inner_at_reads_no_copy_before_it_is_taken(change):
+    assert -2.41 <= lower(DRIFT, f"always[2,2] ({change} <= 0)") <= -1.5
+    assert lower(DRIFT, f"always[2,2] ({change} >= 0)") <= 0.6
