@@ -27,7 +27,7 @@ from reach.expression.conditions import AllOf, Comparison
 from reach.integration.integrate import integrate
 from reach.integration.settings import Settings
 from reach.model.ensemble import Ensemble
-from reach.model.events import MAX_JUMPS, Transition
+from reach.model.events import MAX_JUMPS, Event, Transition
 from reach.model.prepared import Model
 from reach.model.system import Range, Steps
 
@@ -129,6 +129,18 @@ def _disarms_itself(jump: Transition) -> bool:
     return not (jump.already_true or jump.persistent) and any(x.is_number and x.value < 0 for x in after)
 
 
+def _events_after_the_start(ensemble: Ensemble, end: Fraction) -> list[Event]:
+    """The periodic ones at their times in (0, end], and the guarded ones, in the order in which they fire."""
+    events = []
+    for jump in ensemble.equations.transitions:
+        if jump.event is not None and not jump.at:
+            times = [i * jump.every for i in range(1, end // jump.every + 1)] if jump.every else []
+            # The order and the priority already put samplings first.
+            fields = {"every": None, "at": times, "samples": False, "priority": jump.priority}
+            events.append(ensemble.system.events[jump.event].replaced(**fields))
+    return events
+
+
 class Image(NamedTuple):
     """Where the runs from one box are after a period, and the bounds on the expressions meanwhile."""
 
@@ -201,14 +213,7 @@ class PeriodMap:
         """The runs from `start` on, with that time as 0, and the jumps of that instant already made."""
         old = self.ensemble
         inputs = {key: Steps([0], steps.values[-1:]) for key, steps in old.system.inputs.items()}
-        events = [
-            event.replaced(every=None, at=[i * event.every for i in range(1, length // event.every + 1)])
-            if isinstance(event.every, Fraction)
-            else event
-            for event in old.system.events
-            if not event.at
-        ]
-        system = old.system.replaced(inputs=inputs, events=events)
+        system = old.system.replaced(inputs=inputs, events=_events_after_the_start(old, length))
         return Ensemble(system, old.initial | self._starts | integers, old.fixed | old.uncertain)
 
     def _from(self, integers: dict[str, Fraction]) -> Outputs:

@@ -19,7 +19,7 @@ from reach.arithmetic.interval import Interval
 from reach.core.cells import Cell
 from reach.deadline import Deadline
 from reach.expression import number
-from reach.integration.invariant import Axis, Candidate, PeriodMap, periods
+from reach.integration.invariant import Axis, Candidate, PeriodMap, obstacle, periods
 from reach.integration.settings import Settings
 from reach.model.events import FOREVER, MAX_JUMPS
 from stlset.claim import Claim
@@ -59,7 +59,8 @@ class Tail:
             else:
                 yield from (part for operand in formula.operands for part in largest(operand))
 
-        usable = is_one_box and invariant.axes and self.period.is_valid
+        # The period's map has no roots of ours, so it has not seen whether they read the time.
+        usable = is_one_box and invariant.axes and self.period.is_valid and not obstacle(ensemble, task.roots)
         self.parts = list({part: None for f in task.formulas.values() for part in largest(f) if usable})
         self.ahead = max([Fraction(0), *(duration(part, Fraction(0)) for part in self.parts)])
         self._tasks: dict[tuple, Task] = {}
