@@ -288,7 +288,7 @@ class Model:
             )
             if moving and self.conserves(terms):
                 named[divisor] = name(key := f"({divisor})")
-                self.limits[key] = self._known_limits[name(key)] = self.at_start(divisor)
+                self.limits[key] = self._known_limits[name(key)] = EVERYTHING.meet(self.at_start(divisor))
         if named:
             rates = evaluate(
                 self.dynamics.values(), lambda node, *a: apply(node.op, *a) if a else node, named

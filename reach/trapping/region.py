@@ -104,8 +104,11 @@ class Region:
         try:
             for region, forms in (self._cell, [self._starts]), (self.polytope, maps):
                 known: dict[int, Span] = {}
-                for slot in graph.used_by([form for each in forms for form in each.values()]):
+                roots = [form for each in forms for form in each.values()]
+                for slot in graph.used_by(roots):
                     self.terms.of_slot(slot, region, known, strict=True)
+                for form in roots:  # a coefficient may be undefined too
+                    self.terms.sum_of(form)
         except UndefinedError:
             return False
         limits = {key: Interval(*to_floats(box[slot])) for slot, key in self.names.items()}

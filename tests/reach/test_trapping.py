@@ -13,6 +13,7 @@ from reach.expression import name
 from reach.integration.integrate import integrate
 from reach.model.ensemble import Run
 from reach.model.prepared import Model
+from reach.model.system import Range
 from reach.search.strategy import LASTING
 from reach.simulation.accurate import simulate
 from reach.trapping.polytope import HalfSpace, Polytope
@@ -75,12 +76,27 @@ def test_runs_that_end_get_no_bounds(dynamics, start):
         ({"x": "sqrt(abs(1 - x))"}, {"x": (0, 1)}, 26),
         ({"x": "where(x - 1, 1, 0) + 0*(1 - x)*x"}, {"x": (0, 1)}, 11),
         ({"x": "sqrt(y)", "y": "sqrt(y) + 0*(y - x)*x"}, {"x": 0, "y": 0}, 25),
+        ({"x": "sqrt(abs(y - x))", "y": "0*x"}, {"x": 0, "y": (0, 1)}, 25),
         ({"x": "floor(x)"}, {"x": (0, 1)}, 11),
     ],
 )
 def test_a_rate_of_zero_holds_no_run_where_it_is_not_lipschitz(dynamics, start, reached):
     found = trapped(dynamics, start)
     assert found is None or found["x"][1] >= reached
+
+
+def test_a_divisor_whose_start_is_hard_to_bound_has_true_limits():
+    dynamics = {"x": "-x/(x + y)", "y": "x/(x + y)"}
+    model = Model(Ensemble(System(dynamics), {"x": "sqrt(k*k - k + 1)", "y": 0}, {"k": (0, 2)}))
+    outputs = Outputs(model, [name("x")])
+    tube = integrate(outputs, {"k": Range(Fraction(0), Fraction(1, 4))}, LASTING, Fraction(4))
+    assert not model.invariant.undefined.any() and (tube.failure or tube.curves[0, 0, 0, 0] <= 0.02)
+
+
+def test_a_budget_counts_the_preparation():
+    ensemble = Ensemble(System({"x": "1"}), {"x": 0}, start=Fraction(-3))
+    tube = integrate(Outputs(Model(ensemble), [name("x")]), {}, LASTING, Fraction(2))
+    assert tube.curves[0, 0, 0, 1] == 5
 
 
 def network(rng, count):

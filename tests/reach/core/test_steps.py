@@ -108,11 +108,21 @@ def test_no_step_passes_the_end_of_a_run(key):
     assert 1.25 * ends[-1] < 1
 
 
-def checked_box(rate, slope, old, trial, step):
+def checked_box(rate, slope, old, trial, step, new=None):
     tape = lower([expression(rate), expression(slope)], "x", {}, slopes=False).tape
     work, faces = box_step.new_box_work(tape), box_step.faces_of(tape, np.array([[-np.inf, np.inf]]))
     work.trial[:] = trial
-    return box_step.check_step(faces, np.array([old], float), step, work, np.zeros((1, 2)))[0]
+    new = np.zeros((1, 2)) if new is None else new
+    return box_step.check_step(faces, np.array([old], float), step, work, new)[0]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_steep_place_elsewhere_holds_no_side_still(sign):
+    """The run from 0 ends at 1 - exp(-1/2), and its rate is at least 1/2 on the way."""
+    rate = f"{sign} - x - {sign}*100*max({sign}*x - 1.5, 0)"
+    new, trial = np.zeros((1, 2)), sorted([-0.1 * sign, 2 * sign])
+    assert checked_box(rate, f"-1 - 50*max(0, min(2, 2*{sign}*x))", (0, 0), trial, 0.5, new) == ENCLOSED
+    assert 0.249 < (sign * new).min() <= 1 - np.exp(-0.5) <= (sign * new).max()
 
 
 def test_a_box_must_stay_inside_its_trial_box():

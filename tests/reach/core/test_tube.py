@@ -5,7 +5,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from reach.core.tube import CENTRE, HI, LO, RADIUS, SLOPES, Tube, merged
+from reach.arithmetic.interval import Interval
+from reach.core.status import Cause, Failure
+from reach.core.tube import CENTRE, HI, LO, RADIUS, SLOPES, Tube, flat_curves, hull_of, merged
 from tests.reach.exact import bernstein, corners, fractions, holds
 
 
@@ -51,3 +53,17 @@ def test_a_merged_segment_contains_its_parts():
     for point in corners(2):
         away = abs((old - new)[..., CENTRE] + (old - new)[..., SLOPES:] @ point)
         assert (away + old[..., RADIUS] <= new[..., RADIUS]).all()
+
+
+def test_a_hull_ends_with_its_shortest_tube():
+    def tube(ticks, values, failure=None):
+        curves = flat_curves(Interval(np.array(values, float)[:, None]))
+        return Tube(np.array(ticks, dtype=object), 1, curves, failure, 0, 0.0, *np.zeros((3, 0)))
+
+    first, second = tube([0, 2, 4, 4], [1, 2, 3]), tube([0, 1, 4, 4], [5, 0, 7])
+    whole = hull_of([first, second])
+    assert whole.ticks.tolist() == [0, 1, 2, 4, 4] and whole.failure is None
+    assert whole.curves[:, 0, 0, :2].tolist() == [[1, 5], [0, 1], [0, 2], [3, 7]]
+    for end in 3, 4:
+        short = hull_of([first, tube([0, end], [9], Failure(Cause.BLEW_UP, end))])
+        assert short.failure and short.ticks.tolist() == [0, 2, end]

@@ -7,11 +7,8 @@ import numpy as np
 import pytest
 
 from reach import Ensemble, Event, System
-from reach.arithmetic.interval import Interval
 from reach.core import monomials
 from reach.core.halving import halves
-from reach.core.status import Cause, Failure
-from reach.core.tube import Tube, flat_curves, hull_of
 from reach.integration.settings import Settings
 from reach.model.prepared import Model
 from reach.search.strategy import careful
@@ -71,17 +68,3 @@ def test_a_relaxation_oscillator_gets_through_on_its_own_clocks(jumps):
         start = {key: span[side] for (key, span), side in zip(ranges.items(), corner, strict=True)}
         for each in found, cut_short:
             each.assert_holds(integrated(dynamics, start, each.times, jumps=jumps), slack=1e-8)
-
-
-def test_a_hull_ends_with_its_shortest_tube():
-    def tube(ticks, values, failure=None):
-        curves = flat_curves(Interval(np.array(values, float)[:, None]))
-        return Tube(np.array(ticks, dtype=object), 1, curves, failure, 0, 0.0, *np.zeros((3, 0)))
-
-    first, second = tube([0, 2, 4, 4], [1, 2, 3]), tube([0, 1, 4, 4], [5, 0, 7])
-    whole = hull_of([first, second])
-    assert whole.ticks.tolist() == [0, 1, 2, 4, 4] and whole.failure is None
-    assert whole.curves[:, 0, 0, :2].tolist() == [[1, 5], [0, 1], [0, 2], [3, 7]]
-    for end in 3, 4:
-        short = hull_of([first, tube([0, end], [9], Failure(Cause.BLEW_UP, end))])
-        assert short.failure and short.ticks.tolist() == [0, 2, end]
