@@ -124,6 +124,13 @@ ROUNDING = [
         "core/tube",
         ("slice taken as exact", "largest * roundoff(20 * count)", "0.0"),
         ("merge keeps the first point", "curves[..., LO].min(1), starts", "curves[:, 0, :, LO], starts"),
+        ("hull outlasts a failed part", "tube.failure is None))", "tube.failure is not None))"),
+        ("hull ends on one part", "finals[..., HI].max(0)", "finals[0, :, HI]"),
+        (
+            "hull skips a thinned segment",
+            'ticks[:-1], side="right") - 1\n        counts',
+            "ticks[:-1])\n        counts",
+        ),
     ),
 ]
 TAPE = [
@@ -246,6 +253,7 @@ STEPS = [
         ("box records the end alone", "least(old[state, 0], new[state, 0])", "new[state, 0]"),
         ("box kept unproved", "status = ESCAPED", "pass"),
         ("box steps over a jump", "in (STEP, FLOOR)", "in (STEP,)"),
+        ("side keeps its first rate", "= whole[state, side], edge", "= whole[state, side], old[state, side]"),
     ),
     *faults(
         "reach/core/linear_step",
@@ -394,7 +402,146 @@ ADJOINT = [
         compiled=True,
     ),
 ]
-FAULTS = [*ROUNDING, *TAPE, *SERIES, *STEPS, *ADJOINT, *VERDICTS]
+TRAPPING = [
+    *faults(
+        "reach/arithmetic/rational",
+        "arithmetic/rational",
+        ("rational square misses zero", "max(a[0], -a[1], Fraction(0))", "min(abs(a[0]), abs(a[1]))"),
+        ("rational product of two ends", "if a[0] >= 0 and b[0] >= 0:", "if a[0] >= 0:"),
+        (
+            "rational end rounded inward",
+            "return lo, 0.0 - hi",
+            "return lo, floor_float(a[1]) if hi > -math.inf else -hi",
+        ),
+        compiled=True,
+    ),
+    *faults(
+        "reach/trapping/polytope",
+        "trapping",
+        (
+            "polytope's cut with a negative factor",
+            "for factor in factors if factor > 0",
+            "for factor in factors",
+        ),
+        ("polytope narrowed by an endless term", "if endless <= {variable}", "if True"),
+        ("polytope's face moved", "bound - factor * half.bound", "bound"),
+        compiled=True,
+    ),
+    *faults(
+        "reach/trapping/terms",
+        "trapping",
+        ("region trusts a root", "return is_steep or node.kind", "return node.kind"),
+        ("region's divisor touches zero", "(strict or bool(a[0])", "(bool(a[0])"),
+        compiled=True,
+    ),
+    *faults(
+        "reach/trapping/region",
+        "trapping",
+        ("region without its start", "self.at_start(c.weights) <= c.bound and ", ""),
+        ("region ignores jumps", "if self._moves(cut.weights, forms)", "if False"),
+        ("region's budget has one jump", "Fraction(count)", "Fraction(1)"),
+        ("region's budget starts at 0", "end - model.ensemble.start", "end"),
+        (
+            "region cancels rough terms",
+            "if any(self.terms.is_rough(graph.nodes[slot]) for slot in used)",
+            "if False",
+        ),
+        ("region holds runs that escape", "return is_bounded or runs_exist(", "return True or runs_exist("),
+        compiled=True,
+    ),
+    *faults(
+        "reach/model/existence",
+        "model/existence",
+        (
+            "sum that grows counts as bounded",
+            "partial(_is_within, model, slots, 0)",
+            "partial(_is_within, model, slots, 2)",
+        ),
+        compiled=True,
+    ),
+]
+PARTS = [
+    *faults(
+        "reach/core/reshaping",
+        "core/reshaping",
+        ("reshaping drops a product's rest", "whole - kept + 4 *", "4 *"),
+        ("reshaping forgets the squares' middle", "rest[:, 0] + squares.sum(1)", "rest[:, 0]"),
+        ("reshaping not rounded", "2 * roundoff(len(self.terms) + self._size + 4) * sizes", "0 * sizes"),
+        ("reshaped variable without its errors", "abs(row[self._size :]).sum() + roundoff", "roundoff"),
+        compiled=True,
+    ),
+    *faults(
+        "reach/integration/parts",
+        "integration/parts",
+        (
+            "parts that wait are forgotten",
+            "failure) for *_, each in waiting]",
+            "failure) for *_, each in []]",
+        ),
+        ("parts lose a half", "        return parts\n", "        return parts[:1]\n"),
+        (
+            "parts keep their own time",
+            "in_real_time(tube, meetings) if self.clocks",
+            "replace(tube, curves=curves[:, :, :-1]) if self.clocks",
+        ),
+        compiled=True,
+    ),
+    *faults(
+        "reach/integration/integrate",
+        "integration/parts",
+        ("parts jump again", "() if progress else self.jumps", "self.jumps"),
+        compiled=True,
+    ),
+]
+CHOICES = [
+    *faults(
+        "reach/core/valleys",
+        "core/valleys",
+        ("valleys lose the last part", "lo, hi), hi])", "lo, hi)])"),
+        ("one of the valleys stands for all", "found.lo.min(0)", "found.lo[0]"),
+        compiled=True,
+    ),
+    *faults(
+        "stlset/core/passages",
+        "core/passages",
+        ("passage across a jump", 'node.op == "name" and node.value in jumping', "False"),
+        ("passage across a switch", "node.op in SWITCHES or ", ""),
+        (
+            "passage before the window",
+            "And((before, replace(formula, operands=(Or((hold, goal)), goal))))",
+            "replace(formula, operands=(Or((hold, goal)), goal))",
+        ),
+        ("passage without the other parts", ", *(part for part in parts if part not in pair)", ""),
+        ("passage holds only in the window", "window and window._replace(start=ZERO))", "window)"),
+        compiled=True,
+    ),
+    *faults(
+        "stlset/core/pins",
+        "core/passages",
+        ("pin read before its copy", "if start <= time]", "if True]"),
+        ("pin copied after its time", "if time < pinned)", "if True)"),
+        ("pin within a pin", "{node: node for node in _outermost([margin])}", "{}"),
+        compiled=True,
+    ),
+    *faults(
+        "stlset/core/tail",
+        "core/tail",
+        ("tail of a requirement on time", " and not obstacle(ensemble, task.roots)", ""),
+        (
+            "tail from a box that is left",
+            "image.is_complete and own.holds(image.states)",
+            "image.is_complete",
+        ),
+        (
+            "tail from half a period",
+            "Window(number(0), number(length))",
+            "Window(number(0), number(length / 2))",
+        ),
+        ("tail's upper bound is its lower", "Interval(lo, -hi)", "Interval(lo, lo)"),
+        compiled=True,
+    ),
+]
+FAULTS = [*ROUNDING, *TAPE, *SERIES, *STEPS, *ADJOINT, *VERDICTS, *TRAPPING, *PARTS, *CHOICES]
 
 
 def _pytest(copy: Path, tests: str, compiled: bool) -> None:

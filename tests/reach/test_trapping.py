@@ -17,6 +17,7 @@ from reach.model.system import Range
 from reach.search.strategy import LASTING
 from reach.simulation.accurate import simulate
 from reach.trapping.polytope import HalfSpace, Polytope
+from reach.trapping.region import Region
 
 
 def trapped(dynamics, start, end=10, **sections):
@@ -61,6 +62,7 @@ def test_each_dose_counts():
     [
         ({"x": "x^2"}, {"x": (1, 2)}),
         ({"x": "-1/x"}, {"x": (1, 2)}),
+        ({"x": "-x", "y": "-y/x"}, {"x": (0, 1), "y": 1}),
         ({"x": "-1", "y": "sqrt(x) - y"}, {"x": (1, 2), "y": 0}),
         ({"x": "-x", "y": "0*log(x - 0.5) - y"}, {"x": (1, 2), "y": 1}),
         ({"x": "y", "y": "x*y"}, {"x": (1, 2), "y": 1}),
@@ -91,6 +93,18 @@ def test_a_divisor_whose_start_is_hard_to_bound_has_true_limits():
     outputs = Outputs(model, [name("x")])
     tube = integrate(outputs, {"k": Range(Fraction(0), Fraction(1, 4))}, LASTING, Fraction(4))
     assert not model.invariant.undefined.any() and (tube.failure or tube.curves[0, 0, 0, 0] <= 0.02)
+
+
+@pytest.mark.parametrize(
+    ("rate", "start", "is_kept"), [("1 - {}^3", 0, True), ("1 - {}^3", 0.5, False), ("sqrt({})", 0, False)]
+)
+def test_one_run_stays_below_another_only_from_below_and_where_runs_are_unique(rate, start, is_kept):
+    ensemble = Ensemble(System({key: rate.format(key) for key in "xy"}), {"x": start, "y": (0, 2)})
+    region = Region(Model(ensemble), ensemble.ranges, Fraction(1))
+    below = HalfSpace(
+        {region.terms.slots["x"]: Fraction(1), region.terms.slots["y"]: Fraction(-1)}, Fraction(0)
+    )
+    assert region.assume([below]) == ([] if is_kept else [below])
 
 
 def test_a_budget_counts_the_preparation():

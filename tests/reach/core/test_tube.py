@@ -67,3 +67,12 @@ def test_a_hull_ends_with_its_shortest_tube():
     for end in 3, 4:
         short = hull_of([first, tube([0, end], [9], Failure(Cause.BLEW_UP, end))])
         assert short.failure and short.ticks.tolist() == [0, 2, end]
+
+
+def test_a_hull_of_many_segments_merges_them_and_loses_none():
+    count, values = 10_000, np.random.default_rng(0).normal(size=(10_000, 1))
+    ticks, lost = np.arange(count + 1).astype(object), Failure(Cause.BLEW_UP, count)
+    hull = hull_of([Tube(ticks, 1, flat_curves(Interval(values)), lost, 0, 0.0, *np.zeros((3, 0)))])
+    around = hull.curves[np.searchsorted(hull.ticks, ticks[:-1], side="right") - 1, 0]
+    assert len(hull.curves) < count / 2 and hull.reached == count
+    assert (around[..., LO] <= values).all() and (values <= around[..., HI]).all()

@@ -34,6 +34,7 @@ def lower(sections, spec):
         ("eventually[0.5,2] (abs(x - 0.7) <= 0.01)", -0.14),
         ("(x <= 0.71) until[0.5,2] (x >= 0.69)", -0.14),
         ("eventually (x >= 0.71 and x <= 0.69)", -0.01),
+        ("(x >= 0.2) until[0.4,2] (x >= 0.69 and x <= 0.71)", -0.2),
     ],
 )
 def test_every_run_passes_through_a_band(spec, margin):
@@ -59,6 +60,10 @@ def test_a_band_may_be_jumped_over(changes, spec):
     ("spec", "rise"),
     [
         ("always[1,1.2] (x - at(x, 1) <= 0)", (2 - math.exp(-1)) * (1 - math.exp(-0.2))),
+        (
+            "(always[0.5,0.5] (at(x, 1) <= x)) and (always[1,1] (at(x, 1) <= x))",
+            (2 - math.exp(-0.5)) * (1 - math.exp(-0.5)),
+        ),
         ("eventually[0.8,0.8] (at(x, 1) - x <= 0)", (2 - math.exp(-0.8)) * (1 - math.exp(-0.2))),
     ],
 )
