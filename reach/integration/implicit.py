@@ -29,6 +29,7 @@ from reach.model.prepared import Model
 from reach.model.tape import LINEAR, Tape
 
 _HIGHEST_ORDER, _BATCH_WORK, _LONGEST_BATCH = 6, 0.1, 32
+_OF_START = 0.01
 
 
 @kernel
@@ -45,6 +46,9 @@ class ImplicitMethod(TaylorMethod):
             ("downstream first", *model.dynamics.values()), lambda: downstream_first(model)
         )
         self._most = self.kept + max(self.kept, 256)
+        # A state that starts far below the others is in other units, and is resolved all the same.
+        starts = abs(self.polynomial).sum(1)
+        self._floors = np.where(starts > FLOOR, _OF_START * starts, np.inf)
 
     def _allocate(self, basis: Basis) -> None:
         super()._allocate(basis)
@@ -124,12 +128,12 @@ class ImplicitMethod(TaylorMethod):
         check, polynomial = self.work, self.polynomial
         guess = extrapolated(self._centre, min(step / self._last_step, 2.5), self.order)
         scale = abs(polynomial[:, 0]) + radius + abs(guess[-1])
-        scale += RESOLVED * (scale.max() or 1.0)
+        scale += np.minimum(RESOLVED * (scale.max() or 1.0), self._floors)
         path = propose_path(check, polynomial, step, guess, scale, min(100 * tolerance, 1e-3))
         if path is None:
             return None, 0.0, self._undefined_slot()
         scale = abs(path[:, :, 0]).sum(0) + radius
-        allowed = tolerance * (scale + RESOLVED * scale.max()) + FLOOR
+        allowed = tolerance * (scale + np.minimum(RESOLVED * scale.max(), self._floors)) + FLOOR
         modes = propose_modes(check.expand(polynomial, generators, path, step), spread + allowed, self._order)
         if not (modes and check.linearise(modes)):
             return None, 0.0, self._undefined_slot()

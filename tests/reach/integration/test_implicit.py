@@ -166,3 +166,8 @@ def test_a_stiff_system_that_switches_on_its_state():
 def test_a_pole_that_only_plain_intervals_meet_does_not_stop_the_first_step():
     ensemble = Ensemble(System({"x": "0", "y": "1/((1 + x)^2 - x^2 - 2*x) - y"}), {"x": (1, 2), "y": 1})
     assert Enclosure(ensemble, 1, IMPLICIT).final(1) == approx((1, 1), abs=1e-6)
+
+
+def test_a_state_in_far_smaller_units_is_resolved():
+    ensemble = Ensemble(System({"x": "0", "y": "1e-9*sin(9*t) - 50*y"}), {"x": 1e9, "y": 1e-9})
+    assert np.ptp(Enclosure(ensemble, 10, IMPLICIT).final(1)) < 1e-14
