@@ -14,7 +14,7 @@ _ENCLOSED = rf"\s*(?:[(\[]\s*{_TIME_UNIT}\s*[)\]]|(?:/|,|in )\s*{_TIME_UNIT})"
 _APPENDED = rf"\s*[_ ]\s*{_TIME_UNIT}"
 _UNIT = r"\s*(?:\[[^]]*\]|\(.*\))"
 # By preference. A lone letter needs a unit of time, or none: `t (°C)` is a temperature.
-_TIME, _LETTER, _TIME_IN_UNITS, *_LESSER = _CLOCKS = [
+_TIME, _LETTER, _TIME_IN_UNITS, *_LESSER, _DATE = _CLOCKS = [
     re.compile(pattern)
     for pattern in (
         rf"(?i)time(?:{_UNIT})?",
@@ -25,6 +25,7 @@ _TIME, _LETTER, _TIME_IN_UNITS, *_LESSER = _CLOCKS = [
         r"(?i)date",
     )
 ]
+_PLAIN_TIME = re.compile(rf"(?i)time(?:{_ENCLOSED})?")  # anything else in brackets may be a remark: (to go)
 # These are as often temperatures: t_min is the least, and T_h the hot one.
 _SUBSCRIPTED = re.compile(rf"t(?i:{_APPENDED})")
 _CAPITAL = re.compile(rf"T(?i:{_ENCLOSED}|{_APPENDED})?")
@@ -41,9 +42,13 @@ def likeliest_clocks(header: Sequence[str], signals: Collection[str] = ()) -> li
         found = [i for i, text in enumerate(header) if pattern.fullmatch(text)]
         return [i for i in found if header[i].isalpha()] or found
 
-    if found := like(_TIME) or like(_LETTER) + like(_TIME_IN_UNITS):
-        return found
-    if found := next(filter(None, map(like, _LESSER)), []):
+    times, lesser = like(_TIME), next(filter(None, map(like, _LESSER)), [])
+    if any(_PLAIN_TIME.fullmatch(header[i]) for i in times):
+        return times
+    if found := times + like(_LETTER) + like(_TIME_IN_UNITS):
+        is_doubtful = times or header[found[0]] == "t"  # which a logger may call its temperature
+        return found + lesser if is_doubtful else found
+    if found := lesser or like(_DATE):
         return found + [i for i in like(_SUBSCRIPTED) if header[i] not in signals]
     return like(_SUBSCRIPTED)
 

@@ -143,6 +143,8 @@ class _Sheet:
                     cells = [f"{day} {time}" for day, time in zip(self.texts[self.day], cells, strict=True)]
                 elif not first["date"]:
                     self._check_one_day()
+                elif not first["hours"]:
+                    self._check_whole_days(cells, ordered)
                 times = dates.seconds(cells)
             else:
                 times = self.column(self.clock, False)
@@ -164,6 +166,18 @@ class _Sheet:
                     f"{self.path}: '{text}' may give the day of each clock time. If so, head it 'date' and "
                     "write dates in it. Otherwise remove it."
                 )
+
+    def _check_whole_days(self, days: list[str], ordered: bool) -> None:
+        """Dates alone would lose the hours that another column gives."""
+        advice = "Write date and time in one column, or head the clock times 'time'."
+        if ordered and (again := [i for i in range(1, len(days)) if days[i] == days[i - 1]]):
+            raise CellError(again[0], f"repeats {days[again[0]]}, without a time of day. {advice}")
+        _, first = next(self._rows())
+        for i, text in enumerate(self.header):
+            stamp = dates.STAMP.fullmatch(first[i].strip())
+            has_hours = (stamp and stamp["hours"]) or text.lower() == "hour"
+            if has_hours and len(set(self._cells([i])) - {""}) > 1:
+                raise InputError(f"{self.path}: '{text}' may give the time on each date. {advice}")
 
     def _lines(self) -> Iterator[str]:
         if self.workbook is not None:

@@ -247,6 +247,30 @@ def test_a_letter_that_may_be_a_temperature_is_not_taken_for_the_clock(saved):
     assert list(read_trace(path, ["t_min"])[0]) == [0, 2]
 
 
+@pytest.mark.parametrize("header", ["time (to go),t", "timestamp,time (left)", "timestamp,t", "seconds,t"])
+def test_a_heading_that_may_be_another_quantity_outranks_no_clock(saved, header):
+    with pytest.raises(InputError, match="may be the clock"):
+        read_trace(saved(f"{header},x\n0,20,0\n2,30,5\n"), ["x"])
+
+
+@pytest.mark.parametrize("header", ["Time (a.u.),y", "t (s),timestamp", "time,time (to go)"])
+def test_a_remark_or_a_unit_leaves_the_only_clock(saved, header):
+    assert list(read_trace(saved(f"{header},x\n0,20,0\n2,30,5\n"), ["x"])[0]) == [0, 2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "date,h,x\n2027-01-01,8,1\n2027-01-01,20,9\n2027-01-02,8,1\n",
+        "date,hour,x\n2027-01-01,23,1\n2027-01-02,1,9\n",
+        "date,taken at,x\n2027-01-01,23:00,1\n2027-01-02,01:00,9\n",
+    ],
+)
+def test_dates_do_not_lose_their_hours(saved, text):
+    with pytest.raises(InputError, match="date and time in one column"):
+        read_trace(saved(text), ["x"])
+
+
 @pytest.mark.parametrize("error", ["#N/D", "#¡VALOR!", "#ЗНАЧ!"])
 def test_a_spreadsheets_error_in_any_language_is_no_comment(saved, error):
     with pytest.raises(InputError, match="row 3"):
