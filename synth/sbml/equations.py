@@ -73,9 +73,13 @@ class Equations(Flows):
         self._pin([self._checked(trigger) for trigger in self.triggers if trigger.delay is not ZERO])
         ranked = [trigger for trigger in self.triggers if trigger.priority]
         fixed = {k: v for k, v in self.constants.items() if v.is_number and k not in self.overrides}
-        events.check_priorities(ranked, fixed, lambda roots: {*names(*roots), *self._states_in(roots)})
+        events.check_priorities(ranked, fixed, self._read_by)
+        events.check_repeats(self.triggers, fixed, self._read_by)
         guarded = [event for trigger in self.triggers for event in self._guarded(trigger)]
         return self._from_zero(guarded)
+
+    def _read_by(self, roots: list[Expr]) -> set[str]:
+        return {*names(*roots), *self._states_in(roots)}
 
     def _from_zero(self, guarded: list[Event]) -> list[Event]:
         """Guards that depend on time alone wait for the end of a preparation, as timed jumps do."""

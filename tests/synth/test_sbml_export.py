@@ -260,3 +260,14 @@ def test_an_exported_scenario_has_its_values_under_the_users_names(tmp_path):
     (path := tmp_path / "out.xml").write_text(export(problem, K, "other"), encoding="utf-8")
     run = synth.simulate(synth.load(path, horizon=3), times=[3], columns=["u", "k", "u_overridden", "x"])
     assert [column[0] for column in run.values()] == pytest.approx([3, 6, 1, 3, 21])
+
+
+def test_a_persistent_event_beside_many_doses_reads_back(tmp_path):
+    events = [
+        {"at": [1, 2, 3], "set": {"x": "x + 1"}},
+        {"when": "x >= 1.5", "set": {"n": "n + 1"}, "persistent": True},
+    ]
+    problem = synth.Problem(horizon=4, initial={"x": 0, "n": 0}, dynamics={"x": 0}, events=events)
+    (tmp_path / "out.xml").write_text(export(problem), encoding="utf-8")
+    run = synth.simulate(synth.load(tmp_path / "out.xml", horizon=4))
+    assert (run["x"][-1], run["n"][-1]) == (3, 1)

@@ -312,6 +312,15 @@ def test_reserved_ids_get_an_underscore(saved):
             + "; ".join(f"at x > 2, priority={i}: u = {i % 2 * 2}" for i in (1, 2, 3)),
             "trigger it again",
         ),
+        (
+            "x = 0; n = 0; at time >= 1, priority=3: x = 2; at time >= 1, priority=2: x = 0\n"
+            "at time >= 1 && x < 1, priority=1: n = n + 1",
+            "trigger it again",
+        ),
+        (
+            "x = 0; n = 0; z = 0; z' = 1; at z >= 1: x = 2; at x >= 1: x = 0; at z >= 1 && x < 1: n = n + 1",
+            "trigger it again",
+        ),
         ("x = 1; x' = normal(0, 1)", "normal"),
         ("x = 1; x' = inf", "not a finite number"),
         ("R: A -> B; ; A = 1", "no kinetic law"),
