@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from reach.deadline import Deadline
+from reach.errors import InputError
 from reach.pipe import Flowpipe
 from stlset.claim import Claim
 from stlset.logic.build import formula_of
@@ -45,6 +46,8 @@ def check(
         >>> print(stlset.check("eventually[0,3] (x <= 0.2)", pipe).verdict)
         proved
     """
+    if not isinstance(pipe, Flowpipe):
+        raise InputError("Give the formula, then what reach.flowpipe returns, or the `pipe` of synth.reach.")
     named = formulas if isinstance(formulas, Mapping) else {"formula": formulas}
     requirements = {key: formula_of(value) for key, value in named.items()}
     if "inf" not in pipe.ensemble.fixed:

@@ -102,3 +102,19 @@ def test_mypy_finds_a_users_mistakes_and_nothing_else(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     wrong = {i for i, line in enumerate(USERS_PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
     assert set(map(int, re.findall(r"^program.py:(\d+): error", done.stdout, re.M))) == wrong, done.stdout
+
+
+@pytest.mark.parametrize(
+    "call, cure",
+    [
+        (lambda: reach.flowpipe({"x": "-x"}, {"x": 1}, 1), "reach.System"),
+        (
+            lambda: stlset.check("always (x <= 1)", synth.reach(synth.example("infusion"), {"infusion": 5})),
+            "pipe",
+        ),
+        (lambda: synth.sbml.export(synth.example("infusion")), "synth.load"),
+    ],
+)
+def test_an_argument_of_a_neighbouring_kind_is_told_its_cure(call, cure):
+    with pytest.raises(synth.InputError, match=cure):
+        call()

@@ -64,6 +64,8 @@ def flowpipe(
         >>> [round(end, 3) for end in pipe.bounds("x", 1)]
         [0.368, 0.736]
     """
+    if not isinstance(system, System):
+        raise InputError('The first argument is a reach.System, such as reach.System({"x": "-x"}).')
     if isinstance(initial, Zonotope):
         initial, coordinates = initial.starts(system.states)
         constants = {**(constants or {}), **coordinates}

@@ -55,6 +55,8 @@ def export(
         >>> 'id="level"' in synth.sbml.export(synth.load(synth.example("infusion")), {"infusion": 5})
         True
     """
+    if not isinstance(problem, Statement):
+        raise InputError("Give a problem, such as synth.load(path) or result.problem. The SBML is returned.")
     problem.claim(scenario)
     if problem.networks:
         raise InputError("SBML has no neural networks. Export a problem that has none.")
