@@ -25,7 +25,7 @@ from synth.problem.sections import defined_by_some, mentioned
 _ORDER = (
     "horizon", "after_horizon", "start_mode", "minimize", "observations", "assume", "initial",
     "constants", "parameters", "disturbances", "inputs", "definitions", "dynamics", "modes", "network",
-    "events", "neural", "prepare", "spec", "scenarios",
+    "events", "pinned", "neural", "prepare", "spec", "scenarios",
 )  # fmt: skip
 _LONG, _SHORT = 2000, 8  # nodes: of an expression worth shortening, and of a term not worth a name
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?(e[+-]?\d+)?")

@@ -326,6 +326,7 @@ _PROBLEM: dict[str, Any] = {
     "modes": _modes,
     "neural": _neural,
     "network": _network,
+    "pinned": _expressions,
     **_SCENARIO,
     "scenarios": _scenarios,
 }

@@ -51,7 +51,11 @@ def _entries(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[Any, Any]:
     """Checked sections spell a nested table, and so a distribution, as dotted ids."""
     new = {str(key): value for key, value in new.items()}
     stale = {*_dotted(new), *(f"{key}.{field}" for key in new for field in _FIELDS)} - new.keys()
-    kept = {key: value for key, value in old.items() if key not in stale}
+    # What replaces a distribution takes its place, since a JAX function knows the states by their order.
+    places = (key.rpartition(".")[0] if key in stale else key for key in old)
+    kept = {
+        key: old.get(key) for key in places if new.get(key) is not None or (key in old and key not in stale)
+    }
     return kept | {key: value for key, value in new.items() if value is not None or key in old}
 
 

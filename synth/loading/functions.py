@@ -43,10 +43,11 @@ class Functions:
     """`sections` are those that were given, and `arrays` the pytrees among their parameters."""
 
     def __init__(self, sections: dict[str, Any]) -> None:
-        self.sections, self.arrays = sections, {}
+        self.sections, self.arrays = dict(sections), {}
         self._plain = dict(sections)
         if isinstance(parameters := sections.get("parameters"), Mapping):
-            self.arrays = {key: value for key, value in parameters.items() if _holds_arrays(value)}
+            self.arrays = {key: _copied(value) for key, value in parameters.items() if _holds_arrays(value)}
+            self.sections["parameters"] = {**parameters, **self.arrays}
             self._plain["parameters"] = {k: v for k, v in parameters.items() if k not in self.arrays}
 
     def written_out(self) -> dict[str, Any]:
@@ -139,6 +140,13 @@ def with_leaves(tree: Any, leaves: list[Any]) -> Any:
 
     stream = iter(leaves)
     return jax.tree.map(lambda leaf: next(stream) if _is_float_array(leaf) else leaf, tree)
+
+
+def _copied(tree: Any) -> Any:
+    """The claims have these values written out, so later edits of the caller's pytree must not reach them."""
+    import jax
+
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
 def _is_float_array(leaf: Any) -> bool:

@@ -175,6 +175,18 @@ def shadow_warnings(own: Sections, whole: Sections) -> list[str]:
     ]
 
 
+def idle_definitions(own: Sections, whole: Sections) -> list[str]:
+    """A definition that nothing reads may be wanted as a column, or be a misspelt override."""
+    defined = own.get("definitions", {})
+    used = mentioned(whole) if defined else set()
+    known = [key for section in _MEANINGS for key in whole.get(section, {}) if key not in defined]
+    return [
+        f"Nothing uses the definition '{key}', so it changes nothing.{hint}"
+        for key in defined
+        if key not in used and (hint := suggestion(key, known))
+    ]
+
+
 def location(model: str | Path, folder: Path) -> Path:
     return folder / str(model).replace("\\", "/")
 
@@ -200,7 +212,8 @@ def translated(path: Path, own: Sections, varied: Collection[str] = ()) -> tuple
     changes = changes_of(own)._replace(tabled=set(varied))
     equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), changes)
     check_changes(equations)
-    return equations, schema.sections(equations.sections() | {"prepare": {"inputs": equations.before_zero}})
+    added = {"prepare": {"inputs": equations.before_zero}, "pinned": equations.pinned}
+    return equations, schema.sections(equations.sections() | added)
 
 
 def _fixed_species_as_constants(own: Sections, constants: dict[str, Any], *where: str) -> Sections:

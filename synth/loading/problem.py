@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
@@ -53,6 +54,7 @@ class Keywords(TypedDict, total=False):
     inputs: Mapping[str, Any] | None
     disturbances: Mapping[str, Any] | None
     events: Sequence[Any] | None
+    pinned: Mapping[str, Any] | None
     prepare: Mapping[str, Any] | None
     spec: Formula | str | Mapping[str, Any] | None
     observations: Any
@@ -133,6 +135,8 @@ class Problem(Statement):
             super().__init__(whole, self._source.path)
             self.model_file = model_file and model_file.absolute()
             self.warnings += sorted(models.shadow_warnings(own, whole)) if model_file else []
+            if "model" in own and self.has_spec and not self.is_fit:
+                self.warnings += models.idle_definitions(own, whole)
             self.observations: dict[str | None, Table] = self._observations(folder)
 
     def out_of_range(self, values: Mapping[str, Fraction]) -> list[str]:
@@ -148,9 +152,13 @@ class Problem(Statement):
         """The [network] section as plain data. `synth.formats.numbers.quantity` reads its numbers."""
         return self.document["network"] if "network" in self.sections else None
 
-    @cached_property
+    @property
     def document(self) -> dict[str, Any]:
         """JSON data that rebuilds the problem on its own: the model and observations are written out."""
+        return deepcopy(self._document)  # the caller may edit it
+
+    @cached_property
+    def _document(self) -> dict[str, Any]:
         return document.document(self.sections)
 
     @property
@@ -159,7 +167,7 @@ class Problem(Statement):
         sections = models.as_in_checkpoints(self._own) or self.sections
         for name, table in self.observations.items():
             layers(sections)[name]["observations"] = table
-        return document.document(sections, terse=True)
+        return document.document({k: v for k, v in sections.items() if k != "pinned"}, terse=True)
 
     def to_toml(self) -> str:
         """The text of a self-contained problem file."""
@@ -168,7 +176,8 @@ class Problem(Statement):
     def changed(self, **sections: Any) -> Problem:
         """A copy in which these entries are overridden or added, also within scenarios, modes and `prepare`.
 
-        None drops a section or an entry. `events`, `assume` and `observations` are replaced whole.
+        None drops a section or an entry. `events`, `assume` and `observations` are replaced whole, and so
+        are all requirements by a `spec` that is one formula.
         """
         old = dict(self._own)
         if self._functions:  # they are traced again, with the new arrays
@@ -237,8 +246,9 @@ class Problem(Statement):
 
     @property
     def _origin(self) -> dict[str, Any]:
-        """What a copy needs to read the model again, since its equations hold only for these overrides."""
-        return {key: vars(self)[key] for key in ("_own", "model_file", "files")} if self.model_file else {}
+        """What a copy needs in order to be changed: a model's equations hold only for these overrides."""
+        keys = ("_own", "model_file", "files") if self.model_file else ("_is_function",)
+        return {key: vars(self)[key] for key in keys}
 
     def _observations(self, folder: Path) -> dict[str | None, Table]:
         tables = {}

@@ -17,7 +17,7 @@ from synth.problem.claims import lowered
 from synth.problem.measurements import Study
 from synth.problem.review import reviewed
 from synth.problem.scenario import Scenario
-from synth.problem.sections import Sections, layers, mentioned
+from synth.problem.sections import DECLARING, Sections, layers, mentioned
 
 
 class Statement:
@@ -28,6 +28,7 @@ class Statement:
 
     def __init__(self, sections: Sections, path: Path | None = None) -> None:
         _check_complete(sections)
+        _check_pinned(sections)
         self.sections, self.path = sections, path
         self.horizon: Fraction = sections["horizon"]
         self.parameters: dict[str, Range] = sections.get("parameters", {})
@@ -160,6 +161,24 @@ class Statement:
             if key not in self.parameters and "network" not in self.sections:
                 message = f"This takes an expression of parameters, and '{key}' is none."
                 raise InputError(message + suggestion(key, self.parameters), ("minimize",))
+
+
+def _check_pinned(sections: Sections) -> None:
+    """The times of a model's jumps are written out, so another value for their constants would move none."""
+    if not (pinned := sections.get("pinned")):
+        return
+    constants = sections.get("constants", {})
+    values = resolved({k: v for k, v in constants.items() if isinstance(v, Expr)}, "constants")
+    parts = [*layers(sections).values(), *(layer.get("prepare", {}) for layer in layers(sections).values())]
+    tables = (part.get(section, {}) for part in parts for section in ("initial", *DECLARING))
+    varied = {key for table in tables if table is not constants for key in table}
+    for key, value in pinned.items():
+        if key in varied or (key in constants and values.get(key) is not value):
+            raise InputError(
+                f"The model's jumps and equations are written out for {key} = {value}, and would not follow "
+                "another value. Change it in the problem that names the model.",
+                ("pinned", key),
+            )
 
 
 def _check_complete(sections: Sections) -> None:

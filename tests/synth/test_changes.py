@@ -118,3 +118,64 @@ def test_a_tolerance_does_not_pass_over_an_array():
     sections = RAMP | {"dynamics": lambda t, x, p: [jnp.sum(p["w"])], "spec": "always (x <= 4)"}
     with pytest.raises(synth.InputError, match="cannot vary the array 'w'"):
         synth.verify(synth.Problem(**sections, parameters={"w": np.ones(3)}), tolerance="50%")
+
+
+def test_a_start_in_place_of_a_distribution_keeps_the_order_of_the_states():
+    problem = synth.Problem(
+        horizon=1,
+        initial={"x": {"mean": 0, "sigma": 1}, "y": 0},
+        parameters={"w": np.ones(3)},
+        dynamics=lambda t, x, p: [jnp.sum(p["w"]), 0.0],
+    )
+    assert end(problem.changed(initial={"x": 0})) == pytest.approx(3)
+    assert problem.changed(initial={"x": {"mean": 1, "sigma": 2}}).document["dynamics"] == {"x": 3, "y": 0}
+
+
+def test_later_edits_of_the_callers_arrays_do_not_reach_a_problem():
+    weights = {"first": np.ones(3)}
+    problem = synth.Problem(
+        **RAMP | {"dynamics": lambda t, x, p: [jnp.sum(p["w"]["first"])]}, parameters={"w": weights}
+    )
+    weights["first"] *= 5
+    assert list(problem.arrays["w"]["first"]) == [1, 1, 1]
+    assert end(problem.changed(horizon=2)) == pytest.approx(6)
+
+
+def test_an_edit_of_the_document_leaves_the_problem_as_it_is():
+    problem = synth.Problem(**RAMP)
+    problem.document["constants"]["k"] = 7
+    assert "k = 1" in problem.to_toml()
+
+
+def test_a_pickled_problem_still_refuses_a_constant_that_its_function_never_saw():
+    problem = synth.Problem(**RAMP | {"dynamics": lambda t, x, p: [p.get("gain", 1.0)]})
+    with pytest.raises(synth.InputError, match="Nothing uses 'gain'"):
+        pickle.loads(pickle.dumps(problem)).changed(constants={"gain": 2})
+
+
+@pytest.fixture
+def dosed(tmp_path):
+    pytest.importorskip("antimony")
+    (tmp_path / "m.ant").write_text("x = 0; x' = flux; flux := x; due = 0.5; at time >= due: x = x + 1")
+    return {"model": tmp_path / "m.ant", "horizon": 1, "spec": "always (x <= 9)"}
+
+
+@pytest.mark.parametrize("own", [{}, {"constants": {"due": "lag + 0.25", "lag": 0.25}}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"constants": {"due": 2}},
+        {"constants": {"due": [0, 1]}},
+        {"scenarios": {"late": {"constants": {"due": 2}}}},
+    ],
+)
+def test_a_written_out_model_refuses_another_time_for_its_jumps(dosed, own, change):
+    copy = synth.Problem(**synth.Problem(**dosed, **own).document)
+    assert end(copy) == pytest.approx(np.exp(0.5))
+    with pytest.raises(synth.InputError, match=r"written out for due = 0\.5"):
+        copy.changed(**change)
+
+
+def test_a_misspelt_override_of_a_rule_gets_a_warning(dosed):
+    assert "Did you mean 'flux'" in synth.Problem(**dosed, definitions={"flx": 0}).warnings[0]
+    assert not synth.Problem(**dosed, definitions={"flux": 0, "energy": "x^2"}).warnings
