@@ -46,6 +46,8 @@ def show(formula: Formula, terse: bool = False) -> str:
         )  # these need a parenthesis to be operators
         if following is not None and not terse and not isinstance(formula, Temporal):
             bare = bare and not (_temporal_at(part, -1) and not _temporal_at(following, 0))
+        if isinstance(formula, And | Or) and isinstance(part, Until | Since) and not terse:
+            bare = False  # a condition before it would seem to be part of its left side
         return show(part, terse) if bare else f"({show(part, terse)})"
 
     parts = list(map(operand, formula.operands, [*formula.operands[1:], None]))

@@ -154,3 +154,12 @@ def test_operators_take_text_and_a_window_takes_infinity():
     safe = always("x <= 1", (0, math.inf))
     text = "y > 0 -> (always[0,inf] x <= 1) and x > 0 or x < 1"
     assert "y > 0" >> (safe & "x > 0" | "x < 1") == parse(text)
+
+
+@pytest.mark.parametrize("word", ["and", "or"])
+def test_a_condition_before_a_bare_until_is_refused_with_both_readings(word):
+    with pytest.raises(InputError, match="t = 0 alone") as error:
+        parse(f"x <= 1 {word} x >= 0 until[0,2] x >= 1.5")
+    for text in f"(x <= 1 {word} x >= 0) until[0,2] x >= 1.5", f"x <= 1 {word} (x >= 0 until[0,2] x >= 1.5)":
+        assert f"'{parse(text)}'" in str(error.value)
+        assert parse(str(parse(text))) == parse(text)
