@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from reach.errors import InputError, suggestion
-from reach.expression import Expr, floats, names, number, walk
+from reach.expression import PI, Expr, floats, names, number, walk
 from reach.expression.text import is_mode_test
 from stlset.logic.formula import Formula, Predicate, Temporal, Window
 
@@ -44,6 +44,8 @@ def used(formula: Formula, signals: Mapping[str, Any], count: int) -> dict[str, 
     """The signals that the predicates name. Each has `count` samples on its last axis, or is constant."""
     margins = [part.margin for part in formula.subformulas() if isinstance(part, Predicate)]
     refuse_modes(formula)
+    if "pi" in signals and PI in walk(margins):
+        raise InputError("In a formula, pi is 3.14159..., but a signal is called pi too. Rename the signal.")
     found = {}
     for key in names(*margins):
         if key in signals:

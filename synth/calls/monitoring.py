@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reach.errors import InputError
-from reach.expression import expression, names, substitute
+from reach.expression import PI, expression, names, substitute, walk
 from stlset.logic import formula_of
 from stlset.logic.formula import Formula
 from stlset.traces.inputs import refuse_modes
@@ -57,6 +57,8 @@ def monitor(
     if unused := values.keys() - set(names(*formula.expressions())):
         raise InputError(f"The formula does not use '{min(unused)}'. Check its spelling.")
     formula = formula.rewritten(lambda roots: substitute(roots, values))
-    times, signals = read_trace(Path(trace), names(*formula.expressions()))
+    # A column `pi` is read only so that it is refused.
+    wanted = [*names(*formula.expressions()), *["pi"] * (PI in walk(formula.expressions()))]
+    times, signals = read_trace(Path(trace), wanted)
     report = score(formula, times, signals, hold, over_time)
     return ScoredTrace(report, formula, Path(trace), times, signals, hold)

@@ -82,7 +82,7 @@ def columns_named(header: Sequence[str], wanted: Collection[str]) -> dict[str, i
                 free.setdefault(fold(spelling), []).append(i)
         for key in wanted:
             # Case is all that tells the temperature T from the time t, or one name from another.
-            if key in found or (any_case and (key in ("t", "T") or alike[key.lower()] > 1)):
+            if key in found or (any_case and (key in ("t", "T", "pi") or alike[key.lower()] > 1)):
                 continue
             matches = [i for i in free.get(fold(key), []) if i not in taken]
             if len(matches) > 1:

@@ -50,7 +50,7 @@ def read_trace(path: str | Path, wanted: Collection[str]) -> tuple[np.ndarray, d
     """A trace's times, and its `wanted` columns under those names. Gaps in other columns do no harm."""
     with _opened(Path(path), wanted) as sheet:
         found = sheet.columns_named(wanted)
-        absent = [key for key in wanted if key not in ("t", "time") and key not in found]
+        absent = [key for key in wanted if key not in ("t", "time", "pi") and key not in found]
         if sheet.clock is None or absent:
             key, listed = "time" if sheet.clock is None else absent[0], ", ".join(filter(None, sheet.header))
             raise InputError(f"{path} has no column '{key}'. Its columns are: {listed[:1000]}.")

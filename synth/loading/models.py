@@ -12,7 +12,7 @@ from reach.model.system import Range, Steps, System, entry, resolved
 from synth.formats import schema
 from synth.loading.changes import check_effect, overlaid
 from synth.problem import drawn
-from synth.problem.sections import Sections, in_modes, in_terms_of, layers, mentioned, states
+from synth.problem.sections import Sections, expressions, in_modes, in_terms_of, layers, mentioned, states
 
 MODEL_SUFFIXES = (".xml", ".sbml", ".ant")
 _MEANINGS = ("constants", "parameters", "disturbances", "inputs", "definitions", "dynamics")
@@ -206,14 +206,18 @@ def _read(model: Any, folder: Path, own: Sections) -> Sections:
 def translated(path: Path, own: Sections, varied: Collection[str] = ()) -> tuple[Any, Sections]:
     """A model's equations and their sections, ready for the user's changes and for `varied` constants."""
     from synth.sbml.changes import changes_of
-    from synth.sbml.conflicts import check_changes
+    from synth.sbml.conflicts import check_changes, check_words
     from synth.sbml.reader import read_equations
 
     changes = changes_of(own)._replace(tabled=set(varied))
     equations = read_equations(path, _overrides(own) | dict.fromkeys(varied), changes)
     check_changes(equations)
-    added = {"prepare": {"inputs": equations.before_zero}, "pinned": equations.pinned}
-    return equations, schema.sections(equations.sections() | added)
+    check_words(equations.model, expressions(own))
+    model = equations.sections()
+    rules = model["definitions"] | own.get("definitions", {})
+    pinned = equations.pinned | {key: rule for key, rule in rules.items() if key in equations.timing_rules}
+    added = {"prepare": {"inputs": equations.before_zero}, "pinned": pinned}
+    return equations, schema.sections(model | added)
 
 
 def _fixed_species_as_constants(own: Sections, constants: dict[str, Any], *where: str) -> Sections:

@@ -167,13 +167,15 @@ def _check_pinned(sections: Sections) -> None:
     """The times of a model's jumps are written out, so another value for their constants would move none."""
     if not (pinned := sections.get("pinned")):
         return
-    constants = sections.get("constants", {})
+    constants, definitions = sections.get("constants", {}), sections.get("definitions", {})
     values = resolved({k: v for k, v in constants.items() if isinstance(v, Expr)}, "constants")
+    meanings = resolved(definitions, "definitions") if pinned.keys() & definitions.keys() else {}
     parts = [*layers(sections).values(), *(layer.get("prepare", {}) for layer in layers(sections).values())]
     tables = (part.get(section, {}) for part in parts for section in ("initial", *DECLARING))
-    varied = {key for table in tables if table is not constants for key in table}
+    varied = {key for table in tables if table is not constants and table is not definitions for key in table}
     for key, value in pinned.items():
-        if key in varied or (key in constants and values.get(key) is not value):
+        now = meanings.get(key) if key in definitions else values.get(key) if key in constants else value
+        if key in varied or now is not (substitute([value], meanings)[0] if key in definitions else value):
             raise InputError(
                 f"The model's jumps and equations are written out for {key} = {value}, and would not follow "
                 "another value. Change it in the problem that names the model.",

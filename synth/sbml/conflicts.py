@@ -1,8 +1,9 @@
 """Changes of a problem that would not reach its model's equations, or that could mean two things."""
 
 from reach.errors import InputError
-from reach.expression import ZERO, names
+from reach.expression import PI, TIME, ZERO, Expr, names, walk
 from synth.sbml.algebra import dependents
+from synth.sbml.elements import Elements
 from synth.sbml.equations import Equations
 
 
@@ -12,6 +13,21 @@ def check_changes(equations: Equations) -> None:
     _check_rules(equations)
     _check_compartments(equations)
     _check_starts(equations)
+
+
+def check_words(model: Elements, roots: list[Expr]) -> None:
+    """Refuse a `t` or `pi` in the problem, if the model means something else by it."""
+    for word, ours, cure in ("t", TIME, "add a state with the derivative 1"), ("pi", PI, "write its digits"):
+        if word not in model.ids or ours not in walk(roots):
+            continue
+        key = model.ids[word].value
+        is_fixed = key not in model.rules and key not in model.species and key not in model.rates
+        value = model.values.get(key) if is_fixed and ours is PI else model.rules.get(key)
+        is_rounded = ours is PI and value and value.is_number and 3.14 <= value.value <= 3.142
+        if value is not ours and not is_rounded:
+            raise InputError(
+                f"'{word}' may mean the model's quantity of that id. Write {key} for that, or else {cure}."
+            )
 
 
 def _check_reactions(equations: Equations) -> None:

@@ -40,6 +40,7 @@ class Equations(Flows):
         self.before_zero: Table = {}  # the earlier level of each input that switches at t = 0
         self.inputs: dict[str, dict[str, list[Any]]] = {}
         self.pinned: Table = {}
+        self.timing_rules: set[str] = set()  # are written out in the instants of timed jumps
         self.events = self._events()
         self._rewrite_kinks()
 
@@ -70,6 +71,7 @@ class Equations(Flows):
             return _timed({time: replaced(jump, self.pinned) for time, jump in jumps.items()})
         except NotTimed:
             (self.dynamics, self.starts, self.rules), self.triggers = before
+            self.timing_rules.clear()
         self._pin([self._checked(trigger) for trigger in self.triggers if trigger.delay is not ZERO])
         ranked = [trigger for trigger in self.triggers if trigger.priority]
         fixed = {k: v for k, v in self.constants.items() if v.is_number and k not in self.overrides}
@@ -203,6 +205,11 @@ class Equations(Flows):
             for key in self.rules.keys() & self._replaced:
                 if dependents(self.rules, [key]).intersection(names(*events.timing(trigger))):
                     raise NotTimed(f"'{key}' decides when this event fires, so it cannot be overridden.")
+            unread = names(*events.timing(trigger))
+            while unread:
+                if (key := unread.pop()) in self.rules and key not in self.timing_rules:
+                    self.timing_rules.add(key)
+                    unread += names(self.rules[key])
             values = trigger.assignments
             if delay is not ZERO and trigger.sees_old_values:
                 values = replaced(values, self._meanings)

@@ -12,6 +12,7 @@ from typing import Any
 
 from reach.errors import InputError
 from reach.expression import ONE, TIME, ZERO, Expr, apply, names, number, substitute, walk
+from reach.expression.conditions import AllOf
 from reach.model.events import FIRST
 from synth.sbml.algebra import at_least, choose, linear, negation
 from synth.sbml.elements import Trigger, inside
@@ -93,10 +94,16 @@ def check_repeats(
             if other and other > place and not watched[i].isdisjoint(a.assignments)
         }
         higher = [a for a, rank in earlier.values() if b.priority and rank > place[0]]
+        # A conjunction is true again only if the comparison that failed is.
+        parts = b.when.parts if isinstance(b.when, AllOf) else [b.when]
         if _most_at_once(higher) > 2 or any(
             margins[j] <= margins[i]
-            and (margins[k] <= margins[i] or watched[k] & earlier[j][0].assignments.keys())
-            for j, k in itertools.permutations(earlier, 2)
+            and (margins[k] <= margins[i] or watched[k] & first.assignments.keys())
+            and any(
+                each & first.assignments.keys() and each & second.assignments.keys()
+                for each in (read(part.margins()) for part in parts)
+            )
+            for (j, (first, _)), (k, (second, _)) in itertools.permutations(earlier.items(), 2)
         ):
             raise InputError(
                 f"In {b.title}: Events that fire before it may trigger it again before it has fired. "

@@ -179,3 +179,11 @@ def test_a_written_out_model_refuses_another_time_for_its_jumps(dosed, own, chan
 def test_a_misspelt_override_of_a_rule_gets_a_warning(dosed):
     assert "Did you mean 'flux'" in synth.Problem(**dosed, definitions={"flx": 0}).warnings[0]
     assert not synth.Problem(**dosed, definitions={"flux": 0, "energy": "x^2"}).warnings
+
+
+def test_a_written_out_model_refuses_another_definition_of_such_a_time(dosed):
+    copy = synth.Problem(**synth.Problem(**dosed, definitions={"due": "lag/2", "lag": 1}).document)
+    assert end(copy) == pytest.approx(np.exp(0.5))
+    for key in "due", "lag":
+        with pytest.raises(synth.InputError, match=f"written out for {key} ="):
+            copy.changed(definitions={key: 3})

@@ -467,3 +467,18 @@ def test_a_problem_on_a_model_is_refused_or_runs_as_the_manual_says(first, tmp_p
         except InputError:
             refused += 1
     assert refused < 70
+
+
+@pytest.mark.parametrize("word, rule", [("t", "t"), ("pi", "pi"), ("pi", "3.1416")])
+def test_a_word_of_the_language_is_refused_where_the_model_means_another_thing(tmp_path, word, rule):
+    def problem(formula, **sections):
+        text = synth.sbml.export(synth.Problem(horizon=1, **sections))
+        (tmp_path / "m.xml").write_text(text.replace("QQ", word))
+        return synth.Problem(model=tmp_path / "m.xml", horizon=1, spec=formula)
+
+    species = {"initial": {"QQ": 9}, "dynamics": {"QQ": 1}}
+    with pytest.raises(synth.InputError, match=f"Write {word}_"):
+        problem(f"always ({word} <= 5)", **species)
+    assert synth.verify(problem(f"always ({word}_ <= 5)", **species)).verdict == "refuted"
+    same = {"initial": {"x": 0}, "dynamics": {"x": 1}, "definitions": {"QQ": rule}}
+    assert synth.verify(problem(f"always (x + {word} <= 5)", **same)).verdict == "proved"

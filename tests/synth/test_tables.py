@@ -296,3 +296,10 @@ def test_rows_of_formulas_without_values_are_not_dropped(tmp_path):
     book.save(path)
     with pytest.raises(InputError, match="row 5: its formulas have no values"):
         read_trace(path, ["x"])
+
+
+def test_a_column_called_pi_is_not_taken_for_the_number(saved):
+    with pytest.raises(InputError, match="Rename the signal"):
+        synth.monitor("always (pi <= 5)", saved("time,pi\n0,9\n1,9\n"))
+    assert synth.monitor("always (Pi <= 2*pi)", saved("time,Pi\n0,6\n1,6\n")).verdict == "satisfied"
+    assert synth.monitor("always (x <= pi)", saved("time,x,PI\n0,3,0\n1,3,0\n")).verdict == "satisfied"
