@@ -260,4 +260,4 @@ def test_checking_loads_no_search_or_training():
     script = f"import sys, synth; synth.check({str(STORED / 'tolerance.json')!r}); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     barred = "optax", "reach.search.", "stlset.search", "synth.solving", "synth.training"
-    assert [module for module in loaded.split() if module.startswith(barred)] == ["reach.pool"]
+    assert [module for module in loaded.split() if module.startswith(barred)] == []
