@@ -40,6 +40,7 @@ _PAST_AN_OBSTACLE = 2.0  # the work in which a violation is still sought when so
 _PIECES = (1, 16, 256, 1024)  # into which a set is divided on each slice, as its steps are shortened
 _FALSIFYING, _BEFORE_FALSIFYING = 0.05, 0.25  # its work, and what is spent on enclosures first
 _RUNS_SHARE, _RUNS_SHARE_IF_FALSIFIED = 0.15, 0.05  # of all work, for enclosing single runs
+_DEAR_RUNS = 0.5
 _FLAT = 0.3  # curvature below this share of what a bound lacks is not worth cutting across
 
 
@@ -89,6 +90,7 @@ class _Prover(Refinement[Reading]):
         self.tried: set[tuple] = set()
         self.falsified: set[Case] = set()
         self.failing: list[Run] = []  # in simulation
+        self.postponed: dict[Case, list[Run]] = {}
         self.obstacle: advice.Obstacle | None = None
 
     def run(self, hints: list[tuple[str | None, Run]], pipe: Flowpipe | None) -> Outcome:
@@ -204,7 +206,11 @@ class _Prover(Refinement[Reading]):
         first, upper = batch[0], self.ceiling
         case = first.subject.owner
         if self._wants_falsifier(first):
-            self._witness(first, self._falsify(case))
+            self.postponed[case] = self._falsify(case)
+        # Dear runs that hold in simulation cannot settle anything, and only tighten a proof afterwards.
+        can_wait = first.score == -math.inf and self.spent_on_runs > _DEAR_RUNS and not self.failing
+        if case in self.postponed and not can_wait:
+            self._witness(first, self.postponed.pop(case))
         if self.obstacle and not self.settled:
             # A margin that only jumps has no slope, and the run that was guessed may lie right on a jump.
             task, up = case.task, np.ones(len(case.task.ranges))
@@ -243,7 +249,7 @@ class _Prover(Refinement[Reading]):
         self.falsified |= set() if brief else {case}
         self.work += _FALSIFYING * (0.1 if brief else 1)
         found = falsify(case.task.full, self.seed, self.deadline, brief)[:2]
-        self.failing += [run for margin, _, run in found if margin < 0]
+        self.failing += [run for margin, _, run in found if not margin >= 0]
         return [run for *_, run in found]
 
     def _deserves_more(self, case: Case, run: Run) -> bool:
