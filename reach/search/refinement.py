@@ -7,71 +7,34 @@ Nothing here is trusted. It only decides what to ask of the core.
 from __future__ import annotations
 
 import heapq
-import itertools
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
 from dataclasses import replace
 from fractions import Fraction
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from reach.arithmetic.interval import Array
-from reach.deadline import Deadline
-from reach.integration.integrate import integrate
 from reach.integration.methods import taylor_cost
 from reach.integration.settings import Settings
-from reach.model.prepared import MAX_STATES
-from reach.model.system import Range
 from reach.search import strategy
-from reach.search.pieces import CREDIT, Piece, Subject
-from reach.search.strategy import Trial
-
-T = TypeVar("T", bound=Trial)
+from reach.search.method_choice import MethodChoice
+from reach.search.pieces import Piece, Subject
+from reach.search.queue import T
 
 MOST_LEVELS = 3  # of shorter steps
 _LARGEST_BATCH = 16
 _CHEAP_STEP = 1e-4  # the work of a Taylor step, up to which sets go before boxes
-_LEAST_WORK = 0.2  # that one trial is allowed, however little is left
 _SETS_EVERY = 5  # halvings, while boxes pay and sets do not
 _REFINE_COARSE_EVERY, _REFINE_SMOOTH_EVERY = 4, 8  # halvings between two tries of shorter steps
 # The degree rises once curvature has cost this many trials: soon while steps are cheap, and then rarely.
 _TRIALS_AT_CHEAP_DEGREE, _TRIALS_AT_DEAR_DEGREE, _DEAR_STEP = 0.9, 24, 4e-5
-_LINEAR_WORK, _BRIEF_WORK = 0.25, 0.5  # that other methods may take before implicit steps get a turn
 _GAIN_OF_A_CUT, _MOST_IDLE_CUTS = 0.02, 3
-_MOST_BOX_LEVELS, _GAIN_OF_FINER_BOXES = 5, 0.4  # each level cuts the error of the steps to a quarter
-_NEAR_BOX = 8  # how many times as much as the best trial a box may lack, and still be worth shorter steps
 _WHOLE_CELL_STEP = 2e-4  # the work of a step up to which a higher degree is tried before the first cut
-_GAIN_WHEN_NEAR, _GAIN_WHEN_FAR, _GAIN_OF_REFINING = 0.05, 0.5, 0.2  # shares of the way to the target
+_GAIN_OF_REFINING = 0.2  # a share of the way to the target
 
 
-class Refinement(ABC, Generic[T]):
-    """Scores rise towards `ceiling`, and a cell above `target` needs no more work."""
-
-    has_use_for_coarse_bounds = False
-
-    def __init__(self, budget: float, deadline: Deadline) -> None:
-        self.deadline, self.work, self.limit, self.ceiling = deadline, 0.0, budget, math.inf
-        self.exhausted: list[Piece] = []
-        self._heap: list[tuple[float, float, int, Piece]] = []
-        self._order = itertools.count()
-
-    @property
-    @abstractmethod
-    def target(self) -> float: ...
-
-    @abstractmethod
-    def run_trials(self, jobs: Sequence[tuple[Piece, Settings]]) -> list[T]: ...
-
-    @abstractmethod
-    def rescore(self, piece: Piece) -> None:
-        """Set `score` and `weakest` from the trials of the cell and of those around it."""
-
-    @abstractmethod
-    def merit(self, piece: Piece, trial: T) -> float:
-        """The score that one trial alone gives."""
-
+class Refinement(MethodChoice[T]):
     @abstractmethod
     def is_finished(self) -> bool: ...
 
@@ -84,10 +47,6 @@ class Refinement(ABC, Generic[T]):
         """After a first trial with sets."""
         return not self._is_enough(piece)
 
-    def is_open(self, piece: Piece) -> bool:
-        """Whether the answer itself, and not just its width, depends on this cell."""
-        return piece.score == -math.inf
-
     def may_split(self, piece: Piece) -> bool:
         return True
 
@@ -97,23 +56,6 @@ class Refinement(ABC, Generic[T]):
 
     def refining_paid(self, before: float, after: float) -> bool:
         return after - before > _GAIN_OF_REFINING * (self.target - before)
-
-    @property
-    def pieces(self) -> list[Piece]:
-        return [*self.exhausted, *(entry[-1] for entry in self._heap)]
-
-    @property
-    def next_score(self) -> float:
-        """That of the piece whose turn is next."""
-        return self._heap[0][0] if self._heap else math.inf
-
-    def best(self, piece: Piece, box: bool | None = None) -> T | None:
-        """The cell's own best trial: by boxes, by sets, or by either."""
-        stepped = [trial for trial in piece.node.evidence if not trial.settings.lasting]
-        found = [trial for trial in stepped if box in (None, trial.settings.method == "box")]
-        return max(
-            reversed(found), key=lambda t: (self.merit(piece, t), t.settings.method != "box"), default=None
-        )
 
     def begin(self, pieces: list[Piece]) -> None:
         """Try the cheaper of boxes and sets on whole cells, and the other where that is not enough."""
@@ -138,18 +80,10 @@ class Refinement(ABC, Generic[T]):
             for piece in batch if self.is_overtaken(batch) else self._improve_all(batch):
                 self._push(piece)
 
-    def reorder(self) -> None:
-        waiting, self._heap = [entry[-1] for entry in self._heap], []
-        for piece in waiting:
-            self._push(piece)
-
     @property
     def urgent(self) -> float:
         """Cells up to this score will surely need work, so they can be taken together."""
         return self.target
-
-    def _is_enough(self, piece: Piece) -> bool:
-        return piece.score > max(self.target, 0)
 
     def _improve_all(self, batch: list[Piece]) -> list[Piece]:
         parts = [part for piece in batch for part in self._improve(piece)]
@@ -255,24 +189,6 @@ class Refinement(ABC, Generic[T]):
             self.rescore(part)
         return parts
 
-    def _try_clocks(self, piece: Piece) -> bool:
-        """If clocks are due, try them on the largest cell around this one that has not had them."""
-        subject, failed = piece.subject, self.best(piece, box=False)
-        undecided = subject.root.cell and not piece.score > 0 and strategy.suits_clocks(subject.outputs.model)
-        if not (undecided and failed and piece.sets and subject.clocks.are_due(piece.sets, failed)):
-            return False
-        without = [n for n in piece.node.lineage() if not any(trial.settings.clocks for trial in n.evidence)]
-        if not without:
-            return False
-        around = piece if without[-1] is piece.node else Piece(subject, without[-1], depth=piece.depth)
-        self.rescore(around)
-        before = self.best(around, box=False) or failed
-        (after,) = self._try([(around, settings := strategy.with_clocks(piece.sets))])
-        if subject.clocks.paid(before, after):
-            around.sets, subject.spent_at_degree = settings, 0
-        self.reorder()
-        return True
-
     def _is_worth_refining(self, piece: Piece, best: T) -> bool:
         by_box = best.settings.method == "box"
         if not math.isfinite(piece.score) or (by_box and not self._is_near(piece.score)):
@@ -296,177 +212,3 @@ class Refinement(ABC, Generic[T]):
             self._try([(piece, piece.sets)])
         else:
             piece.level, piece.refined = piece.level - 1, True
-
-    def _first_sets(self, piece: Piece) -> Settings:
-        return piece.subject.sets or strategy.first_sets(piece.subject.outputs, piece.subject.end)
-
-    def _first_step_cost(self, subject: Subject) -> float:
-        first = strategy.first_sets(subject.outputs, subject.end)
-        return (
-            0.0 if first.method == "adjoint" else taylor_cost(subject.outputs, len(subject.root.cell), first)
-        )
-
-    def _start_sets(self, pieces: list[Piece]) -> None:
-        """The first cell that needs sets also chooses their method."""
-        self._try([(piece, self._first_sets(piece)) for piece in pieces if not self.best(piece, box=False)])
-        for piece in pieces:
-            subject, trial, piece.sets = piece.subject, self.best(piece, box=False), self._first_sets(piece)
-            if subject.sets is None and trial:
-                self._settle_method(piece, piece.sets, trial)
-
-    def _settle_method(self, piece: Piece, first: Settings, trial: T) -> None:
-        if trial.failure and not self._is_enough(piece):
-            self._try_lasting(piece)
-        if trial.failure and not self._is_enough(piece):
-            first = self._method_after_failure(piece, first, trial)
-        piece.subject.sets = piece.sets = replace(
-            first, max_steps=Settings.max_steps, max_work=Settings.max_work
-        )
-
-    def _should_leave_adjoint(self, piece: Piece) -> bool:
-        """Its errors are absolute, so forward steps may resolve a signal that is far below the rest."""
-        trial = self.best(piece, box=False)
-        if piece.depth or not (trial and piece.sets and piece.sets.method == "adjoint"):
-            return False
-        most = MAX_STATES if trial.failure else strategy.MOST_DENSE_STATES
-        return not (piece.score > 0 or self.ceiling < 0) and len(piece.subject.outputs.model.states) <= most
-
-    def _method_after_failure(self, piece: Piece, first: Settings, failed: T) -> Settings:
-        """Linearising comes first if the central run is stiff, or a disturbance makes the zonotope large."""
-        if first.method == "adjoint":
-            return first
-        subject, patient = piece.subject, replace(first, max_steps=Settings.max_steps)
-        model, central = subject.outputs.model, (failed.failure, failed.reached, failed.work)
-        if piece.node.cell and not (strategy.blew_up(failed.failure) and failed.reached > subject.end / 2):
-            centre = {key: Range(span.middle, span.middle) for key, span in piece.node.cell.items()}
-            tube = integrate(subject.outputs, centre, first, subject.end, self.deadline)
-            central = tube.failure, tube.reached, tube.work
-            self.work += tube.work
-        stiff, states = strategy.ran_out(central[0]), len(model.states)
-        implicit = stiff and states <= strategy.MOST_IMPLICIT_STATES
-        options = []
-        if model.disturbed and states <= strategy.MOST_DENSE_STATES and (stiff or not model.is_hybrid):
-            options.append(strategy.LINEAR)
-        elif stiff and states <= strategy.FEW_STATES:
-            options.append(replace(strategy.LINEAR, max_work=_LINEAR_WORK))
-        # A system that is only a little stiff is quickest by Taylor steps.
-        expected = central[2] * float(subject.end) / float(central[1]) if central[1] else math.inf
-        if not implicit or expected < _BRIEF_WORK:
-            options.append(patient)
-        options += [strategy.first_implicit(model)] * implicit
-        promise = {}
-        while options:
-            settings = options.pop(0)
-            known = settings is patient and not strategy.ran_out(failed.failure)
-            (trial,) = [failed] if known else self._try([(piece, settings)])
-            promise[settings] = strategy.promise(trial, subject.end, len(piece.node.cell))
-            if piece.score > 0:
-                return settings
-            if (
-                settings.method == "implicit"
-                and patient not in promise
-                and expected < min(trial.work * 5, 20)
-            ):
-                options.append(patient)
-        if stiff and piece.score == -math.inf:  # before single runs, which are dear here
-            self._try_lasting(piece, now=True)
-        return max(promise, key=promise.__getitem__)
-
-    def _try_lasting(self, piece: Piece, now: bool = False) -> bool:
-        subject, spent = piece.subject, math.inf if now else piece.subject.spent
-        is_due = strategy.is_lasting_due(subject.outputs.model, subject.root.evidence, spent)
-        if is_due := is_due and self.has_use_for_coarse_bounds and self.is_open(piece):
-            self._try([(self._whole(piece), strategy.LASTING)])
-            self.rescore(piece)
-            self.reorder()
-        return is_due
-
-    def _try_implicit(self, piece: Piece) -> bool:
-        """Implicit steps are dear, but keep errors far smaller, so the whole cell gets a turn with them."""
-        subject = piece.subject
-        if not (self.is_open(piece) and subject.sets):
-            return False
-        settings = strategy.due_implicit(
-            subject.outputs.model, subject.sets, subject.root.evidence, subject.spent
-        )
-        if not settings:
-            return False
-        whole = self._whole(piece)
-        before = self.best(whole, box=False)
-        (after,) = self._try([(whole, replace(settings, max_work=min(settings.max_work, 8 + subject.spent)))])
-        is_tighter = self.best(whole, box=False) is after and self._is_near(self.merit(whole, after))
-        if before and strategy.is_worth_more(after, before, len(piece.node.cell), is_tighter):
-            self._adopt(piece, settings)
-        self.reorder()
-        return True
-
-    def _try_finer_box(self, piece: Piece) -> bool:
-        """No cut narrows a disturbance, which sets linearise over. Boxes of a monotone model lose nothing."""
-        subject = piece.subject
-        boxes = [t for t in subject.root.evidence if t.settings.method == "box" and not t.settings.lasting]
-        if not (
-            self.is_open(piece) and subject.outputs.model.disturbed and 0 < len(boxes) <= _MOST_BOX_LEVELS
-        ):
-            return False
-        whole = self._whole(piece)
-        scores = [self.merit(whole, trial) for trial in boxes]
-        if len(scores) > 1:
-            pays = scores[-1] - scores[-2] > _GAIN_OF_FINER_BOXES * -scores[-2]
-        else:
-            pays = scores[0] > _NEAR_BOX * piece.score
-        if not (pays and math.isfinite(scores[-1]) and subject.spent > boxes[-1].work):
-            return False
-        self._try([(whole, strategy.finer(boxes[-1].settings))])
-        self.reorder()
-        return True
-
-    def _try_parts(self, piece: Piece) -> bool:
-        """Once cuts at the start have had their chance, try cuts on the way."""
-        subject, failed = piece.subject, self.best(piece, box=False)
-        if not (self.is_open(piece) and failed and strategy.blew_up(failed.failure)):
-            return False
-        if settings := strategy.due_parts(subject.outputs.model, subject.root.evidence, subject.spent):
-            (trial,) = self._try([(self._whole(piece), settings)])
-            if not trial.failure:
-                self._adopt(piece, settings)
-            self.reorder()
-        return bool(settings)
-
-    def _adopt(self, piece: Piece, settings: Settings) -> None:
-        piece.subject.sets = settings
-        for each in (piece, *self.pieces):
-            each.sets = settings if each.subject is piece.subject and each.sets else each.sets
-
-    def _whole(self, piece: Piece) -> Piece:
-        whole = piece if piece.node is piece.subject.root else Piece(piece.subject, piece.subject.root)
-        self.rescore(whole)
-        return whole
-
-    def _try(self, wanted: Sequence[tuple[Piece, Settings | None]]) -> list[T]:
-        left = max(_LEAST_WORK, self.limit - self.work)
-        jobs = [(piece, replace(each, max_work=min(each.max_work, left))) for piece, each in wanted if each]
-        trials = self.run_trials(jobs) if jobs else []
-        for (piece, settings), trial in zip(jobs, trials, strict=True):
-            piece.node.evidence.append(trial)
-            before, credit, by_box = piece.score, piece.subject.credit, settings.method == "box"
-            self.rescore(piece)
-            credit[by_box] = CREDIT if self._paid(before, piece.score) else credit[by_box] - 1
-            self.work, piece.subject.spent = self.work + trial.work, piece.subject.spent + trial.work
-            if not by_box:
-                piece.subject.clocks.note(trial)
-        return trials
-
-    def _paid(self, before: float, after: float) -> bool:
-        """A gain counts if it closes much of the distance to the target, or some of a short one."""
-        missing = max(self.target - after, 0) if math.isfinite(self.target) else abs(after)
-        return after - before > (_GAIN_WHEN_NEAR if self._is_near(after) else _GAIN_WHEN_FAR) * missing
-
-    def _is_near(self, score: float) -> bool:
-        return self.ceiling - score < 3 * abs(self.ceiling)
-
-    def _push(self, piece: Piece) -> None:
-        self.rescore(piece)
-        trial = self.best(piece, box=False)
-        heapq.heappush(
-            self._heap, (piece.score, float(trial.reached) if trial else 0.0, next(self._order), piece)
-        )

@@ -171,7 +171,7 @@ def due_implicit(model: Model, current: Settings, trials: Sequence[Trial], spent
 
 
 def is_lasting_due(model: Model, trials: Sequence[Trial], spent: float) -> bool:
-    """A region for all times is coarse, but far cheaper than the steps of a large stiff model."""
+    """A trapping region is coarse, but far cheaper than the steps of a large stiff model."""
     is_large = len(model.states) >= _MANY_STATES and bool(model.ensemble.ranges)
     is_worth = is_large or spent > _BEFORE_LASTING * (1 if model.ensemble.ranges else 20)
     return is_worth and not (model.is_hybrid or any(trial.settings.lasting for trial in trials))
