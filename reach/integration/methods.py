@@ -110,6 +110,7 @@ class TaylorMethod:
     def with_basis(self, basis: monomials.Basis) -> Self:
         """The same method for sets whose variables no longer stand for ranges. The caller writes its set."""
         other = copy.copy(self)
+        other.blames = []
         other._allocate(basis)
         other.hints.peak[:] = self.hints.peak
         return other

@@ -177,7 +177,7 @@ def test_a_worker_may_be_killed_midway(shared, caplog):
                 killed[0].start()
 
         remote = synth.verify(PROBLEM, gap=1, progress=kill)
-        assert processes[1].poll() is not None
+        assert killed and processes[1].wait(timeout=30) is not None
         assert set(spread(os.getpid, [()] * 4)) == {processes[2].pid}
     assert remote.verdict == "proved"
     assert remote.outcome == synth.verify(PROBLEM, gap=1).outcome
