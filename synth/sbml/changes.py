@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
-from reach.expression import ZERO, Expr
-from reach.model.events import FLAGS
+from reach.expression import Expr, name
+from reach.model.events import FLAGS, Event
 from synth.problem import drawn
 from synth.problem.sections import Sections, in_modes, in_terms_of, layers, mentioned
 
@@ -17,7 +17,7 @@ _NONE: Set[str] = frozenset()
 class Experiment(NamedTuple):
     """The problem itself, or one of its scenarios."""
 
-    values: list[dict[str, Expr]]  # the problem's and the scenario's; 0 stands for what is no formula
+    values: list[dict[str, Expr]]  # the problem's and the scenario's; '#k' stands for a k that has no formula
     signals: Set[str]
     moved: Set[str]
     prepared: Set[str] | None  # have other values before t = 0, if its runs start earlier
@@ -46,6 +46,7 @@ class Changes(NamedTuple):
     read: Set[str] = _NONE
     has_guards: bool = False
     ranks_events: bool = False  # its events may fire, or take their values, before the model's
+    ranked: tuple[Event, ...] = ()  # those that may fire before the model's
     experiments: tuple[Experiment, ...] = ()
 
     @property
@@ -76,6 +77,7 @@ def changes_of(own: Sections) -> Changes:
         read=mentioned(own),
         has_guards=any(event.when for event in events),
         ranks_events=any(getattr(event, field) for event in events for field in ("priority", *FLAGS)),
+        ranked=tuple(event for event in events if event.priority or event.samples),
         experiments=tuple(_experiment(own, layer, driven) for layer in [{}, *scenarios[1:]]),
     )
 
@@ -84,7 +86,7 @@ def _experiment(own: Sections, scenario: Sections, driven: Set[str]) -> Experime
     both = [own, scenario]
     values = [
         {
-            key: value if isinstance(value, Expr) else ZERO
+            key: value if isinstance(value, Expr) else name(f"#{key}")
             for section in ("initial", "constants", "parameters", *_SIGNALS)
             for key, value in layer.get(section, {}).items()
         }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 from reach.errors import InputError
@@ -12,7 +13,8 @@ from reach.expression import ONE, ZERO, Expr, apply, evaluate, name, names, subs
 from reach.expression.conditions import Comparison
 from reach.model.events import FIRST, Event
 from reach.model.system import resolved
-from synth.sbml import events
+from synth.problem.sections import in_terms_of
+from synth.sbml import events, order
 from synth.sbml.algebra import (
     as_sign,
     dependents,
@@ -65,6 +67,7 @@ class Equations(Flows):
 
     def _events(self) -> list[Event]:
         """Timed jumps if all instants are known, since those are the cheapest to prove. Otherwise guards."""
+        self._check_known_instants()
         before = [dict(table) for table in (self.dynamics, self.starts, self.rules)], self.triggers
         try:
             jumps = self._jumps()
@@ -75,10 +78,57 @@ class Equations(Flows):
         self._pin([self._checked(trigger) for trigger in self.triggers if trigger.delay is not ZERO])
         ranked = [trigger for trigger in self.triggers if trigger.priority]
         fixed = {k: v for k, v in self.constants.items() if v.is_number and k not in self.overrides}
-        events.check_priorities(ranked, fixed, self._read_by)
-        events.check_repeats(self.triggers, fixed, self._read_by)
+        order.check_priorities(ranked, fixed, self._read_by)
+        order.check_repeats(list(self._all_jumps()))
         guarded = [event for trigger in self.triggers for event in self._guarded(trigger)]
         return self._from_zero(guarded)
+
+    def _check_known_instants(self) -> None:
+        """Each scenario has its own instants, and its own values."""
+        if len(self.triggers) < 2:
+            return
+        roots = [root for t in self.triggers for root in (*events.timing(t), *t.assignments.values())]
+        read = names(*self._written_out(roots))
+        experiments = self.changes.experiments or [Experiment([], set(), set(), None)]
+        # Distributions and PEtab's tables give values that no experiment lists.
+        listed = {key for each in experiments for table in each.values for key in table}
+        constants = {k: v for k, v in self.constants.items() if k in listed or k not in self.overrides}
+        cases = {}
+        for each in experiments:
+            formulas = each.formulas(constants)
+            states = {*self.dynamics, *each.moved, *each.signals, *self._opaque, *self._replaced - listed}
+            values = resolved({k: v for k, v in formulas.items() if k not in states}, "constants")
+            cases[tuple(map(values.get, read))] = values, states
+        for values, states in cases.values():
+            order.check_known_instants(self.triggers, partial(self._written_out_with, values), states)
+
+    def _written_out_with(self, values: Table, roots: Iterable[Expr]) -> list[Expr]:
+        return substitute(self._written_out(roots), values)
+
+    def _all_jumps(self) -> Iterator[order.Jump]:
+        """The model's events, and then those of the problem that may go before them."""
+        given = self.constants | in_terms_of(self.constants, dict(self.overrides))
+        fixed = {key: given[key] for key in self.constants if isinstance(given[key], Expr)}
+        known = partial(self._written_out_with, resolved(fixed, "constants"))
+
+        def of_states(changes: Table) -> Table:
+            changes = self._as_amounts(changes)
+            changes |= self._diluted(changes)
+            # What modes and networks compute may read any state.
+            changes |= {key: name(key) for key in self._opaque - self.changes.sampled}
+            return dict(zip(changes, known(changes.values()), strict=True))
+
+        for each in self.triggers:
+            condition, delay, priority = known(events.timing(each))
+            timing = events.guard(replace(each, condition=condition), False) or {"at": []}
+            when = each.when.rewritten(known) if "when" in timing else None
+            times = None if when or delay is not ZERO else frozenset(timing["at"])
+            rank = each.priority and priority
+            yield order.Jump(each.title, when, times, rank, each.persistent, of_states(each.assignments))
+        for event in self.changes.ranked:
+            when = event.when and event.when.rewritten(known)
+            rank = FIRST if event.samples else event.priority and known([event.priority])[0]
+            yield order.Jump("", when, None, rank, False, of_states(event.set))
 
     def _read_by(self, roots: list[Expr]) -> set[str]:
         return {*names(*roots), *self._states_in(roots)}
@@ -205,11 +255,7 @@ class Equations(Flows):
             for key in self.rules.keys() & self._replaced:
                 if dependents(self.rules, [key]).intersection(names(*events.timing(trigger))):
                     raise NotTimed(f"'{key}' decides when this event fires, so it cannot be overridden.")
-            unread = names(*events.timing(trigger))
-            while unread:
-                if (key := unread.pop()) in self.rules and key not in self.timing_rules:
-                    self.timing_rules.add(key)
-                    unread += names(self.rules[key])
+            self.timing_rules |= self._rules_behind(events.timing(trigger))
             values = trigger.assignments
             if delay is not ZERO and trigger.sees_old_values:
                 values = replaced(values, self._meanings)
@@ -223,6 +269,19 @@ class Equations(Flows):
             assignments=self._as_amounts(values),
             sizes=frozenset(self._states_in(self._sizes(values))),
         )
+
+    def _rules_behind(self, roots: list[Expr]) -> set[str]:
+        """The rules that these read, also through the initial assignments of constants."""
+        formulas = self.constants | self.rules | {k: v for k, v in self.values.items() if k in self.constants}
+        found: set[str] = set()
+        unread = names(*roots)
+        while unread:
+            if (key := unread.pop()) in formulas and key not in found:
+                found.add(key)
+                given = self.overrides.get(key) if key not in self._defined else None
+                read = names(given) if isinstance(given, Expr) else [key]
+                unread += read + (names(formulas[key]) if key in read else [])
+        return (found & self.rules.keys()) - self._replaced
 
     def _sizes(self, keys: Iterable[str]) -> list[Expr]:
         """The compartments of those that are concentrations."""

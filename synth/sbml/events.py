@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,8 +11,6 @@ from typing import Any
 
 from reach.errors import InputError
 from reach.expression import ONE, TIME, ZERO, Expr, apply, names, number, substitute, walk
-from reach.expression.conditions import AllOf
-from reach.model.events import FIRST
 from synth.sbml.algebra import at_least, choose, linear, negation
 from synth.sbml.elements import Trigger, inside
 
@@ -53,69 +50,6 @@ def guard(trigger: Trigger, persistent: bool) -> dict[str, Any] | None:
             times = firings(trigger, trigger.condition, Fraction(0))
             return {"at": times} if times else None
     return {"when": trigger.when, "already_true": trigger.already_true, "persistent": persistent}
-
-
-def check_priorities(
-    triggers: Sequence[Trigger], constants: Mapping[str, Expr], read: Callable[[list[Expr]], set[str]]
-) -> None:
-    """Refuse those events with priorities whose runs a fixed order cannot give."""
-    ranks = substitute([trigger.priority or ZERO for trigger in triggers], constants)
-    margins = [trigger.when.margins() for trigger in triggers]
-    for i, (b, rank) in enumerate(zip(triggers, ranks, strict=True)):
-        matters = set() if b.persistent else read(margins[i])
-        matters |= set() if b.sees_old_values else read(list(b.assignments.values()))
-        for j, (a, other) in enumerate(zip(triggers, ranks, strict=True)):
-            if a is b or other is not rank or set(margins[i]).isdisjoint(margins[j]):
-                continue
-            if any(k in matters or b.assignments.get(k, v) is not v for k, v in a.assignments.items()):
-                raise InputError(
-                    f"The order of {a.title} and {b.title} matters, and SBML draws it at random. "
-                    "Give them different priorities."
-                )
-
-
-def check_repeats(
-    triggers: Sequence[Trigger], constants: Mapping[str, Expr], read: Callable[[list[Expr]], set[str]]
-) -> None:
-    """Refuse a persistent event that SBML may fire twice at one instant, where ours fires once.
-
-    Earlier jumps must make its trigger true, false and true. Two are enough if it comes with one of them.
-    """
-    ranks = substitute([trigger.priority or -FIRST for trigger in triggers], constants)
-    order = [(rank.value, -i) if rank.is_number else None for i, rank in enumerate(ranks)]
-    margins = [set(trigger.when.margins()) for trigger in triggers]
-    watched = [read(list(each)) for each in margins]
-    for i, (b, place) in enumerate(zip(triggers, order, strict=True)):
-        if not (b.persistent and place):
-            continue
-        earlier = {
-            j: (a, other[0])
-            for j, (a, other) in enumerate(zip(triggers, order, strict=True))
-            if other and other > place and not watched[i].isdisjoint(a.assignments)
-        }
-        higher = [a for a, rank in earlier.values() if b.priority and rank > place[0]]
-        # A conjunction is true again only if the comparison that failed is.
-        parts = b.when.parts if isinstance(b.when, AllOf) else [b.when]
-        if _most_at_once(higher) > 2 or any(
-            margins[j] <= margins[i]
-            and (margins[k] <= margins[i] or watched[k] & first.assignments.keys())
-            and any(
-                each & first.assignments.keys() and each & second.assignments.keys()
-                for each in (read(part.margins()) for part in parts)
-            )
-            for (j, (first, _)), (k, (second, _)) in itertools.permutations(earlier.items(), 2)
-        ):
-            raise InputError(
-                f"In {b.title}: Events that fire before it may trigger it again before it has fired. "
-                "Give it a higher priority, or make it not persistent."
-            )
-
-
-def _most_at_once(triggers: Sequence[Trigger]) -> int:
-    """How many of these events may fire at one instant."""
-    timings = [guard(each, False) or {"at": []} if each.delay is ZERO else {} for each in triggers]
-    timed = Counter(time for each in timings for time in each.get("at", ()))
-    return sum("at" not in each for each in timings) + max(timed.values(), default=0)
 
 
 def jumps(

@@ -187,3 +187,16 @@ def test_a_written_out_model_refuses_another_definition_of_such_a_time(dosed):
     for key in "due", "lag":
         with pytest.raises(synth.InputError, match=f"written out for {key} ="):
             copy.changed(definitions={key: 3})
+
+
+@pytest.mark.parametrize(
+    ("rule", "own"), [("lag := 0.5 + time", {}), ("lag = 9", {"definitions": {"lag": 0.5}})]
+)
+def test_a_definition_that_times_a_jump_through_an_initial_assignment_is_pinned(dosed, rule, own):
+    dosed["model"].write_text(f"x = 0; x' = x; {rule}; half = lag/2; due = 2*half; at time >= due: x = x + 1")
+    copy = synth.Problem(**synth.Problem(**dosed, **own).document)
+    assert end(copy) == pytest.approx(np.exp(0.5))
+    with pytest.raises(synth.InputError, match="written out for lag"):
+        copy.changed(definitions={"lag": 2})
+    early = synth.Problem(**dosed, **own, constants={"due": 0.25})
+    assert end(synth.Problem(**early.document).changed(definitions={"lag": 2})) == pytest.approx(np.exp(0.75))

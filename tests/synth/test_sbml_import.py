@@ -831,3 +831,45 @@ def test_a_change_reads_the_same_model_after_pickling_and_in_another_folder(save
     copies = problem, pickle.loads(pickle.dumps(problem)), problem.at_medians()
     monkeypatch.chdir(tmp_path.parent)
     assert [synth.simulate(copy.changed(constants={"T": 1}))["A"][-1] for copy in copies] == [10] * 3
+
+
+@pytest.mark.parametrize(
+    "cascade",
+    [
+        "at z >= 1: u = 2; at u >= 1: a = 1; at a >= 1: b = 1; at b >= 1: u = 0; at b >= 0.5: u = 3",
+        "at z >= 1: a = 1, u = 2; at 2*z >= 2: u = 0; at a >= 1: u = 3",  # due together by chance
+        "at z >= 1 && u <= 0 && a < 2: u = 2, a = a + 1; at u >= 2 && a < 2: u = 0",
+    ],
+)
+def test_a_cascade_that_triggers_a_waiting_event_again_is_refused(run, cascade):
+    text = f"z = 0; z' = 1; u = 0; a = 0; b = 0; n = 0; seen := u; {cascade}; at seen >= 1"
+    with pytest.raises(InputError, match="trigger it again"):
+        run(text + ": n = n + 1", "n", [2])
+    assert run(text + ": n = 5", "n", [2]) == [5]
+    assert run(text + ", persistent=false: n = n + 1", "n", [2]) == [1]
+
+
+TWO_SWITCHES = "x = 0; x' = u; u = 0; on = 1; off = {}; at time >= on: u = 1; at time >= off: u = 0"
+
+
+@pytest.mark.parametrize(
+    ("text", "own"),
+    [
+        (TWO_SWITCHES.format(1), {}),
+        (TWO_SWITCHES.format(1) + "; at x >= 5: x = 0", {}),
+        (TWO_SWITCHES.format(2), {"constants": {"on": 2}}),
+        (TWO_SWITCHES.format(2), {"scenarios": {"brief": {"constants": {"off": "off/2"}}}}),
+        (TWO_SWITCHES.format("on"), {"parameters": {"on": [0, 1]}}),
+    ],
+)
+def test_named_instants_that_coincide_need_priorities(saved, text, own):
+    with pytest.raises(InputError, match="decides 'u'"):
+        synth.Problem(model=saved(text), horizon=3, **own)
+
+
+def test_named_instants_may_coincide_where_the_order_is_settled_or_harmless(run):
+    assert run(TWO_SWITCHES.format(1), "x", [3], constants={"off": 2}) == pytest.approx([1])
+    ranked = TWO_SWITCHES.format(1).replace("on:", "on, priority=1:").replace("off:", "off, priority=2:")
+    assert run(ranked, "x", [3]) == pytest.approx([2])
+    doses = "x = 0; at time >= 1, fromTrigger=false: x = x + 1; at time >= 1, fromTrigger=false: x = x + 2"
+    assert run(doses + "; at x > 9, persistent=false: x = 0", "x", [2]) == [3]
