@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +16,6 @@ _MARKS = {
     "signal": rb"\Atime,lower,upper\r?\n",
 }
 _HEAD = 20_000  # bytes
-_INCLUDED = re.compile(rb'\b(?:import\s*|source\s*=\s*)"(?:file:)?([^"\n]+)"')  # Antimony's, and SBML's
 
 
 def same_file(first: Path, second: Path) -> bool:
@@ -27,7 +26,7 @@ def same_file(first: Path, second: Path) -> bool:
 
 
 def check_not_input(path: Path, inputs: Iterable[Path]) -> None:
-    if os.path.isfile(path) and any(same_file(path, other) for other in _with_included(inputs)):
+    if os.path.isfile(path) and any(same_file(path, other) for other in inputs):
         raise LocatedError(
             f"{path}: This run reads that file, and must not overwrite it. Choose another name."
         )
@@ -49,17 +48,3 @@ def check_output(path: Path, kind: str, inputs: Iterable[Path]) -> None:
         raise LocatedError(
             f"{path}: The file exists, and is no earlier {kind}. Remove it, or choose another name."
         )
-
-
-def _with_included(inputs: Iterable[Path]) -> Iterator[Path]:
-    """The inputs, and the files that models among them include, which the models' libraries open."""
-    waiting, seen = list(inputs), set()
-    while waiting:
-        if not os.path.isfile(path := waiting.pop()) or (real := path.resolve()) in seen:
-            continue
-        seen.add(real)
-        yield path
-        if path.suffix.lower() not in (".csv", ".json", ".toml", ".xlsx"):
-            with suppress(OSError):
-                names = [os.fsdecode(name) for name in _INCLUDED.findall(path.read_bytes())]
-                waiting += [folder / name for name in names for folder in (path.parent, Path())]

@@ -191,6 +191,12 @@ def location(model: str | Path, folder: Path) -> Path:
     return folder / str(model).replace("\\", "/")
 
 
+def included_files(model: Path) -> list[Path]:
+    from synth.sbml.source import files_of
+
+    return files_of(model)[1:]
+
+
 def _read(model: Any, folder: Path, own: Sections) -> Sections:
     if isinstance(model, System):
         return schema.sections(model.as_given | {"disturbances": model.disturbances, "inputs": model.inputs})

@@ -134,6 +134,7 @@ class Problem(Statement):
                 model_file = models.location(model, folder) if isinstance(model, str | Path) else None
             super().__init__(whole, self._source.path)
             self.model_file = model_file and model_file.absolute()
+            self.files += models.included_files(model_file) if model_file else []
             self.warnings += sorted(models.shadow_warnings(own, whole)) if model_file else []
             if "model" in own and self.has_spec and not self.is_fit:
                 self.warnings += models.idle_definitions(own, whole)

@@ -83,6 +83,11 @@ def read_source(path: Path) -> Source:
     return Source(document, {short: value for value, short in stand_ins.items()}, used)
 
 
+def files_of(path: Path) -> list[Path]:
+    """The model, and all that it includes."""
+    return list(included.texts_of(path.parent.resolve() / path.name, _text))
+
+
 def _checked(path: Path, text: str, is_main: bool) -> str:
     """The libraries keep quiet about the faults of the SBML files that they include."""
     if not included.is_sbml(path, text):

@@ -13,7 +13,7 @@ import pytest
 import synth
 from synth import cli
 from synth.formats.atomic import write_atomically
-from synth.formats.outputs import check_not_input, check_output
+from synth.formats.outputs import check_output
 from synth.formats.run_folder import DISCOVER_RESULTS, RESULT, opened
 
 FILES = {
@@ -77,11 +77,18 @@ def test_the_monitor_replaces_its_own_outputs_but_not_one_that_it_reads():
     assert cli.run([*MONITOR[3:], "--signal", "twice", "--report", "twice"]) == 2
 
 
-def test_files_that_a_model_includes_are_inputs():
-    Path("top.ant").write_text('import "middle.xml"')
-    Path("middle.xml").write_text('<comp:externalModelDefinition comp:source="decay.ant"/>')
+@pytest.mark.parametrize(
+    ("written", "encoding"),
+    [("sub/part.xml", "utf-8"), ("sub/part.xml", "utf-16"), ("sub\\part.xml", "utf-8")],
+)
+def test_an_export_that_a_model_includes_is_an_input(written, encoding):
+    pytest.importorskip("antimony")
+    part = synth.Problem(horizon=1, initial={"x": 1}, dynamics={"x": "-x"})
+    write_atomically(Path("sub/part.xml"), synth.sbml.export(part).encode())
+    Path("middle.ant").write_text(f'import "{written}"', encoding)
+    Path("top.ant").write_text('import "middle.ant"\nmodel *top()\ny = 1; y\' = -y\nend')
     with pytest.raises(synth.InputError, match="reads that file"):
-        check_not_input(Path("decay.ant"), [Path("top.ant")])
+        check_output(Path("sub/part.xml"), "export", synth.load("top.ant", horizon=1).files)
 
 
 def test_python_calls_keep_inputs_too():
