@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from reach.errors import InputError
+from reach.errors import InputError, suggestion
 from reach.model.system import entry
 from synth.loading import models
 from synth.petab.files import Tables
@@ -23,11 +23,17 @@ def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, Tables]:
         if not isinstance(source, str | Path):
             raise InputError('Name the YAML file of a PEtab problem, such as petab = "problem.yaml".')
         tables = Tables(models.location(source, folder))
-        lowering = Lowering(tables, partial(models.translated, tables.model, own))
+        lowering = Lowering(tables, partial(models.translated, tables.model, own), own.get("scenarios", ()))
     sections: Sections = {"horizon": lowering.horizon} | models.laid_over(lowering.model, own)
     # The model as its file has it is no experiment, so the requirements are about the conditions alone.
     shared, scenarios = sections.pop("spec", {}), dict(lowering.scenarios)
     for key, changes in sections.get("scenarios", {}).items():
+        if (
+            key not in scenarios
+            and changes.keys() <= {"spec"}
+            and (hint := suggestion(key, tables.conditions))
+        ):
+            raise InputError(f"There is no condition '{key}'.{hint}", ("scenarios", key))
         scenarios[key] = _laid_over(scenarios.get(key, {}), changes)
     _check_borrowed(lowering, own, scenarios)
     equilibrated = {str(each.scenario) for each in lowering.study.experiments if each.equilibrated}
@@ -71,8 +77,9 @@ def _check_borrowed(lowering: Lowering, own: Sections, scenarios: Sections) -> N
     """A value that the model leaves out must not come from another condition."""
     experiments = lowering.study.experiments
     fresh = {each.equilibrated or each.scenario for each in experiments}
+    continued = {each.scenario for each in experiments} - fresh
     for title, layer in scenarios.items():
         given = {key for part in (own, layer) for s in ("initial", *DECLARING) for key in part.get(s, {})}
-        if (title in fresh or title not in lowering.scenarios) and (lacking := lowering.borrowed - given):
+        if title not in continued and (lacking := lowering.borrowed - given):
             message = f"Neither the model nor '{title}' gives '{min(lacking)}' a value. Give it one."
             raise InputError(message, ("scenarios", title))

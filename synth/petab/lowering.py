@@ -1,7 +1,7 @@
 """A PEtab problem as sections with a scenario for each condition, and as a study of those scenarios."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -26,10 +26,16 @@ _LABELS = "conditionId", "conditionName"
 class Lowering:
     """`model` has the sections, but for the `scenarios` and the `horizon`.
 
-    `translate` reads the model, given the ids whose values vary.
+    `translate` reads the model, given the ids whose values vary. The conditions that are `named` become
+    scenarios even without measurements.
     """
 
-    def __init__(self, tables: Tables, translate: Callable[[list[str]], tuple[Equations, Sections]]) -> None:
+    def __init__(
+        self,
+        tables: Tables,
+        translate: Callable[[list[str]], tuple[Equations, Sections]],
+        named: Collection[str] = (),
+    ) -> None:
         self._tables = tables
         used = dict.fromkeys(
             row.read(column, self._condition)
@@ -37,7 +43,7 @@ class Lowering:
             for column in ("preequilibrationConditionId", "simulationConditionId")
             if column in row.cells or column.startswith("sim")
         )
-        conditions = {key: row for key, row in tables.conditions.items() if key in used}
+        conditions = {key: row for key, row in tables.conditions.items() if key in used or key in named}
         columns = dict.fromkeys(key for row in conditions.values() for key in row.cells if key not in _LABELS)
         equations, self.model = translate([*tables.parameters, *columns])
         self._equations = equations

@@ -252,3 +252,12 @@ def test_a_value_that_the_model_lacks_is_not_taken_from_another_condition(tmp_pa
         synth.load(path)
     run = synth.simulate(synth.load(path, initial={"C": 1}), {"k2": 1, "sd": 1}, scenario="slow")
     assert run["C"][0] == 1
+
+
+def test_a_scenario_gets_the_values_of_its_condition_without_measurements(tmp_path):
+    path = written(tmp_path, conditions=TABLES["conditions"] + "\nloaded|1||7")
+    spec = {"spec": {"low": "always (B <= 2)"}}
+    problem = synth.load(path, scenarios={"loaded": spec})
+    assert synth.verify(problem, {"k2": 0.5, "sd": 0.2}).verdict == "refuted"
+    with pytest.raises(synth.InputError, match="Did you mean 'loaded'"):
+        synth.load(path, scenarios={"laoded": spec})
