@@ -1,7 +1,7 @@
 """Dates and clock times, counted in seconds."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 
 import numpy as np
@@ -68,6 +68,18 @@ def refuse_serials(heading: str, times: np.ndarray) -> None:
             f"is {times[0]:.15g}, which may be a date or a count of seconds. Write it like "
             "2027-03-01 14:30:00, or head it 'time (s)' to take its numbers as they are.",
         )
+
+
+def may_be_times_of_day(times: np.ndarray, day: float | None, days: Callable[[], np.ndarray]) -> bool:
+    """Whether numbers may start anew each day. `day` is one in their unit, and `days` are the rows'."""
+    if times.min() < 0 or times.max() > (86_400 if day is None else day) or day == 0:
+        return False
+    if day is not None:
+        return True
+    # Without a unit they may be like 1430, so they must be seen to count the days, or the hours.
+    elapsed, counted = times - times.min(), days() - days().min()
+    in_days = times.min() <= 1 and (abs(elapsed - counted) < 1).all()
+    return not (in_days or (times.max() > 24 and (abs(elapsed / 24 - counted) < 1).all()))
 
 
 def _offset(zone: str | None) -> int:

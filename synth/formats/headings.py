@@ -29,6 +29,7 @@ _PLAIN_TIME = re.compile(rf"(?i)time(?:{_ENCLOSED})?")  # anything else in brack
 # These are as often temperatures: t_min is the least, and T_h the hot one.
 _SUBSCRIPTED = re.compile(rf"t(?i:{_APPENDED})")
 _CAPITAL = re.compile(rf"T(?i:{_ENCLOSED}|{_APPENDED})?")
+_DAY = {"d": 1, "h": 24, "min": 1440, "s": 86_400, "ms|milli": 86_400_000}
 
 
 def heading(cell: str) -> str:
@@ -66,6 +67,14 @@ def clock_preference(header: Sequence[str]) -> int:
     """How surely these words have a clock: 0 for none, 1 for a date alone, and most for `time`."""
     ranks = (rank for rank, pattern in enumerate(reversed(_CLOCKS), 1) if any(map(pattern.fullmatch, header)))
     return max(ranks, default=0 if clock_column(header) is None else 2)
+
+
+def day_length(clock: str) -> float | None:
+    """A day in the unit of this heading. None without a unit, and 0 if it cannot give the time of day."""
+    if "elapsed" in clock.lower():
+        return 0
+    unit = re.search(rf"(?<![^\W_])({_TIME_UNIT})\W*$", clock.lower())
+    return unit and next((length for start, length in _DAY.items() if re.match(start, unit[1])), 0)
 
 
 def columns_named(header: Sequence[str], wanted: Collection[str]) -> dict[str, int]:

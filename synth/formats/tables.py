@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import numpy as np
 from reach.errors import InputError
 from synth.formats import dates
 from synth.formats.cells import MISSING, NUMBER, CellError, decimal_mark, numbers, shown_marks
-from synth.formats.headings import clock_column, columns_named, likeliest_clocks
+from synth.formats.headings import clock_column, columns_named, day_length, likeliest_clocks
 from synth.formats.layout import SEPARATORS, filled_rows, find_layout, is_value
 from synth.formats.source import Source, decoded
 
@@ -74,7 +74,7 @@ class _Sheet:
     """A table that stays in its file. Only the numbers, or the text of the columns asked for, are held."""
 
     def __init__(self, path: Path, signals: Collection[str]) -> None:
-        self.path = path
+        self.path, self.signals = path, signals
         self.workbook: list[str] | None = None
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 30} GB. Split it, or keep fewer columns.")
@@ -149,23 +149,53 @@ class _Sheet:
             else:
                 times = self.column(self.clock, False)
                 dates.refuse_serials(self.header[self.clock], times)
+                self._check_elapsed(times)
             if ordered and (back := times[1:] < times[:-1]).any():
                 i = int(back.argmax()) + 1
                 before, after = (cells[k] if cells else f"{times[k]:.15g}" for k in (i - 1, i))
                 raise CellError(i, f"goes backwards, from {before} to {after}. Times must increase.")
         return times
 
-    def _check_one_day(self) -> None:
-        """Clock times alone would lose the days that another column counts."""
+    def _changing_days(self) -> Iterator[int]:
+        """The columns that have several dates, or several days."""
         _, first = next(self._rows())
         for i, text in enumerate(self.header):
             stamp = dates.STAMP.fullmatch(first[i].strip())
             has_days = (stamp and stamp["date"] and not stamp["hours"]) or text.lower() in ("day", "days")
+            has_days = has_days or (text.lower() == "date" and not stamp and i != self.clock)
             if has_days and len(set(self._cells([i])) - {""}) > 1:
+                yield i
+
+    def _check_one_day(self) -> None:
+        """Clock times alone would lose the days that another column counts."""
+        for i in self._changing_days():
+            raise InputError(
+                f"{self.path}: '{self.header[i]}' may give the day of each clock time. If so, head it 'date' "
+                "and write dates in it. Otherwise remove it."
+            )
+
+    def _check_elapsed(self, times: np.ndarray) -> None:
+        """So would numbers that are the time of day."""
+        assert self.clock is not None
+        clock = self.header[self.clock]
+        for i in self._changing_days() if times.size else ():
+            text, days = self.header[i], cache(partial(self._days, i))
+            if text not in self.signals and dates.may_be_times_of_day(times, day_length(clock), days):
                 raise InputError(
-                    f"{self.path}: '{text}' may give the day of each clock time. If so, head it 'date' and "
-                    "write dates in it. Otherwise remove it."
+                    f"{self.path}: '{clock}' may be the time of day, since '{text}' changes. If so, write "
+                    f"clock times such as 8:30:00, beside a column 'date'. Otherwise remove '{text}'."
                 )
+
+    def _days(self, i: int) -> np.ndarray:
+        """NaN unless they can be read."""
+        cells = list(self._cells([i]))
+        with suppress(CellError):
+            return (
+                dates.seconds(cells) / 86_400
+                if dates.STAMP.fullmatch(cells[0])
+                else numbers(cells, ".", True)
+            )
+        return np.full(len(cells), np.nan)
 
     def _check_whole_days(self, days: list[str], ordered: bool) -> None:
         """Dates alone would lose the hours that another column gives."""

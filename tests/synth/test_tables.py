@@ -303,3 +303,38 @@ def test_a_column_called_pi_is_not_taken_for_the_number(saved):
         synth.monitor("always (pi <= 5)", saved("time,pi\n0,9\n1,9\n"))
     assert synth.monitor("always (Pi <= 2*pi)", saved("time,Pi\n0,6\n1,6\n")).verdict == "satisfied"
     assert synth.monitor("always (x <= pi)", saved("time,x,PI\n0,3,0\n1,3,0\n")).verdict == "satisfied"
+
+
+@pytest.mark.parametrize(
+    ("clock", "times"),
+    [
+        ("time (h)", (8, 20)),
+        ("Time/min", (480, 1200)),
+        ("t_s", (5, 70)),
+        ("time", (8, 9)),
+        ("time", (830, 1415)),
+    ],
+)
+@pytest.mark.parametrize(
+    "days", [("date", "2027-01-01", "2027-01-02"), ("Day", 1, 2), ("date", "1 Jan", "2 Jan")]
+)
+def test_numbers_that_may_be_the_time_of_day_do_not_lose_their_days(saved, clock, times, days):
+    path = saved(f"{days[0]},{clock},x\n{days[1]},{times[0]},0\n{days[2]},{times[1]},5\n")
+    with pytest.raises(InputError, match=r"may be the (time of day|clock)"):
+        read_trace(path, ["x"])
+
+
+@pytest.mark.parametrize(
+    ("clock", "times", "last"),
+    [
+        ("time (h)", [8, 44], 2),
+        ("time (h)", [8, 20], 1),
+        ("time (d)", [0, 2], 3),
+        ("elapsed time (h)", [0, 9], 2),
+        ("time", [0, 2], 3),
+        ("time", [0, 48], 3),
+    ],
+)
+def test_elapsed_time_is_read_beside_dates(saved, clock, times, last):
+    path = saved(f"date,{clock},x\n2027-01-01,{times[0]},0\n2027-01-0{last},{times[1]},5\n")
+    assert list(read_trace(path, ["x"])[0]) == times
