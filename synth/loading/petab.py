@@ -9,7 +9,7 @@ from synth.loading import models
 from synth.petab.files import Tables
 from synth.petab.lowering import Lowering
 from synth.problem.measurements import Study
-from synth.problem.sections import DECLARING, Sections, in_terms_of, layers, mentioned
+from synth.problem.sections import DECLARING, Sections, expressions, in_terms_of, layers, mentioned
 
 
 def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, Tables]:
@@ -24,6 +24,7 @@ def inlined(own: Sections, folder: Path) -> tuple[Sections, Study, Tables]:
             raise InputError('Name the YAML file of a PEtab problem, such as petab = "problem.yaml".')
         tables = Tables(models.location(source, folder))
         lowering = Lowering(tables, partial(models.translated, tables.model, own), own.get("scenarios", ()))
+        lowering.check_words(expressions(own))
     sections: Sections = {"horizon": lowering.horizon} | models.laid_over(lowering.model, own)
     # The model as its file has it is no experiment, so the requirements are about the conditions alone.
     shared, scenarios = sections.pop("spec", {}), dict(lowering.scenarios)

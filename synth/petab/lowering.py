@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from reach.errors import InputError, suggestion
-from reach.expression import Expr, apply, name, names, number, substitute
+from reach.expression import Expr, apply, name, names, number, substitute, walk
 from reach.model.system import Range
 from synth.petab import formulas
 from synth.petab.files import Row, Tables
@@ -73,6 +73,16 @@ class Lowering:
         )
         self._define_observables(series)
         self._check_columns(columns, conditions)
+
+    def check_words(self, roots: list[Expr]) -> None:
+        """Refuse a word of the user's expressions by which the tables mean something else."""
+        used, model = set(walk(roots)), self._equations.model.ids
+        meanings = {key: self._ids[key] for key in self._ids.keys() - model.keys()}
+        meanings |= {key: formula for key, (formula, _) in self._observables.items()}
+        for key, meaning in meanings.items():
+            ours = self._ids.get(key) if key not in ("t", "pi") else formulas.BUILT_IN[key]
+            if ours in used and ours is not meaning:
+                raise InputError(f"'{key}' has another meaning in the PEtab tables. Rename it there.")
 
     def _condition(self, key: str) -> str:
         return _choice(self._tables.conditions, "is not in the condition table", key)
@@ -142,6 +152,13 @@ class Lowering:
         changes: Sections = {}
         for column in row.cells.keys() - _LABELS:
             key, value = self._ids[column].value, row.read(column, self._entry)
+            with row.blamed(column):
+                other = row[column]
+                is_set = other != column and other not in _LABELS and row.cells.get(other, other) != other
+                if is_set and value.value not in self.model["parameters"]:
+                    raise InputError(
+                        f"'{other}' is set here too, so it has two values. Write the one you mean."
+                    )
             if key in self._equations.amounts:
                 key, value = self._equations.amounts[key], value * self._equations.model.species[key].size
             with row.blamed(column):

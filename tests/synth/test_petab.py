@@ -261,3 +261,22 @@ def test_a_scenario_gets_the_values_of_its_condition_without_measurements(tmp_pa
     assert synth.verify(problem, {"k2": 0.5, "sd": 0.2}).verdict == "refuted"
     with pytest.raises(synth.InputError, match="Did you mean 'loaded'"):
         synth.load(path, scenarios={"laoded": spec})
+
+
+@pytest.mark.parametrize("word", ["pi", "t", "B"])
+def test_a_requirement_does_not_take_an_observable_for_something_else(tmp_path, word):
+    tables = {key: TABLES[key].replace("seen|", f"{word}|") for key in ("observables", "measurements")}
+    path = written(tmp_path, **tables)
+    assert nominal_misfit(path) == pytest.approx(USUAL)
+    with pytest.raises(synth.InputError, match=f"'{word}' has another meaning"):
+        synth.load(path, spec=f"always ({word} <= 9)")
+
+
+def test_a_condition_does_not_read_a_value_that_it_sets(tmp_path):
+    path = written(
+        tmp_path,
+        parameters=f"{ESTIMATED}\nsd|lin|0|1|0.2|1",
+        conditions="conditionId|k1|k2\nslow|k2|0\nfast|1|1",
+    )
+    with pytest.raises(synth.InputError, match="'k2' is set here too"):
+        synth.load(path)
