@@ -1,6 +1,7 @@
 """The shape of a problem: which sections there are, and what each may hold."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from fractions import Fraction
 from functools import partial
@@ -66,6 +67,8 @@ def _table(data: Any, where: Where) -> dict[str, Any]:
     _check_size(data, where)
     if odd := [key for key in map(str, data) if not key.isprintable()]:
         raise InputError(f"The name {odd[0]!r} holds an invisible character. Type it again.", where)
+    if twice := [key for key, count in Counter(map(str, data)).items() if count > 1]:
+        raise InputError(f"'{twice[0]}' is given twice, by different objects. Keep one.", where)
     return {str(key): value for key, value in data.items()}
 
 

@@ -17,7 +17,7 @@ from synth.problem.claims import lowered
 from synth.problem.measurements import Study
 from synth.problem.review import reviewed
 from synth.problem.scenario import Scenario
-from synth.problem.sections import DECLARING, Sections, layers, mentioned
+from synth.problem.sections import DECLARING, Sections, in_modes, layers, mentioned
 
 
 class Statement:
@@ -173,6 +173,7 @@ def _check_pinned(sections: Sections) -> None:
     parts = [*layers(sections).values(), *(layer.get("prepare", {}) for layer in layers(sections).values())]
     tables = (part.get(section, {}) for part in parts for section in ("initial", *DECLARING))
     varied = {key for table in tables if table is not constants and table is not definitions for key in table}
+    varied |= in_modes(sections, "definitions").keys()
     for key, value in pinned.items():
         now = meanings.get(key) if key in definitions else values.get(key) if key in constants else value
         if key in varied or now is not (substitute([value], meanings)[0] if key in definitions else value):

@@ -198,5 +198,12 @@ def test_a_definition_that_times_a_jump_through_an_initial_assignment_is_pinned(
     assert end(copy) == pytest.approx(np.exp(0.5))
     with pytest.raises(synth.InputError, match="written out for lag"):
         copy.changed(definitions={"lag": 2})
+    with pytest.raises(synth.InputError, match="written out for lag"):
+        copy.changed(start_mode="late", modes={"late": {"definitions": {"lag": 2}}})
     early = synth.Problem(**dosed, **own, constants={"due": 0.25})
     assert end(synth.Problem(**early.document).changed(definitions={"lag": 2})) == pytest.approx(np.exp(0.75))
+
+
+def test_a_name_is_not_given_as_a_symbol_and_as_text():
+    with pytest.raises(synth.InputError, match="'x' is given twice"):
+        synth.Problem(**RAMP | {"dynamics": {sympy.Symbol("x"): 1, "x": 2}})
