@@ -37,6 +37,10 @@ def seconds(cells: Sequence[str]) -> np.ndarray:
             raise CellError(i, f"is '{cell}'. Give a date, and a time zone, in every row or in none.")
         if not (date or whole or half):
             raise CellError(i, f"is '{cell}', which may be hours or minutes. Write h:mm:ss, such as 0:30:00.")
+        if date and (int(hours or 0), int(minutes or 0)) > (24, 0):
+            raise CellError(
+                i, f"is '{cell}', which is no time of day. Remove the dates from an elapsed time."
+            )
         hour = int(hours or 0) % 12 + 12 * (half.upper() == "PM") if half else int(hours or 0)
         count = 3600 * hour + 60 * (int(minutes or 0) - _offset(zone)) + int(whole or 0)
         dates.append(date)
@@ -70,16 +74,32 @@ def refuse_serials(heading: str, times: np.ndarray) -> None:
         )
 
 
+def day_of(cell: str) -> str:
+    """The date in a cell, or else all of it."""
+    found = STAMP.fullmatch(cell)
+    return (found and found["date"]) or cell
+
+
+def is_whole_day(cell: str) -> bool:
+    """Whether it is a date alone, which workbooks and data frames give as its midnight."""
+    found = STAMP.fullmatch(cell)
+    return bool(found and found["date"] and not cell[found.end("date") :].strip("T :.0"))
+
+
 def may_be_times_of_day(times: np.ndarray, day: float | None, days: Callable[[], np.ndarray]) -> bool:
     """Whether numbers may start anew each day. `day` is one in their unit, and `days` are the rows'."""
-    if times.min() < 0 or times.max() > (86_400 if day is None else day) or day == 0:
+    longest, elapsed = 86_400 if day is None else day, times - times.min()
+    if times.min() < 0 or times.max() > longest or elapsed.max() >= longest:
         return False
+    counted = days() - days().min()
+    if (counted % 1 > 0).any():  # they have the time of day too, which shows whether whole days are lost
+        losses = (counted - elapsed / length for length in ([day] if day else [24, 1440, 86_400]))
+        return any(np.ptp(lost) > 0.5 and abs(lost - lost.round()).max() < 1 / 24 for lost in losses)
     if day is not None:
         return True
     # Without a unit they may be like 1430, so they must be seen to count the days, or the hours.
-    elapsed, counted = times - times.min(), days() - days().min()
     in_days = times.min() <= 1 and (abs(elapsed - counted) < 1).all()
-    return not (in_days or (times.max() > 24 and (abs(elapsed / 24 - counted) < 1).all()))
+    return not (in_days or (elapsed.max() >= 24 and (abs(elapsed / 24 - counted) < 1).all()))
 
 
 def _offset(zone: str | None) -> int:

@@ -29,6 +29,8 @@ _PLAIN_TIME = re.compile(rf"(?i)time(?:{_ENCLOSED})?")  # anything else in brack
 # These are as often temperatures: t_min is the least, and T_h the hot one.
 _SUBSCRIPTED = re.compile(rf"t(?i:{_APPENDED})")
 _CAPITAL = re.compile(rf"T(?i:{_ENCLOSED}|{_APPENDED})?")
+DAYS = re.compile(rf"(?i)(?:days?(?:[ _]of[ _]\w+)?|doy)(?:{_UNIT})?")
+HOURS = re.compile(rf"(?i)(?:hours?|hrs?|(?:hour|time)[ _]of[ _]day)(?:{_UNIT})?")
 _DAY = {"d": 1, "h": 24, "min": 1440, "s": 86_400, "ms|milli": 86_400_000}
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from reach.errors import InputError
 from synth.formats import dates
 from synth.formats.cells import MISSING, NUMBER, CellError, decimal_mark, numbers, shown_marks
-from synth.formats.headings import clock_column, columns_named, day_length, likeliest_clocks
+from synth.formats.headings import DAYS, HOURS, clock_column, columns_named, day_length, likeliest_clocks
 from synth.formats.layout import SEPARATORS, filled_rows, find_layout, is_value
 from synth.formats.source import Source, decoded
 
@@ -139,12 +139,10 @@ class _Sheet:
         cells = self.texts.get(self.clock, [])
         with self._locating(self.clock):
             if cells and (first := dates.STAMP.fullmatch(cells[0])):
-                if self.day is not None and not first["date"]:
-                    cells = [f"{day} {time}" for day, time in zip(self.texts[self.day], cells, strict=True)]
-                elif not first["date"]:
-                    self._check_one_day()
-                elif not first["hours"]:
-                    self._check_whole_days(cells, ordered)
+                if not first["date"]:
+                    cells = self._with_days(cells)
+                elif all(map(dates.is_whole_day, cells)):
+                    self._check_whole_days(cells, ordered and not (first["hours"] and self.workbook is None))
                 times = dates.seconds(cells)
             else:
                 times = self.column(self.clock, False)
@@ -161,26 +159,32 @@ class _Sheet:
         _, first = next(self._rows())
         for i, text in enumerate(self.header):
             stamp = dates.STAMP.fullmatch(first[i].strip())
-            has_days = (stamp and stamp["date"] and not stamp["hours"]) or text.lower() in ("day", "days")
-            has_days = has_days or (text.lower() == "date" and not stamp and i != self.clock)
-            if has_days and len(set(self._cells([i])) - {""}) > 1:
+            has_days = (stamp and stamp["date"]) or DAYS.fullmatch(text) or text.lower() == "date"
+            if has_days and i != self.clock and _vary(map(dates.day_of, self._cells([i]))):
                 yield i
 
-    def _check_one_day(self) -> None:
+    def _with_days(self, times: list[str]) -> list[str]:
         """Clock times alone would lose the days that another column counts."""
+        assert self.clock is not None
+        if day_length(self.header[self.clock]) == 0:
+            return times
+        if self.day is not None:
+            days = (dates.day_of(day) if dates.is_whole_day(day) else day for day in self.texts[self.day])
+            return [f"{day} {time}" for day, time in zip(days, times, strict=True)]
         for i in self._changing_days():
             raise InputError(
                 f"{self.path}: '{self.header[i]}' may give the day of each clock time. If so, head it 'date' "
                 "and write dates in it. Otherwise remove it."
             )
+        return times
 
     def _check_elapsed(self, times: np.ndarray) -> None:
         """So would numbers that are the time of day."""
         assert self.clock is not None
-        clock = self.header[self.clock]
-        for i in self._changing_days() if times.size else ():
+        day = day_length(clock := self.header[self.clock])
+        for i in self._changing_days() if times.size and day != 0 else ():
             text, days = self.header[i], cache(partial(self._days, i))
-            if text not in self.signals and dates.may_be_times_of_day(times, day_length(clock), days):
+            if text not in self.signals and dates.may_be_times_of_day(times, day, days):
                 raise InputError(
                     f"{self.path}: '{clock}' may be the time of day, since '{text}' changes. If so, write "
                     f"clock times such as 8:30:00, beside a column 'date'. Otherwise remove '{text}'."
@@ -197,16 +201,20 @@ class _Sheet:
             )
         return np.full(len(cells), np.nan)
 
-    def _check_whole_days(self, days: list[str], ordered: bool) -> None:
+    def _check_whole_days(self, days: list[str], distinct: bool) -> None:
         """Dates alone would lose the hours that another column gives."""
         advice = "Write date and time in one column, or head the clock times 'time'."
-        if ordered and (again := [i for i in range(1, len(days)) if days[i] == days[i - 1]]):
-            raise CellError(again[0], f"repeats {days[again[0]]}, without a time of day. {advice}")
+        if distinct and (again := [i for i in range(1, len(days)) if days[i] == days[i - 1]]):
+            raise CellError(
+                again[0], f"repeats {dates.day_of(days[again[0]])}, without a time of day. {advice}"
+            )
         _, first = next(self._rows())
         for i, text in enumerate(self.header):
             stamp = dates.STAMP.fullmatch(first[i].strip())
-            has_hours = (stamp and stamp["hours"]) or text.lower() == "hour"
-            if has_hours and len(set(self._cells([i])) - {""}) > 1:
+            has_hours = stamp and not all(map(dates.is_whole_day, filter(None, self._cells([i]))))
+            if (has_hours or (HOURS.fullmatch(text) and text not in self.signals)) and _vary(
+                self._cells([i])
+            ):
                 raise InputError(f"{self.path}: '{text}' may give the time on each date. {advice}")
 
     def _lines(self) -> Iterator[str]:
@@ -299,6 +307,12 @@ class _Sheet:
         except CellError as error:
             line, _ = next(islice(self._rows(), error.index, None))
             raise InputError(f"{self.path}, row {line}: '{self.header[column]}' {error}") from None
+
+
+def _vary(cells: Iterable[str]) -> bool:
+    filled = filter(None, cells)
+    first = next(filled, None)
+    return any(cell != first for cell in filled)
 
 
 def _text_encoding(path: Path) -> str:

@@ -1,4 +1,4 @@
-from datetime import datetime, time, timedelta
+from datetime import date, datetime, time, timedelta
 
 import numpy as np
 import openpyxl
@@ -285,8 +285,6 @@ def test_tabs_that_line_a_header_up_do_not_shift_its_names(saved):
 
 
 def test_rows_of_formulas_without_values_are_not_dropped(tmp_path):
-    import openpyxl
-
     book = openpyxl.Workbook()
     for row in ["time", "x"], [0, 1], ["", ""], [1, 2]:
         book.active.append(row)
@@ -338,3 +336,51 @@ def test_numbers_that_may_be_the_time_of_day_do_not_lose_their_days(saved, clock
 def test_elapsed_time_is_read_beside_dates(saved, clock, times, last):
     path = saved(f"date,{clock},x\n2027-01-01,{times[0]},0\n2027-01-0{last},{times[1]},5\n")
     assert list(read_trace(path, ["x"])[0]) == times
+
+
+def test_a_workbooks_dates_keep_their_days_and_hours(tmp_path):
+    def times(header, *rows):
+        book = openpyxl.Workbook()
+        for row in [*header, "x"], *([*row, 0] for row in rows):
+            book.active.append(row)
+        book.save(tmp_path / "t.xlsx")
+        return list(read_trace(tmp_path / "t.xlsx", ["x"])[0])
+
+    first, second, early, late = date(2027, 1, 1), date(2027, 1, 2), time(8), time(20)
+    assert times(["date", "time"], (first, early), (second, late)) == [0, 36 * 3600]
+    assert times(["date", "paid"], (first, first), (second, second)) == [0, 24 * 3600]
+    for header, rows in [
+        (["date", "time (h)"], [(first, 8), (second, 20)]),
+        (["Datum", "time"], [(first, early), (second, late)]),
+        (["date", "taken at"], [(first, late), (second, early)]),
+        (["date", "y"], [(first, 1), (first, 2)]),
+    ]:
+        with pytest.raises(InputError, match=r"time of day|may give the"):
+            times(header, *rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,logged,x\n08:00:00,2027-01-01 08:00:00,1\n20:00:00,2027-01-02 20:00:00,9\n",
+        "time (h),logged,x\n8,2027-01-01 08:00:00,1\n20,2027-01-02 20:00:00,9\n",
+        "time,day of year,x\n08:00:00,1,1\n20:00:00,2,9\n",
+        "date,Hours,x\n2027-01-01,23,1\n2027-01-02,1,9\n",
+    ],
+)
+def test_a_clock_loses_no_days_or_hours_that_another_column_has(saved, text):
+    with pytest.raises(InputError, match=r"time of day|may give the"):
+        read_trace(saved(text), ["x"])
+
+
+@pytest.mark.parametrize(("clock", "end"), [("time", 7200), ("time", 2), ("time (h)", 2)])
+def test_elapsed_time_is_read_beside_stamps_that_pass_midnight(saved, clock, end):
+    path = saved(f"{clock},logged,x\n0,2027-01-01 23:00:00,1\n{end},2027-01-02 01:00:00,9\n")
+    assert list(read_trace(path, ["x"])[0]) == [0, end]
+
+
+def test_the_days_of_an_elapsed_time_do_not_count_twice(saved):
+    rows = "2027-01-01,0:00:00,1\n2027-01-02,30:00:00,9\n"
+    assert list(read_trace(saved("date,elapsed time,x\n" + rows), ["x"])[0]) == [0, 30 * 3600]
+    with pytest.raises(InputError, match="no time of day"):
+        read_trace(saved("date,time,x\n" + rows), ["x"])
