@@ -122,8 +122,12 @@ class StagedTraining:
         if isinstance(trainer, EventTrainer):
             trainer.clearance = min(CLEARANCE * state.barrier_weight, 0.1)
         trained, curves = trainer.train(pool, random, schedule, deadline)
-        state.pool = trained
         state.curves.append((trained.ids, curves))
+        if isinstance(trainer, EventTrainer) and (fallen := (pool.margin > 0) & (trained.margin < 0)).any():
+            # A margin is a sawtooth in the number of switches, and its slopes can lead off a cliff.
+            before = pool._replace(memory=trained.memory).take(np.flatnonzero(fallen))
+            trained = trained.take(np.flatnonzero(~fallen)).joined(trainer.measure(before, random))
+        state.pool = trained
         if not deadline.passed:
             state.plan.pop(0)
         best = trained.take(trainer.ranking(trained)[0])

@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 
 import synth
+from reach.deadline import Deadline
 from reach.runtime import compiled
 from reach.simulation.grid import Grid, even_times
 from synth.solving.events import EventTrainer
+from synth.solving.methods import METHODS
 from synth.solving.objective import Objective
+from synth.solving.stages import StagedTraining
+from synth.solving.state import SearchState
 from synth.training import DEFAULT, ParameterSpace
 
 
@@ -221,3 +225,29 @@ def test_a_mode_that_fails_has_the_slope_of_its_guard():
         spec={"docks": "eventually mode(docked)", "also": "always[2,2] (x >= 3 and mode(docked))"},
     )
     np.testing.assert_allclose([margins, slopes[:, 0]], [[-0.4, -2.4], [2, 2]], rtol=1e-6)
+
+
+def test_a_candidate_that_training_leads_off_a_cliff_is_kept():
+    problem = synth.Problem(
+        horizon=60,
+        start_mode="treated",
+        initial={"sensitive": [0.58, 0.62], "resistant": [0.009, 0.011]},
+        parameters={"stop": [0.05, 0.7], "restart": [0.72, 0.95]},
+        definitions={"burden": "sensitive + resistant", "kill": "0"},
+        dynamics={
+            "sensitive": "sensitive*(0.3*(1 - burden) - kill)",
+            "resistant": "0.2*resistant*(1 - burden)",
+        },
+        modes={"treated": {"definitions": {"kill": "0.35"}}, "resting": {}},
+        events=[
+            {"from": "treated", "when": "burden <= stop", "to": "resting"},
+            {"from": "resting", "when": "burden >= restart", "to": "treated"},
+        ],
+        spec={"bearable": "always (burden <= 0.85)", "contained": "always (resistant <= 0.75)"},
+    )
+    state = SearchState(list(METHODS["default"].explore[:2]))
+    training = StagedTraining(Objective(problem), METHODS["default"], state, 0)
+    training.begin(None)
+    while state.plan:
+        training.advance(Deadline(), lambda _: None)
+    assert state.pool.margin.max() > 0.05
