@@ -13,12 +13,12 @@ every run there at once.
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from reach.arithmetic.interval import Array, Interval
 from reach.arithmetic.rounding import TINY, down, quietly, roundoff, up
-from reach.control.steering import Plan, Steering
 from reach.control.strides import Progress, Stretch
 from reach.core.sets import Channels
 from reach.core.status import Cause, Failure
@@ -26,6 +26,9 @@ from reach.core.tube import HI, LO, Tube, flat_curves
 from reach.deadline import Deadline
 from reach.integration.methods import TaylorMethod
 from reach.model.prepared import LAG, SKEW, Model
+
+if TYPE_CHECKING:
+    from reach.control.steering import Plan
 
 _MOST_SKEW = 0.15
 _SLOWLY = 1 / 64  # of the whole time, in which the common lag is corrected
@@ -45,6 +48,8 @@ class Clocks:
     """Sets skew in a method whose model has clocks."""
 
     def __init__(self, method: TaylorMethod, plain: Model, span: float, deadline: Deadline) -> None:
+        from reach.control.steering import Steering  # SciPy takes long to import
+
         self.method, self.steering = method, plain.remembered("steering", lambda: Steering(plain))
         self.lag, self.skew = map(method.model.states.index, (LAG, SKEW))
         self.span, self.deadline, self.gathering, self._work = span, deadline, False, 0.0

@@ -268,7 +268,8 @@ class _Prover(Refinement[Reading]):
         # Once a cell is proved, its run only says how much of the margin was lost.
         most = min(self.limit - self.work, self.work if piece.score > 0 else math.inf) / 2
         settings = replace(settings, max_work=min(settings.max_work, max(1.0, most)))
-        jobs = [(case.task, run, settings, self.precision, self.deadline, run in self.failing) for run in new]
+        shared, is_spare = (settings, self.precision, self.deadline), piece.score > 0 and self.gap == math.inf
+        jobs = [(case.task, run, *shared, run in self.failing, is_spare) for run in new]
         # Where nothing varies, the cell is the run.
         whole = None if case.task.ranges or case.task.model.signals else self.best(piece, box=False)
         known = [replace(whole, work=0.0)] * len(new) if whole and is_tight(whole, self.precision) else None

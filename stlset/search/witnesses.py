@@ -34,11 +34,18 @@ def _digits(span: tuple) -> int:
 
 
 def enclose_run(
-    task: Task, run: Run, settings: Settings, precision: float, deadline: Deadline | None, fails: bool = False
+    task: Task,
+    run: Run,
+    settings: Settings,
+    precision: float,
+    deadline: Deadline | None,
+    fails: bool = False,
+    is_spare: bool = False,
 ) -> Reading:
     """Start with the settings at hand, and spend more only while the run's own bounds are loose.
 
-    The dearest settings are for a run that `fails` in simulation.
+    The dearest settings are for a run that `fails` in simulation. A spare one gets the first bounds that are
+    positive.
     """
     alone, cell = task.alone(run)
     taylor = replace(strategy.ONE_RUN, max_work=settings.max_work)
@@ -50,9 +57,13 @@ def enclose_run(
         settings = replace(taylor, max_steps=settings.max_steps)
     settings, readings = replace(settings, parts=False), list[Reading]()
     while True:
-        readings.append(last := read(alone, cell, Attempt(settings, precision, side="both"), deadline))
+        readings.append(
+            last := read(
+                alone, cell, Attempt(settings, precision, 0.0 if is_spare else None, "both"), deadline
+            )
+        )
         looseness = _looseness(last)
-        if is_tight(last, precision) or len(readings) > 2:
+        if is_tight(last, precision) or (is_spare and last.least[0] > 0) or len(readings) > 2:
             break
         if settings.method == "box" and looseness > 0.5:
             settings = taylor
