@@ -35,7 +35,7 @@ PROBLEM = synth.Problem(
     horizon=2,
     initial={"x": ["0.5", 2]},
     dynamics={"x": "-x"},
-    spec={"passes": "eventually (0.4 <= x <= 0.45)"},
+    spec={"passes": "eventually[0,1.9] always[0,0.02] (0.4 <= x <= 0.45)"},
 )
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
