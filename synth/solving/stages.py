@@ -123,7 +123,8 @@ class StagedTraining:
             trainer.clearance = min(CLEARANCE * state.barrier_weight, 0.1)
         trained, curves = trainer.train(pool, random, schedule, deadline)
         state.curves.append((trained.ids, curves))
-        if isinstance(trainer, EventTrainer) and (fallen := (pool.margin > 0) & (trained.margin < 0)).any():
+        fallen = (pool.margin > 0) & (trained.margin < 0)
+        if isinstance(trainer, EventTrainer) and not self.objective.has_goal and fallen.any():
             # A margin is a sawtooth in the number of switches, and its slopes can lead off a cliff.
             before = pool._replace(memory=trained.memory).take(np.flatnonzero(fallen))
             trained = trained.take(np.flatnonzero(~fallen)).joined(trainer.measure(before, random))
